@@ -1,0 +1,61 @@
+"""The operators that ONNX's reference implementation may fold, for want of a kernel of ours."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright._analysis.forms import Form
+from passwright._analysis.kernels import Declined
+from passwright._model.tensors import Array
+
+MAX_ELEMENTS = 1 << 16  # much of it is Python loops
+
+_ALWAYS = """Acos Acosh AffineGrid ArgMax ArgMin Asin Asinh Atan Atanh BitShift BlackmanWindow Celu
+    CenterCropPad Compress Cosh CumProd CumSum DepthToSpace Det Einsum Elu Expm1 EyeLike
+    GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool HammingWindow HannWindow
+    HardSigmoid HardSwish InstanceNormalization IsInf LayerNormalization LeakyRelu Log1p
+    MatMulInteger Mean Mish NegativeLogLikelihoodLoss PRelu RMSNormalization ReverseSequence
+    ScatterElements ScatterND Selu Shrink Sinh SoftmaxCrossEntropyLoss Softplus Softsign
+    SpaceToDepth Swish Tan ThresholdedRelu Tile Trilu"""
+# The first opset at which each is trusted: the reference gives the older forms the new meaning.
+_SINCE = dict.fromkeys(_ALWAYS.split(), 0) | {
+    "Pad": 11,
+    "TopK": 11,
+    "OneHot": 11,
+    "Hardmax": 13,
+    "BatchNormalization": 14,
+}
+
+
+def knows(form: Form) -> bool:
+    return form.opset >= _SINCE.get(form.op, form.opset + 1)
+
+
+def run(form: Form, arrays: Sequence[Array | None]) -> list[Array]:
+    given = [array for array in arrays if array is not None]
+    if any(array.size > MAX_ELEMENTS or array.size == 0 for array in given):
+        raise Declined
+    if any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in given):
+        raise Declined
+    if form.op == "Pad" and (given[1] < 0).any():
+        raise Declined
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    node = ir.serde.serialize_node(form.node)
+    node.input[:] = ["" if array is None else f"i{index}" for index, array in enumerate(arrays)]
+    node.output[:] = [f"o{index}" for index in range(len(form.node.outputs))]
+    # Half precision would round at every step.
+    feed = {
+        name: array.astype(np.float32) if array.dtype.name.endswith("float16") else array.copy()
+        for name, array in zip(node.input, arrays)
+        if array is not None
+    }
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ReferenceEvaluator(node, opsets={"": form.opset}).run(None, feed))
+    except Exception as error:  # it raises anything for input that it does not expect
+        raise Declined from error

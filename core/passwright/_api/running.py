@@ -1,0 +1,198 @@
+"""One optimization from start to end: run, verify, and find the fault if there is one."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright._api.choices import build_pipeline, names_in
+from passwright._errors import UsageError
+from passwright._model.loading import DATA_FILES, MODEL_FILE, load
+from passwright._model.saving import save, write_atomically
+from passwright._passes.instrument import Instrument
+from passwright._pipeline.pipeline import Pipeline
+from passwright._pipeline.report import Report
+from passwright._pipeline.running import PassFailed
+from passwright._rewriting.engine import RuleError
+from passwright._rewriting.journal import Journal
+from passwright._verify import blame as blaming
+from passwright._verify.blame import Blame
+from passwright._verify.explanation import Finding, explain_pass
+from passwright._verify.verification import (
+    Baseline,
+    FeedSource,
+    ModelSource,
+    Verification,
+    as_model,
+)
+
+FilePath = str | os.PathLike[str]
+
+
+class VerificationError(ir.passes.PassError):
+    """The result differs from the original, or could not be compared with it."""
+
+    def __init__(self, verification: Verification, blame: Blame | None = None) -> None:
+        lines = [f"{verification.verdict}: {verification.reason}"]
+        lines += [f"the first bad one is {blame}"] if blame else []
+        lines += [f"reproducer: {blame.reproducer}"] if blame and blame.reproducer else []
+        super().__init__("\n".join(lines))
+        self.verification, self.blame = verification, blame
+
+
+@dataclasses.dataclass(kw_only=True)
+class Job:
+    """The keywords of `optimize` that do not choose passes."""
+
+    verify: bool = False
+    feeds: Iterable[FeedSource] = ()
+    dims: Mapping[str, int] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    check_each: bool = False
+    instruments: Sequence[Instrument] = ()
+    dump_dir: FilePath | None = None
+    graph_attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    report: FilePath | None = None
+
+    @classmethod
+    def take_from(cls, keywords: dict[str, Any]) -> Job:
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: keywords.pop(name) for name in names if name in keywords})
+
+    def run(
+        self, model: ir.Model, pipeline: Pipeline, output: Path | None = None
+    ) -> tuple[Report, Verification | None]:
+        """Change `model`. A fault raises, and leaves a reproducer beside `output` if given."""
+        model.graph.meta.update(self.graph_attrs)
+        original = model.clone() if self.verify else None
+        baseline = None if original is None else self._baseline(original, pipeline)
+        journal = Journal()
+        try:
+            report = pipeline._report(
+                model, journal, self.check_each, self.instruments, self.dump_dir
+            )
+        except PassFailed as error:
+            if output is not None:
+                self._add_reproducer(
+                    error, original or self._reload(model), pipeline, journal, output
+                )
+            raise
+        if original is None or baseline is None:
+            return report, None
+        verification = baseline.judge(model)
+        report.verification = verification._as_json()
+        if verification.verdict != "different":
+            return report, verification
+        self.write_report(report)
+        if not journal.rewrites:
+            raise VerificationError(verification)
+        blame = blaming.first_bad(
+            original, pipeline, journal.rewrites, lambda m: baseline.judge(m).verdict == "different"
+        )
+        if output is not None:
+            flags = ["--verify", *self._tolerance_flags()]
+            blame = blaming.write_reproducer(
+                output, original, pipeline, blame, verification.feed, flags
+            )
+        raise VerificationError(verification, blame)
+
+    def _tolerance_flags(self) -> list[str]:
+        given = {"--rtol": self.rtol, "--atol": self.atol}
+        return [f"{flag}={value}" for flag, value in given.items() if value is not None]
+
+    def _baseline(self, original: ir.Model, pipeline: Pipeline) -> Baseline:
+        """The original, but cut and pinned as the user asked."""
+        reference = original.clone()
+        shaping = [each for each in pipeline if blaming.reshapes_interface(each)]
+        pipeline._with({"prepare": shaping})._execute(reference, Journal())
+        installed = [operator for pack in pipeline._registry.packs for operator in pack.operators]
+        return Baseline(
+            reference,
+            [*installed, *pipeline._operators()],
+            self.feeds,
+            self.dims,
+            self.rtol,
+            self.atol,
+            self.seed,
+            former_inputs=[value.name for value in original.graph.inputs],
+            any_float=any(p._registrar.changes_interface and p not in shaping for p in pipeline),
+        )
+
+    def _reload(self, model: ir.Model) -> ir.Model:
+        original = load(model.graph.meta[MODEL_FILE])
+        original.graph.meta.update(self.graph_attrs)
+        return original
+
+    def _add_reproducer(
+        self,
+        error: PassFailed,
+        original: ir.Model,
+        pipeline: Pipeline,
+        journal: Journal,
+        output: Path,
+    ) -> None:
+        failed = error.failed
+        # A pass that left a broken model has already been counted among the rewrites.
+        count = len(journal.rewrites)
+        while (
+            error.__cause__ is None
+            and count
+            and journal.rewrites[count - 1].pass_name == failed.name
+        ):
+            count -= 1
+        rule = error.__cause__ if isinstance(error.__cause__, RuleError) else None
+        where = (rule.rule, rule.nodes) if rule else (None, ())
+        blame = Blame(failed._registrar.pack, failed.name, *where, count + 1)
+        flags = ["--check-each"] if self.check_each else []
+        alone = not error.keeps_firing  # it may take two passes to undo each other
+        blame = blaming.write_reproducer(
+            output, original, pipeline, blame, None, flags, alone=alone
+        )
+        if blame.reproducer:
+            error.args = (f"{error}\nreproducer: {blame.reproducer}",)
+
+    def write_report(self, report: Report) -> None:
+        if self.report is not None:
+            try:
+                write_atomically(Path(self.report), [report.to_json().encode()])
+            except OSError as error:
+                raise UsageError(f"cannot write {self.report}: {error.strerror}") from None
+
+
+def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report:
+    """What `passwright optimize` does. It takes the keywords of `optimize`.
+
+    If the result differs, nothing is written. If it could not be checked, it is written, and the
+    report says so.
+    """
+    start, job, target = time.perf_counter(), Job.take_from(keywords), Path(output)
+    pipeline = build_pipeline(**keywords)
+    model = load(source)
+    inputs = {Path(source).resolve(), *model.graph.meta[DATA_FILES]}
+    for path in [target, *([Path(job.report)] if job.report else [])]:
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            cause = "it is a directory" if path.is_dir() else "its folder does not exist"
+            raise UsageError(f"cannot write {path}: {cause}")
+    if job.report and Path(job.report).resolve() in {*inputs, target.resolve()}:
+        raise UsageError(f"the report {job.report} would overwrite a model")
+    size = sum(path.stat().st_size for path in inputs)
+    report, _ = job.run(model, pipeline, target)
+    written = save(model, target)
+    report.before.bytes, report.after.bytes = size, sum(path.stat().st_size for path in written)
+    report.seconds = time.perf_counter() - start
+    job.write_report(report)
+    return report
+
+
+def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]:
+    """Run the pipeline up to a pass: where its rules fired, and then their nearest misses."""
+    pipeline = build_pipeline(add=[*names_in(choices.pop("add", ())), pass_name], **choices)
+    return explain_pass(as_model(model), pipeline, pipeline._registry[pass_name].name)

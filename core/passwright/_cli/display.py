@@ -1,0 +1,113 @@
+"""Output for people. Whatever came from a model or a pack is shown as plain text."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TextIO
+
+import onnx_ir as ir
+
+from passwright._passes.instrument import Instrument
+from passwright._pipeline.report import Report
+
+_MAX_CELL = 200
+
+
+def plain(text: object) -> str:
+    """Text with terminal controls spelt out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: object = "", file: TextIO | None = None) -> None:
+    print(*map(plain, str(text).split("\n")), sep="\n", file=file)
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()
+) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        last = index == len(header) - 1
+        grid.add_column(title, justify="right" if index in right else "left", no_wrap=not last)
+    for row in rows:
+        cells = [plain(cell) for cell in row]
+        grid.add_row(*(Text(c) for c in [*(c[:_MAX_CELL] for c in cells[:-1]), cells[-1]]))
+    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(grid)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def size_text(count: int | None) -> str:
+    size = float(count or 0)
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"
+
+
+def summary(report: Report) -> None:
+    before, after = report.before, report.after
+    counts = {
+        name: (before.operators.get(name, 0), after.operators.get(name, 0))
+        for name in sorted({*before.operators, *after.operators})
+    }
+    rows: list[Sequence[object]] = [(name, a, b) for name, (a, b) in counts.items() if a != b]
+    if same := sum(a for a, b in counts.values() if a == b):
+        rows.append(("(unchanged)", same, same))
+    rows.append(("nodes", before.nodes, after.nodes))
+    rows.append(("size", size_text(before.bytes), size_text(after.bytes)))
+    rows.append(("time", "", f"{report.seconds:.2f} s"))
+    table(("operator", "before", "after"), rows, right=(1, 2))
+    for assumption in report.assumptions:
+        say(f"assumed: {plain(assumption)}")
+    for warning in report.warnings:
+        say(f"warning: {plain(warning)}")
+    if report.verification is None:
+        say("Outputs were not compared; --verify does that.")
+    else:
+        verdict(**report.verification)
+
+
+def verdict(verdict: str, reason: str, errors: Mapping[str, Any]) -> None:
+    if errors:
+        rows = [(name, "-" if e is None else f"{e:.3g}") for name, e in errors.items()]
+        table(("output", "largest error"), rows, right=(1,))
+    say(f"{verdict}: {plain(reason)}")
+
+
+def profile(report: Report) -> None:
+    rows = []
+    for each in sorted(report.passes, key=lambda row: -row["seconds"]):
+        rules = [rule for rule in each["rules"] if rule["changes"]]
+        for row, indent in [(each, ""), *((rule, "  ") for rule in rules)]:
+            rows.append((indent + row["name"], row["changes"], f"{row['seconds'] * 1000:.1f}"))
+    table(("pass and rule", "changes", "ms"), rows, right=(1, 2))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[list[Instrument]]:
+    """Instruments that name the running pass, if there is a terminal to name it on."""
+    if not sys.stderr.isatty():
+        yield []
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    class Spinner(Instrument):
+        def before_pass(self, name: str, model: ir.Model) -> None:
+            status.update(Text(f"{plain(name)} ({len(model.graph)} nodes)"))
+
+        def after_pass(self, name: str, model: ir.Model, changes: int) -> None:
+            status.update(Text(f"finishing ({len(model.graph)} nodes)"))
+
+    with Console(stderr=True).status("loading") as status:
+        yield [Spinner()]

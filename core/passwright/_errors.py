@@ -1,0 +1,28 @@
+"""The errors that are a user's to mend. A pass that fails raises onnx-ir's `PassError`."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A name, attribute or choice that cannot be honoured."""
+
+
+class ModelError(UsageError):
+    """A model that is missing, malformed, or beyond a stated limit."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A clause that offers the nearest of the known names, or nothing."""
+    near = difflib.get_close_matches(name, sorted(known), n=3)
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def one_line(error: BaseException, limit: int = 400) -> str:
+    """The innermost cause of an error, on one line."""
+    while error.__cause__ is not None and not isinstance(error, UsageError):
+        error = error.__cause__
+    text = " ".join(str(error).split())
+    if not isinstance(error, UsageError):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text if len(text) <= limit else f"{text[:limit]}..."

@@ -1,0 +1,113 @@
+"""Between `ModelProto` and `ir.Model`, with nothing lost either way."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+import onnx
+import onnx_ir as ir
+
+from passwright._errors import ModelError, one_line
+from passwright._model import carried, structure, walk
+from passwright._model.tensors import Tensor
+
+Place = tuple[str, int, int | None]  # an external tensor's location, offset and length
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """onnx-ir logs what is wrong with a model and goes on; we raise one error instead."""
+    logger = logging.getLogger("onnx_ir.serde")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def adopt(
+    proto: onnx.ModelProto, locate: Callable[[ir.ExternalTensor], Tensor] | None = None
+) -> ir.Model:
+    """Convert a proto, which the result aliases and edits. `locate` finds external data."""
+    if not proto.HasField("graph") or not (proto.opset_import or 0 < proto.ir_version < 3):
+        raise ModelError("not an ONNX model: it has no graph or no opset")
+    try:
+        sparse = carried.disguise(proto)
+        with _quietly():
+            model = ir.serde.deserialize_model(proto)
+        for tensor, put in walk.tensor_slots(model):
+            if isinstance(tensor, ir.TensorProtoTensor):
+                # onnx-ir writes these twice, from the proto and from its own copy.
+                tensor.raw.ClearField("metadata_props")
+                _check_length(tensor)
+            elif isinstance(tensor, ir.ExternalTensor):
+                if os.fspath(tensor.location) == carried.SPARSE:
+                    put(sparse[tensor.offset or 0])
+                elif locate is not None:
+                    put(locate(tensor))
+    except ModelError:
+        raise
+    except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
+        raise ModelError(f"malformed model: {one_line(error)}") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    structure.put_in_order(model)
+    return model
+
+
+def _check_length(tensor: ir.TensorProtoTensor) -> None:
+    """onnx-ir reads a tensor with no data as zeros, whatever size it claims."""
+    raw = tensor.raw
+    if min(raw.dims, default=0) < 0 or not raw.data_type:
+        raise ModelError(f"tensor {raw.name!r} has an impossible type or shape")
+    if raw.HasField("raw_data"):
+        fits = len(raw.raw_data) == tensor.nbytes
+    else:
+        fields = raw.float_data, raw.int32_data, raw.int64_data, raw.double_data, raw.uint64_data
+        count = sum(map(len, fields))
+        one_each = tensor.dtype.bitwidth >= 8 and "COMPLEX" not in tensor.dtype.name
+        fits = count == tensor.size if one_each else 4 * count >= tensor.size
+    if not fits:
+        raise ModelError(f"the data of tensor {raw.name!r} does not fit its type and shape")
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """Convert a caller's proto, leaving it as it is."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return adopt(copy)
+
+
+def to_proto(
+    model: ir.Model, place: Callable[[Tensor], Place | None] = lambda tensor: None
+) -> onnx.ModelProto:
+    """Convert a model. A tensor that `place` finds a place for is written as a reference to it."""
+    sparse: list[carried.Sparse] = []
+    with contextlib.ExitStack() as restore:
+        for tensor, put in walk.tensor_slots(model):
+            if isinstance(tensor, carried.Sparse):
+                where: Place | None = (carried.SPARSE, len(sparse), None)
+                sparse.append(tensor)
+            else:
+                where = place(tensor)
+            if where is not None:
+                restore.callback(put, tensor)
+                put(_reference(tensor, where))
+        proto = ir.serde.serialize_model(model)
+    carried.unmask(proto, sparse)
+    return proto
+
+
+def _reference(tensor: Tensor, where: Place) -> Tensor:
+    return ir.ExternalTensor(
+        *where,
+        tensor.dtype,
+        shape=ir.Shape(tensor.shape.dims),
+        name=tensor.name or "",
+        doc_string=tensor.doc_string,
+        metadata_props=tensor.metadata_props,
+    )

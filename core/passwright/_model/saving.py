@@ -1,0 +1,168 @@
+"""Writing a model so that a failure at any moment leaves every earlier file whole."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from passwright._errors import ModelError, UsageError
+from passwright._model import external, protos, text, walk, wire
+from passwright._model.loading import DATA_FILES, MODEL_FILE
+from passwright._model.tensors import STREAMED_BYTES, Source, Tensor, chunks
+
+MAX_SINGLE_FILE = 2**31 - 1  # protobuf's limit
+
+
+def save(
+    model: ir.Model | onnx.ModelProto,
+    path: str | os.PathLike[str],
+    *,
+    external_data: bool | None = None,
+) -> list[Path]:
+    """Write a model in the format that the extension names, streaming its weights.
+
+    Weights go to `<path>.data` if `external_data` says so. By default they do if the model came
+    that way, or if it is too large for one file. Returns the files that were written.
+    """
+    if isinstance(model, onnx.ModelProto):
+        model = protos.from_proto(model)
+    target = Path(path).absolute().parent.resolve() / Path(path).name
+    try:
+        return _save(model, target, external_data)
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        raise UsageError(f"cannot write {os.fspath(path)}: {reason}") from None
+
+
+def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Path]:
+    is_input = model.graph.meta.get(MODEL_FILE) == target
+    # Another model's weights are never overwritten, unless that model is too.
+    protected = frozenset() if is_input else model.graph.meta.get(DATA_FILES, frozenset())
+    if target in protected:
+        raise UsageError(f"cannot write {target}: it holds the input model's weights")
+    for tensor, put in walk.tensor_slots(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            put(external.readable(tensor))
+            external_data = True if external_data is None else external_data
+    if name := text.format_of(target):
+        write_atomically(target, [text.render(protos.to_proto(model), name)])
+        return [target]
+    if not (model.graph.meta.get(DATA_FILES) if external_data is None else external_data):
+        pieces = _single_file(model)
+        if wire.length_of(pieces) <= MAX_SINGLE_FILE:
+            write_atomically(target, pieces)
+            return [target]
+        if external_data is False:
+            raise ModelError("the model is over 2 GB, so it needs external data")
+    names = (f"{target.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
+    data = next(path for path in map(target.with_name, names) if path not in protected)
+    graph, weights = _with_data(model, data.name)
+    if not weights:
+        write_atomically(target, [graph])
+        return [target]
+    _save_with_data(model, {target: [graph], data: weights})
+    return [target, data]
+
+
+def is_streamed(tensor: Tensor) -> bool:
+    if isinstance(tensor, ir.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
+        return False  # variable-length integers are smaller as they are
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= STREAMED_BYTES
+
+
+def _single_file(model: ir.Model) -> list[wire.Piece]:
+    tensors: list[Tensor] = []
+
+    def place(tensor: Tensor) -> protos.Place | None:
+        if not is_streamed(tensor):
+            return None
+        tensors.append(tensor)
+        return wire.IN_MODEL_FILE, len(tensors) - 1, None
+
+    return wire.with_weights(protos.to_proto(model, place).SerializeToString(), tensors)
+
+
+def _with_data(model: ir.Model, location: str) -> tuple[bytes, list[wire.Piece]]:
+    """The model's own file, and the pieces of its data file."""
+    pieces: list[wire.Piece] = []
+    end = 0
+
+    def place(tensor: Tensor) -> protos.Place | None:
+        nonlocal end
+        if not is_streamed(tensor):
+            return None
+        # Runtimes map whole pages, but padding must stay well below 1% of the tensor.
+        alignment = 4096 if tensor.nbytes >= 1 << 20 else 64 if tensor.nbytes >= 1 << 14 else 8
+        padding = -end % alignment
+        pieces.extend([bytes(padding), tensor])
+        end += padding + tensor.nbytes
+        return location, end - tensor.nbytes, tensor.nbytes
+
+    return protos.to_proto(model, place).SerializeToString(), pieces
+
+
+def _save_with_data(model: ir.Model, files: Mapping[Path, Sequence[wire.Piece]]) -> None:
+    target, data = files
+    with _scratch(data) as new_data, _scratch(target) as new_graph:
+        _write(new_data, files[data])
+        _write(new_graph, files[target])
+        if not (target.exists() and os.path.lexists(data)):
+            _replace(new_data, data)
+            _replace(new_graph, target)
+            return
+        # Two renames cannot be one, so the model passes through a state with a third data file.
+        bridge = data.with_name(f"{data.name}.{secrets.token_hex(4)}")
+        try:
+            _duplicate(new_data, bridge)
+            write_atomically(target, [_with_data(model, bridge.name)[0]])
+        except Exception:
+            bridge.unlink(missing_ok=True)
+            raise
+        _replace(new_data, data)
+        _replace(new_graph, target)
+        bridge.unlink()
+
+
+def _duplicate(source: Path, copy: Path) -> None:
+    try:
+        os.link(source, copy)
+    except OSError:  # the file system has no hard links
+        shutil.copyfile(source, copy)
+
+
+@contextlib.contextmanager
+def _scratch(beside: Path) -> Iterator[Path]:
+    path = beside.with_name(f".passwright-{secrets.token_hex(4)}.tmp")
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _write(path: Path, pieces: Iterable[wire.Piece]) -> None:
+    with path.open("xb") as file:
+        for piece in pieces:
+            file.writelines([piece] if isinstance(piece, bytes) else chunks(piece))
+
+
+def _replace(new: Path, target: Path) -> None:
+    if target.is_file():
+        shutil.copymode(target, new)
+        Source.hold_open(target)
+    os.replace(new, target)
+
+
+def write_atomically(target: Path, pieces: Iterable[wire.Piece]) -> None:
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise UsageError(f"cannot write {target}: it is not a regular file")
+    with _scratch(target) as new:
+        _write(new, pieces)
+        _replace(new, target)

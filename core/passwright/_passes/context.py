@@ -1,0 +1,151 @@
+"""What the framework offers a running pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright._analysis.facts import Fact
+from passwright._analysis.forms import RANDOM, schema_of
+from passwright._model import walk
+from passwright._model.const import Const
+from passwright._rewriting import commit
+from passwright._rewriting.builder import Builder
+from passwright._rewriting.journal import Miss
+from passwright._rewriting.workspace import Refusal, Workspace
+
+_NONEMPTY = "no input has an empty dimension"
+
+
+class Context:
+    """Shapes, safe edits, graph attributes and messages for one run of one pass.
+
+    After editing the model directly, call `refresh` before asking anything more.
+    """
+
+    def __init__(
+        self, workspace: Workspace, pass_name: str, simplify: Callable[[], int] | None = None
+    ) -> None:
+        self._workspace, self._pass_name, self._simplify = workspace, pass_name, simplify
+
+    @property
+    def graph_attrs(self) -> MutableMapping[str, Any]:
+        """Facts that callers and passes attach to the model. They are never saved in it."""
+        return self._workspace.model.graph.meta
+
+    def graphs(self) -> list[ir.Graph]:
+        """The main graph, the functions' bodies, and every subgraph, each after its parent."""
+        return list(walk.graphs(self._workspace.model))
+
+    def nodes(self, graph: ir.Graph | None = None) -> Iterator[ir.Node]:
+        """The nodes in and under `graph`, or all, in order. Those removed meanwhile are skipped."""
+        found = walk.nodes(self._workspace.model) if graph is None else walk.nodes_under(graph)
+        return (node for node in list(found) if node.graph is not None)
+
+    def subgraphs(self, node: ir.Node) -> list[ir.Graph]:
+        return walk.subgraphs(node)
+
+    def fact(self, value: ir.Value | Const) -> Fact:
+        """The type, symbolic shape and content of a value, as far as they are known."""
+        return self._workspace.shapes[value]
+
+    def const(self, value: ir.Value | None) -> Const | None:
+        """The value as a constant, if it is one."""
+        return None if value is None else self._workspace.editor.const(value)
+
+    def inputs(self, node: ir.Node) -> Sequence[ir.Value | None]:
+        """A node's inputs in the newest form of its operator, as rules see them."""
+        form = self._workspace.forms.of(node)
+        return node.inputs if form is None else form.inputs
+
+    def attr(self, node: ir.Node, name: str) -> Any:
+        """The value of an attribute, or else its default, or else None."""
+        form = self._workspace.forms.of(node)
+        return None if form is None else form.attr(name)
+
+    def is_pure(self, node: ir.Node) -> bool:
+        """Whether the node is known to give the same results for the same inputs."""
+        form = self._workspace.forms.of(node)
+        if form is None or form.op in RANDOM or (form.op == "Dropout" and len(form.inputs) > 2):
+            return False
+        known = schema_of(node.domain, node.op_type, form.opset) or self.is_declared(node)
+        return bool(known) and all(
+            self.is_pure(inner) for graph in walk.subgraphs(node) for inner in graph
+        )
+
+    def is_declared(self, item: ir.Node | ir.Function) -> bool:
+        """Whether a pack that is turned on declares the operator of a node or a function."""
+        name = item.op_type if isinstance(item, ir.Node) else item.name
+        return (item.domain, name) in self._workspace.operators
+
+    def is_exposed(self, value: ir.Value) -> bool:
+        """Whether a value is an output of its graph, or is to be kept under its name."""
+        return self._workspace.editor.is_exposed(value)
+
+    def keep(self, value: ir.Value) -> None:
+        """Protect an inner value from being fused away or renamed."""
+        self._workspace.editor.keep(value)
+
+    def rewrite(self, node: ir.Node, build: Callable[[Builder], Any]) -> bool:
+        """Replace a node's results by what `build(op)` returns, as a rule would.
+
+        Returns False, with nothing changed, if `build` or the engine refuses.
+        """
+        try:
+            commit.attempt(self._workspace, node.outputs[:1], build)
+        except Refusal as refusal:
+            self.refuse(node, str(refusal))
+            return False
+        return True
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Have the readers of `old` read `new`, and remove what nothing needs any more."""
+        editor = self._workspace.editor
+        editor.replace(old, new)
+        if (producer := old.producer()) is not None:
+            editor.prune([producer])
+        else:
+            self.remove(old)
+
+    def remove(self, unused: ir.Node | ir.Value) -> int:
+        """Remove a node or an initializer if nothing needs it, and then what only it needed."""
+        editor = self._workspace.editor
+        if isinstance(unused, ir.Node):
+            return editor.prune([unused])
+        return int(not editor.is_needed(unused) and editor.drop_initializer(unused))
+
+    def fresh_name(self, stem: str) -> str:
+        """A name that no value in any scope has."""
+        return self._workspace.editor.value_names.fresh(stem)
+
+    def refresh(self) -> None:
+        self._workspace.reset()
+
+    def simplify(self) -> int:
+        """Settle the pipeline's `simplify` stage again now, to tidy up after a lowering."""
+        self.refresh()
+        return 0 if self._simplify is None else self._simplify()
+
+    def refuse(self, node: ir.Node, reason: str) -> None:
+        """Say why the pass left a node alone, for `explain`."""
+        journal = self._workspace.journal
+        if journal.explain == self._pass_name:
+            journal.misses[None, node] = Miss(self._pass_name, "", (walk.describe(node),), reason)
+
+    def assume(self, assumption: str) -> None:
+        """State what the pass took for granted, for the summary and the report."""
+        self._workspace.journal.assumptions[assumption] = None
+
+    def assume_nonempty(self) -> None:
+        """Let the analysis take it, from here on, that no input has an empty dimension."""
+        shapes = self._workspace.shapes
+        if shapes.inputs_may_be_empty():
+            self.assume(_NONEMPTY)
+            self._workspace.nonempty = True
+            self.refresh()
+
+    def warn(self, message: str) -> None:
+        """Tell the user something, in the summary and the report."""
+        self._workspace.journal.warnings[message] = None

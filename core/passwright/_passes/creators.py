@@ -1,0 +1,235 @@
+"""Everything that can be registered, turned into a record that creates fresh passes."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright import _attributes
+from passwright._errors import UsageError
+from passwright._passes.base import Pass, PassResult, construct, transplant
+from passwright._passes.context import Context
+from passwright._passes.local import PredicatePass, RulePass
+from passwright._passes.registrar import PassRegistrar
+from passwright._rewriting.rules import Rule
+
+_Lookup = Callable[[str], Pass]
+
+
+class _Function(Pass):
+    """`function(model)` or `function(model, context)`, with attributes as keywords."""
+
+    _function: Callable[..., Any]
+
+    def run(self, model: ir.Model, context: Context) -> Any:
+        outcome = construct(
+            self._function, self._attrs() | _context_for(self._function, context), model
+        )
+        result = outcome.model if isinstance(outcome, ir.passes.PassResult) else outcome
+        if isinstance(result, ir.Model):
+            transplant(model, result)
+            return None if outcome is result else int(outcome.modified)
+        return outcome
+
+
+def _context_for(function: Callable[..., Any], context: Context) -> dict[str, Context]:
+    return {
+        name: context
+        for name, each in inspect.signature(function).parameters.items()
+        if _is_context(each)
+    }
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    return parameter.name in ("context", "ctx") or "Context" in str(parameter.annotation)
+
+
+class _Foreign(Pass):
+    """Any other `PassBase`, made when it is needed so that it sees the latest attributes."""
+
+    _make: Callable[[Mapping[str, Any]], ir.passes.PassBase]
+
+    def _inner(self) -> ir.passes.PassBase:
+        attrs = self._attrs()
+        made = vars(self).get("_made")
+        if made is None or any(made[0][name] is not value for name, value in attrs.items()):
+            made = vars(self)["_made"] = attrs, self._make(attrs)
+        return made[1]  # type: ignore[no-any-return]
+
+    @property
+    def in_place(self) -> bool:
+        return self._inner().in_place
+
+    @property
+    def changes_input(self) -> bool:
+        return self._inner().changes_input
+
+    def run(self, model: ir.Model, context: Context) -> Any:
+        return self._inner()(model)
+
+
+class _Rules(RulePass):
+    _given: Sequence[Rule]
+
+    def _rules(self) -> Sequence[Rule]:
+        return self._given
+
+
+class _Chain(Pass):
+    """Several passes under one name, run in order."""
+
+    _members: Sequence[Pass]
+
+    def run(self, model: ir.Model, context: Context) -> Any:
+        results = []
+        for member in self._members:
+            results.append(member(model))
+            transplant(model, results[-1].model)
+        counts = [result.count for result in results if isinstance(result, PassResult)]
+        return PassResult(model, any(result.modified for result in results), sum(counts))
+
+
+def _bare(cls: type[Pass], **private: Any) -> Callable[[PassRegistrar, Mapping[str, Any]], Pass]:
+    def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
+        instance = cls.__new__(cls)
+        vars(instance).update(private)
+        return instance._adopt(registrar, attrs)
+
+    return create
+
+
+def registrar_for(
+    thing: Any, lookup: _Lookup, *, copies: bool = True, **options: Any
+) -> PassRegistrar:
+    """`lookup` resolves the names in a list. Without `copies`, a ready pass is used as it is."""
+    cls = thing if isinstance(thing, type) else type(thing)
+    if isinstance(thing, Rule):
+        options = {"name": thing.name, "doc": thing.__doc__} | options
+        thing = [thing]
+    if issubclass(cls, Pass):
+        return _of_pass(thing, cls, options)
+    if isinstance(thing, list | tuple):
+        return _of_list(thing, lookup, options)
+    if isinstance(thing, ir.passes.PassBase):
+        options = {"name": cls.__name__, "doc": cls.__doc__} | options
+        fresh = copy.deepcopy if copies else lambda same: same
+        return _record(_bare(_Foreign, _make=lambda _: fresh(thing)), options)
+    if hasattr(thing, "apply_to_model"):  # a rule or a rule set of onnxscript's rewriter
+        function = lambda model: thing.apply_to_model(model)  # noqa: E731
+        return _record(_bare(_Function, _function=function), {"stage": "fuse"} | options)
+    if callable(thing) and (not isinstance(thing, type) or issubclass(thing, ir.passes.PassBase)):
+        return _of_callable(thing, options)
+    raise UsageError(f"{thing!r} is not a pass, a rule, a function or a list of them")
+
+
+def _record(create: Callable[..., Pass], options: Mapping[str, Any]) -> PassRegistrar:
+    known = inspect.signature(PassRegistrar).parameters.keys() - {"create"}
+    if not isinstance(options.get("name"), str):
+        raise UsageError("this pass needs a name: registry.add(..., name=NAME)")
+    for option in options.keys() - known:
+        _attributes.find(dict.fromkeys(known), f"the declaration of {options['name']!r}", option)  # type: ignore[arg-type]
+    registrar = PassRegistrar(create=create, **options)
+    registrar._reserved = frozenset(dir(Pass))
+    return registrar
+
+
+def _of_pass(thing: Any, cls: type[Pass], options: Mapping[str, Any]) -> PassRegistrar:
+    def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
+        if thing is not cls:
+            return copy.deepcopy(thing, {id(thing._registrar): registrar})._adopt(registrar, attrs)  # type: ignore[no-any-return]
+        instance = cls.__new__(cls)._adopt(registrar, attrs)
+        construct(instance.__init__, {n: v for n, v in vars(instance).items() if n[0] != "_"})  # type: ignore[misc]
+        return instance
+
+    own = {"name": cls.__name__, "doc": cls.__doc__} | cls._options
+    registrar = cls._declare(_record(create, own | dict(options)))
+    if thing is not cls:
+        for name in filter(thing.has_attr, list(registrar.attributes)):
+            registrar.default_attr(name, thing.get_attr(name))
+    needed = ("match", "transform") if issubclass(cls, PredicatePass) else ("run",)
+    for method in needed:
+        if getattr(cls, method) is getattr(PredicatePass if len(needed) > 1 else Pass, method):
+            raise UsageError(f"{registrar._owner} has no {method} method")
+        try:
+            inspect.signature(getattr(cls, method)).bind(cls, None, None)
+        except TypeError:
+            first = "model" if method == "run" else "node"
+            raise UsageError(f"{registrar._owner}: {method} must take ({first}, context)") from None
+    if issubclass(cls, RulePass) and cls.run is RulePass.run and not cls.__new__(cls)._rules():
+        raise UsageError(f"{registrar._owner} has no rules")
+    return registrar
+
+
+def _of_list(members: Sequence[Any], lookup: _Lookup, options: dict[str, Any]) -> PassRegistrar:
+    if not members:
+        raise UsageError(f"pass {options.get('name')!r} is an empty list")
+    if all(isinstance(member, Rule) for member in members):
+        return _record(_bare(_Rules, _given=tuple(members)), {"stage": "fuse"} | options)
+    parts = [m if isinstance(m, str) else registrar_for(m, lookup) for m in members]
+
+    def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
+        passes = [lookup(part) if isinstance(part, str) else part.create() for part in parts]
+        return _bare(_Chain, _members=passes)(registrar, attrs)
+
+    return _record(create, options)
+
+
+def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassRegistrar:
+    """A function whose first parameter is the model is a pass. Any other makes one."""
+    options = {"name": getattr(function, "__name__", None), "doc": function.__doc__} | options
+    parameters = list(inspect.signature(function).parameters.values())
+    first = parameters[0] if parameters and not isinstance(function, type) else None
+
+    def takes_model(registrar: PassRegistrar) -> bool:
+        return (
+            first is not None
+            and first.name not in registrar.attributes
+            and (first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD))
+        )
+
+    def make(attrs: Mapping[str, Any]) -> ir.passes.PassBase:
+        made = construct(function, attrs)
+        if not isinstance(made, ir.passes.PassBase):
+            raise UsageError(f"the creator of {options['name']!r} returned {made!r}, not a pass")
+        if isinstance(made, Pass):
+            vars(made).update(
+                {n: v for n, v in attrs.items() if n not in made._registrar.attributes}
+            )
+            made._adopt(
+                made._registrar, {n: attrs[n] for n in attrs.keys() & made._registrar.attributes}
+            )
+        return made
+
+    def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
+        if takes_model(registrar):
+            return _bare(_Function, _function=function)(registrar, attrs)
+        waiting = _bare(_Foreign, _make=make)(registrar, attrs)
+        if any(not waiting.has_attr(name) for name in registrar.attributes):
+            return waiting
+        made = make(waiting._attrs())
+        if not isinstance(made, Pass) or made._registrar.attributes.keys() - registrar.attributes:
+            return waiting
+        return made._adopt(registrar, {})
+
+    registrar = _record(create, options)
+    try:
+        types = _attributes.annotations_of(
+            "", function.__init__ if isinstance(function, type) else function
+        )  # type: ignore[misc]
+    except UsageError:
+        types = {}
+    for each in parameters:
+        is_model = (
+            each is first
+            and each.default is each.empty
+            and types.get(each.name) in (None, ir.Model)
+        )
+        if not (
+            is_model or _is_context(each) or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ):
+            registrar._declare(each.name, types.get(each.name, Any), each.default, "")
+    return registrar

@@ -1,0 +1,56 @@
+"""Writing the model after each pass that changes it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import onnx_ir as ir
+
+from passwright._errors import UsageError
+from passwright._model import external, names, protos
+from passwright._model.saving import is_streamed, write_atomically
+from passwright._model.tensors import Tensor, chunks
+from passwright._passes.instrument import Instrument
+
+
+class Dumper(Instrument):
+    """All the snapshots share one data file, which gets each weight once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._count = 0
+        self._places: dict[int, tuple[Tensor, protos.Place]] = {}
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(folder.iterdir()):
+                raise UsageError(f"the dump folder {folder} is not empty")
+        except OSError as error:
+            raise UsageError(f"cannot write {folder}: {error.strerror}") from None
+
+    def before_pass(self, name: str, model: ir.Model) -> None:
+        if not self._count:
+            self._write("input", model)
+
+    def after_pass(self, name: str, model: ir.Model, changes: int) -> None:
+        if changes:
+            names.mend_clashes(model)
+            self._write(name, model)
+
+    def _write(self, name: str, model: ir.Model) -> None:
+        stem = re.sub(r"[^\w.-]", "_", name)
+        proto = protos.to_proto(model, self._place)
+        write_atomically(
+            self._folder / f"{self._count:03}-{stem}.onnx", [proto.SerializeToString()]
+        )
+        self._count += 1
+
+    def _place(self, tensor: Tensor) -> protos.Place | None:
+        if not is_streamed(tensor) and not isinstance(tensor, ir.ExternalTensor):
+            return None
+        if id(tensor) not in self._places:
+            with (self._folder / "weights.data").open("ab") as file:
+                file.write(bytes(-file.tell() % 64))
+                self._places[id(tensor)] = tensor, ("weights.data", file.tell(), tensor.nbytes)
+                file.writelines(chunks(external.readable(tensor)))
+        return self._places[id(tensor)][1]

@@ -1,0 +1,51 @@
+"""The order of passes: by stage, by constraints, by the user's order, and then by name."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Sequence
+
+from passwright._errors import UsageError
+from passwright._passes.registrar import ALL_OTHERS, STAGES, PassRegistrar
+
+
+def precedes(first: PassRegistrar, second: PassRegistrar) -> bool:
+    return second.name in first.before or first.name in (*second.after, *second.needs)
+
+
+def in_order(registrars: Sequence[PassRegistrar], named: Sequence[str]) -> list[PassRegistrar]:
+    by_name = {registrar.name: registrar for registrar in registrars}
+    earlier = {
+        name: [other for other in (*each.after, *each.needs) if other in by_name]
+        for name, each in by_name.items()
+    }
+    for name, registrar in by_name.items():
+        for other in filter(by_name.__contains__, registrar.before):
+            earlier[other].append(name)
+    for name, others in earlier.items():
+        for other in others:
+            if STAGES.index(by_name[other].stage) > STAGES.index(by_name[name].stage):
+                raise UsageError(
+                    f"pass {other!r} must run before {name!r}, but its stage "
+                    f"({by_name[other].stage}) comes after that one's ({by_name[name].stage})"
+                )
+    sorter = graphlib.TopologicalSorter(earlier)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = " before ".join(error.args[1])
+        raise UsageError(f"the passes' ordering has a cycle: {cycle}") from None
+    place = {name: index for index, name in reversed(list(enumerate(named)))}
+
+    def priority(name: str) -> tuple[int, int, int, str]:
+        registrar = by_name[name]
+        edge = (ALL_OTHERS in registrar.after) - (ALL_OTHERS in registrar.before)
+        return STAGES.index(registrar.stage), edge, place.get(name, len(named)), name
+
+    ordered: list[PassRegistrar] = []
+    ready: list[str] = []
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], key=priority, reverse=True)
+        ordered.append(by_name[ready[-1]])
+        sorter.done(ready.pop())
+    return ordered

@@ -1,0 +1,81 @@
+"""What a run did, for people and as JSON."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright._model import structure, walk
+from passwright._rewriting.journal import Journal
+
+FORMAT = 1
+
+
+@dataclasses.dataclass
+class Census:
+    """A model's operators: in subgraphs too, with calls expanded, and without Constant."""
+
+    nodes: int
+    operators: dict[str, int]
+    bytes: int | None = None  # of its files, if it has any
+
+    @classmethod
+    def of(cls, model: ir.Model) -> Census:
+        bodies: dict[object, collections.Counter[str]] = {}
+
+        def count(graph: ir.Graph) -> collections.Counter[str]:
+            counts: collections.Counter[str] = collections.Counter()
+            for node in walk.nodes_under(graph):
+                if bodies and node.op_identifier() in bodies:
+                    counts += bodies[node.op_identifier()]
+                else:
+                    counts[walk.operator_name(node)] += 1
+            return counts
+
+        for function in structure.callees_first(model):
+            bodies[function.identifier()] = count(function.graph)
+        counts = count(model.graph)
+        del counts["Constant"]
+        return cls(counts.total(), dict(sorted(counts.items())))
+
+
+@dataclasses.dataclass
+class Report:
+    """The fields are the keys of the JSON report."""
+
+    before: Census
+    after: Census
+    seconds: float
+    passes: list[dict[str, Any]]
+    packs: dict[str, str]
+    assumptions: list[str]
+    warnings: list[str]
+    verification: dict[str, Any] | None = None
+
+    @property
+    def changes(self) -> int:
+        return sum(each["changes"] for each in self.passes)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
+
+
+def pass_rows(journal: Journal, packs: Mapping[str, str | None]) -> list[dict[str, Any]]:
+    rules: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
+    for (name, rule), tally in journal.rules.items():
+        rules[name].append({"name": rule, **dataclasses.asdict(tally)})
+    return [
+        {
+            "name": name,
+            "pack": packs.get(name),
+            "changes": tally.changes,
+            "seconds": tally.seconds or sum(rule["seconds"] for rule in rules[name]),
+            "rules": rules[name],
+        }
+        for name, tally in journal.passes.items()
+    ]

@@ -1,0 +1,1 @@
+"""The registry of passes, and the packs that fill it."""

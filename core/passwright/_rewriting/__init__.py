@@ -1,0 +1,1 @@
+"""Rules, custom operators, and the engine that applies them safely."""

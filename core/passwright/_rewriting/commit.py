@@ -1,0 +1,156 @@
+"""Putting a replacement into the model, after the checks that every rewrite gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright._analysis.facts import contradiction
+from passwright._model import walk
+from passwright._model.const import Const, is_loose
+from passwright._model.editor import Editor, detach
+from passwright._rewriting.builder import Builder
+from passwright._rewriting.workspace import Refusal, Workspace
+
+_FREE_BYTES = 128  # of new constants: about what a node or two take in a file
+_FREE_SHARE = 200  # and so is one part in this many of the weights involved, as for a new bias
+
+
+def attempt(
+    workspace: Workspace,
+    roots: Sequence[ir.Value],
+    build: Callable[[Builder], Any],
+    *,
+    matched: Sequence[ir.Node] = (),
+    may_grow: bool = True,
+    position: Mapping[ir.Node, int] | None = None,
+) -> None:
+    """Replace `roots` by what `build` returns, or raise `Refusal` with the model untouched."""
+    nodes = list(dict.fromkeys(node for root in roots if (node := root.producer()) is not None))
+    op = Builder(workspace, walk.graph_of(nodes[0]))
+    workspace.assumed.clear()
+    try:
+        pairs = _pair_up(workspace.editor, roots, nodes, build(op))
+        _drop_unused(op, pairs)
+        _check(workspace, op, pairs, nodes)
+        if not may_grow:
+            _check_growth(workspace.editor, op, pairs, nodes)
+        anchor = nodes[0] if len(nodes) == 1 else _first_of(nodes, op, pairs, position or {})
+    except BaseException:
+        op._discard()
+        raise
+    _apply(workspace, op, pairs, anchor, [*nodes, *matched])
+    workspace.editor.prune(nodes)
+    workspace.journal.assumptions |= dict.fromkeys(workspace.assumed)
+
+
+Pairs = Mapping[ir.Value, ir.Value]
+
+
+def _pair_up(
+    editor: Editor, roots: Sequence[ir.Value], nodes: Sequence[ir.Node], built: Any
+) -> Pairs:
+    results = list(built) if isinstance(built, list | tuple) else [built]
+    if len(nodes) == 1 and len(results) > len(roots):
+        roots = nodes[0].outputs
+        results = results[: len(roots)]
+    results = [each.value if isinstance(each, Const) else each for each in results]
+    if len(results) < len(roots) or not any(isinstance(each, ir.Value) for each in results):
+        raise TypeError(f"expected {len(roots)} value(s) in place of the match, got {built!r}")
+    pairs = {old: new for old, new in zip(roots, results) if new is not None}
+    for node in nodes:
+        if any(editor.is_needed(value) and value not in pairs for value in node.outputs):
+            raise Refusal(f"another result of {node.op_type} is read")
+    return {old: new for old, new in pairs.items() if editor.is_needed(old)}
+
+
+def _drop_unused(op: Builder, pairs: Pairs) -> None:
+    results, used = set(pairs.values()), []
+    for node in reversed(op._nodes):
+        if any(value in results or value.uses() for value in node.outputs):
+            used.append(node)
+        else:
+            detach(node)
+    op._nodes = used[::-1]
+
+
+def _check(workspace: Workspace, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]) -> None:
+    if not pairs:
+        raise Refusal("nothing reads the result")
+    read = {*pairs.values(), *(value for node in op._nodes for value in node.inputs)}
+    if any(value in read for node in nodes for value in node.outputs):
+        raise TypeError("the replacement reads the value that it replaces")
+    shapes = workspace.shapes_so_far
+    for old, new in pairs.items():
+        if shapes is not None and (problem := contradiction(shapes[old], shapes[new])):
+            raise Refusal(problem)
+        copies_already = nodes[0].op_type == "Identity" and nodes[0].inputs[0] is new
+        if copies_already and not nodes[0].domain and not workspace.editor.can_stand_for(new, old):
+            raise Refusal("both values are part of the interface")
+
+
+def _check_growth(editor: Editor, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]) -> None:
+    read = {*pairs.values(), *(value for node in op._nodes for value in node.inputs if value)}
+    added = sum(v.const_value.nbytes for v in read if v.const_value is not None and is_loose(v))
+    if added <= _FREE_BYTES:
+        return
+    dying, pending = set(nodes), list(nodes)
+    freed: set[ir.Value] = set()
+    involved: set[Const] = set()
+
+    def dies(value: ir.Value) -> bool:
+        stays = value in read or editor.is_exposed(value)
+        return not stays and all(use.node in dying for use in value.uses())
+
+    while pending:
+        for value in filter(None, pending.pop().inputs):
+            producer = value.producer()
+            if const := editor.const(value):
+                involved.add(const)
+                freed.update([value] if dies(value) else [])
+            elif producer and producer not in dying and all(map(dies, producer.outputs)):
+                dying.add(producer)
+                pending.append(producer)
+    saved = sum(const.nbytes for const in involved if const.value in freed)
+    if added > saved + _FREE_BYTES + sum(const.nbytes for const in involved) // _FREE_SHARE:
+        raise Refusal("the file would grow: a weight is shared, or the new constants are larger")
+
+
+def _first_of(
+    nodes: Sequence[ir.Node], op: Builder, pairs: Pairs, position: Mapping[ir.Node, int]
+) -> ir.Node:
+    """The node before which a replacement with several results can stand."""
+    first, second, *_ = sorted(nodes, key=position.__getitem__)
+    read = [*pairs.values(), *(value for node in op._nodes for value in node.inputs if value)]
+    late = position[first] == position[second] or any(
+        producer.graph is first.graph and position[producer] >= position[first]
+        for producer in filter(None, (value.producer() for value in read))
+    )
+    if late:
+        raise Refusal("an input of the replacement is computed after the first of its results")
+    return first
+
+
+def _apply(
+    workspace: Workspace, op: Builder, pairs: Pairs, anchor: ir.Node, sources: Sequence[ir.Node]
+) -> None:
+    editor, shapes = workspace.editor, workspace.shapes_so_far
+    fresh = {value for node in op._nodes for value in node.outputs}
+    metadata = {k: v for node in reversed(sources) for k, v in node.metadata_props.items()}
+    for node in op._nodes:
+        node.metadata_props.update(metadata | node.metadata_props)
+    heir = next((new.producer() for new in pairs.values() if new in fresh), None)
+    if heir is not None and heir.name is None:
+        heir.name, heir.doc_string = anchor.name, anchor.doc_string
+    editor.insert(anchor, op._nodes)
+    for imports in (editor.opsets(op._graph), workspace.model.opset_imports):
+        for domain, version in op._imports.items():
+            imports.setdefault(domain, version)
+    for old, new in pairs.items():
+        readers, is_new = old.consumers(), new in fresh or is_loose(new)
+        fresh.discard(new)
+        new = editor.replace(old, new, inherit=is_new)
+        if shapes is not None:
+            shapes.equate(old, new, readers, existed=not is_new)

@@ -1,0 +1,160 @@
+"""The worklist that applies the rules of any number of passes in about one sweep."""
+
+from __future__ import annotations
+
+import collections
+import heapq
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from passwright._model import walk
+from passwright._rewriting import commit
+from passwright._rewriting.journal import Miss, Rewrite
+from passwright._rewriting.matching import Matcher
+from passwright._rewriting.rules import Rule
+from passwright._rewriting.workspace import Refusal, Workspace
+
+_MAX_GENERATIONS = 200  # of nodes that replace nodes that replace nodes
+
+
+class Entry(NamedTuple):
+    """A rule, with the pass that it runs for."""
+
+    pass_name: str
+    owner: Any
+    rule: Rule
+
+
+class RuleError(Exception):
+    """A rule raised, or rules undo each other."""
+
+    def __init__(self, rewrite: Rewrite, message: str) -> None:
+        super().__init__(message)
+        self.pass_name, self.rule, self.nodes = rewrite
+
+
+def sweep(workspace: Workspace, entries: Sequence[Entry]) -> collections.Counter[str]:
+    """Apply the rules until none fires. Returns the count of rewrites for each pass."""
+    return _Sweep(workspace, entries).run()
+
+
+class _Sweep:
+    def __init__(self, workspace: Workspace, entries: Sequence[Entry]) -> None:
+        self._workspace = workspace
+        self._journal = workspace.journal
+        self._by_operator: dict[str, list[tuple[int, Entry]]] = collections.defaultdict(list)
+        for order, entry in enumerate(entries):
+            for op in {op for call in entry.rule._calls for op in call.operators or [""]}:
+                self._by_operator[op].append((order, entry))
+        self._candidates: dict[str, list[tuple[Entry, Matcher]]] = {}
+        # A new node takes the position of the one that it replaces.
+        self._position = {node: i for i, node in enumerate(walk.nodes(workspace.model))}
+        self._generation: dict[ir.Node, int] = {}
+        self._serial = itertools.count(1)
+        self._queue = [(position, 0, node) for node, position in self._position.items()]
+        self._queued = set(self._position)
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def run(self) -> collections.Counter[str]:
+        workspace = self._workspace
+        budget = 50 * len(self._position) + 10_000
+        workspace.editor.touched.clear()
+        while self._queue:
+            position, _, node = heapq.heappop(self._queue)
+            self._queued.discard(node)
+            if node.graph is None or not node.outputs:
+                continue
+            if workspace.shapes_so_far is not None:
+                workspace.shapes_so_far.refresh(node)
+            rewrite = self._visit(node)
+            if rewrite is None:
+                continue
+            budget -= 1
+            generation = self._generation.get(node, 0) + 1
+            if generation > _MAX_GENERATIONS or budget < 0:
+                names = dict.fromkeys(
+                    f"{r.pass_name} ({r.rule})" for r in self._journal.rewrites[-20:]
+                )
+                raise RuleError(rewrite, f"these rules keep firing: {', '.join(names)}")
+            self._requeue(position, generation)
+            self._counts[rewrite.pass_name] += 1
+            self._journal.record(rewrite)
+        return self._counts
+
+    def _requeue(self, position: int, generation: int) -> None:
+        touched = self._workspace.editor.touched
+        for node in touched:
+            if node.graph is not None and node not in self._queued:
+                if node not in self._position:
+                    self._position[node], self._generation[node] = position, generation
+                self._queued.add(node)
+                heapq.heappush(self._queue, (self._position[node], next(self._serial), node))
+        touched.clear()
+
+    def _rules_for(self, op: str) -> list[tuple[Entry, Matcher]]:
+        if op not in self._candidates:
+            found = dict([*self._by_operator.get(op, ()), *self._by_operator.get("", ())])
+            self._candidates[op] = [
+                (entry, Matcher(self._workspace, entry.rule, explaining=self._explains(entry)))
+                for _, entry in sorted(found.items())
+            ]
+        return self._candidates[op]
+
+    def _explains(self, entry: Entry) -> bool:
+        return entry.pass_name == self._journal.explain
+
+    def _visit(self, node: ir.Node) -> Rewrite | None:
+        producers = {
+            producer.op_type
+            for value in node.inputs
+            if value is not None and (producer := value.producer()) is not None
+        }
+        for entry, matcher in self._rules_for(walk.operator_name(node)):
+            for needed in entry.rule._producers:
+                if producers.isdisjoint(needed) and not self._explains(entry):
+                    break
+            else:
+                start = time.perf_counter()
+                rewrite = self._try(entry, matcher, node)
+                tally = self._journal.rules[entry.pass_name, entry.rule.name]
+                tally.seconds += time.perf_counter() - start
+                if rewrite is not None:
+                    tally.changes += 1
+                    return rewrite
+        return None
+
+    def _try(self, entry: Entry, matcher: Matcher, node: ir.Node) -> Rewrite | None:
+        rule = entry.rule
+        owner = (entry.owner,) if rule._is_method else ()
+        for _ in matcher.matches(node):
+            labels = [(each, each.outputs[0].name) for each in matcher.nodes]
+            try:
+                matcher.check_readers()
+                commit.attempt(
+                    self._workspace,
+                    matcher.roots,
+                    lambda op: rule._function(*owner, op, **matcher.arguments()),
+                    matched=matcher.nodes,
+                    may_grow=rule._may_grow,
+                    position=self._position,
+                )
+            except Refusal as refusal:
+                matcher.miss(str(refusal), complete=True)
+            except Exception as error:
+                where = f"rule {rule.name!r} at {walk.describe(node)}"
+                rewrite = Rewrite(entry.pass_name, rule.name, (walk.describe(node),))
+                raise RuleError(rewrite, where) from error
+            else:
+                nodes = tuple(f"{walk.operator_name(n)} {n.name or name!r}" for n, name in labels)
+                return Rewrite(entry.pass_name, rule.name, nodes[::-1])
+        if matcher.nearest is not None:
+            depth, near, reason = matcher.nearest
+            nodes = tuple(map(walk.describe, near[::-1] or [node]))
+            self._journal.misses[rule, node] = Miss(
+                entry.pass_name, rule.name, nodes, reason, depth
+            )
+        return None

@@ -1,0 +1,138 @@
+"""A copy of a model that onnxruntime can run, and that gives the same outputs each time."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright._analysis.forms import RANDOM, Form
+from passwright._model import names, walk
+from passwright._model.saving import save
+from passwright._passes.context import Context
+from passwright._rewriting.builder import Builder
+from passwright._rewriting.operators import Operator
+from passwright._rewriting.workspace import Refusal, Workspace
+
+_DRAWS = 65_521  # a prime, so that rows of any width differ
+_MAX_BODY_DEPTH = 10
+
+Feed = Mapping[str, Any]
+
+
+class CannotCheck(Exception):
+    """Neither equal nor different can be said, for this reason."""
+
+
+def onnxruntime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise CannotCheck(
+            "onnxruntime is not installed; install Passwright's 'verify' extra, "
+            "or run: pip install onnxruntime"
+        ) from None
+    return onnxruntime
+
+
+@functools.cache
+def _native_operators() -> frozenset[tuple[str, str]]:
+    kernels = onnxruntime().capi._pybind_state.get_all_opkernel_def()
+    return frozenset((kernel.domain, kernel.op_name) for kernel in kernels)
+
+
+def random_nodes(model: ir.Model) -> list[ir.Node]:
+    return [
+        node
+        for node in walk.nodes(model)
+        if not node.domain
+        and (node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.inputs) > 2))
+    ]
+
+
+def runnable(model: ir.Model, operators: Iterable[Operator], known: Sequence[str]) -> ir.Model:
+    """`known` names the results of the first model's random nodes, to pair ours with them."""
+    model = model.clone()
+    workspace = Workspace(model, operators)
+    context = Context(workspace, "verify")
+    with workspace.activated():
+        for _ in range(_MAX_BODY_DEPTH):
+            if not sum(_expand(context, model, node) for node in context.nodes()):
+                break
+        nodes = random_nodes(model)
+        own = [node.outputs[0].name or "" for node in nodes]
+        by_name = len(set(own)) == len(own) and set(own) <= set(known)
+        for index, (node, name) in enumerate(zip(nodes, own)):
+            seed = zlib.crc32(str(known.index(name) if by_name else index).encode()) % 10_000
+            form = workspace.forms.of(node)
+            if form is None or not context.rewrite(node, functools.partial(_draws, form, seed)):
+                as_attr = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+                node.attributes["seed"] = as_attr("seed", seed)
+    names.mend_clashes(model)
+    return model
+
+
+def _expand(context: Context, model: ir.Model, node: ir.Node) -> bool:
+    """A real kernel is the better witness, so only operators without one get their bodies."""
+    if not context.is_declared(node) or node.op_identifier() in model.functions:
+        return False
+    if (node.domain, node.op_type) in _native_operators():
+        return False
+    return context.rewrite(node, lambda op: op.inline(node))
+
+
+def _draws(form: Form, seed: int, op: Builder) -> Any:
+    """Fixed draws from the node's own distribution."""
+    if form.op in ("Multinomial", "Dropout"):
+        raise Refusal("it takes a seed instead")
+    rng = np.random.default_rng(seed)
+    if "Normal" in form.op:
+        table = rng.standard_normal(_DRAWS) * form.attr("scale") + form.attr("mean")
+    else:
+        low, high = (0, 1) if form.op == "Bernoulli" else (form.attr("low"), form.attr("high"))
+        table = rng.random(_DRAWS) * (high - low) + low
+    shape = op.Shape(form.inputs[0]) if form.inputs else op.constant(form.attr("shape"))
+    positions = op.Range(0, op.ReduceProd(shape, keepdims=0), 1)
+    result = op.Reshape(op.Gather(table.astype(np.float32), op.Mod(positions, _DRAWS)), shape)
+    if form.op == "Bernoulli":
+        result = op.Less(result, op.Cast(form.inputs[0], to=ir.DataType.FLOAT))
+    dtype = form.attr("dtype") or op._workspace.shapes[form.node.outputs[0]].dtype
+    if dtype is None:
+        raise Refusal("its type is not known")
+    return op.Cast(result, to=dtype)
+
+
+class Session:
+    """A model loaded on the CPU, with onnxruntime's own optimizations off unless asked for."""
+
+    def __init__(self, model: ir.Model, *, optimized: bool = False) -> None:
+        runtime = onnxruntime()
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        if not optimized:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._quiet = runtime.RunOptions()
+        self._quiet.log_severity_level = 4
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder) / "model.onnx"
+            save(model, path)
+            self._session = runtime.InferenceSession(
+                str(path), options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        self._types = {value.name: value.type for value in model.graph.inputs}
+
+    def run(self, feed: Feed) -> dict[str, Any]:
+        def typed(name: str, data: Any) -> Any:
+            kind = self._types.get(name)
+            is_float = isinstance(data, np.ndarray) and data.dtype.kind == "f"
+            return data.astype(kind.dtype.numpy()) if kind and is_float else data
+
+        inputs = {name: typed(name, data) for name, data in feed.items()}
+        results = self._session.run(None, inputs, self._quiet)
+        return {each.name: result for each, result in zip(self._session.get_outputs(), results)}

@@ -1,0 +1,55 @@
+"""The standard pack: portable passes, and the default pipeline."""
+
+from types import ModuleType
+
+import passwright
+from passwright_standard import (
+    activations,
+    annotations,
+    arithmetic,
+    cleanup,
+    control_flow,
+    duplicates,
+    folding,
+    functions,
+    layout,
+    matmul,
+    noops,
+    normalization,
+    padding,
+    sizes,
+    slicing,
+    weights,
+)
+
+PASSWRIGHT_API = 1
+
+
+def passes_in(*themes: ModuleType) -> list[type[passwright.Pass]]:
+    """The public pass classes that these modules define."""
+    return [
+        each
+        for theme in themes
+        for name, each in vars(theme).items()
+        if isinstance(each, type) and issubclass(each, passwright.Pass)
+        if each.__module__ == theme.__name__ and not name.startswith("_")
+    ]
+
+
+_PORTABLE = passes_in(
+    activations, annotations, arithmetic, cleanup, control_flow, duplicates, folding, functions,
+    layout, matmul, noops, normalization, padding, sizes, slicing, weights,
+)  # fmt: skip
+_ON_REQUEST = [matmul.FuseQkv, noops.EliminateNopMonotoneArgmax]
+
+
+@passwright.hookimpl
+def passwright_register_passes(registry: passwright.PassRegistry) -> None:
+    names = {each: registry.add(each).name for each in _PORTABLE}
+    default = passwright.Target(
+        "default",
+        "Every portable pass that pays",
+        add=[name for each, name in names.items() if each not in _ON_REQUEST],
+        settings={"inline_functions.may_grow": False},
+    )
+    registry.add_target(default)

@@ -1,0 +1,140 @@
+"""A model's local functions."""
+
+import collections
+import functools
+import graphlib
+from typing import Annotated
+
+import onnx
+import onnx_ir as ir
+
+from passwright import Builder, Context, Pass
+
+MAX_INLINED_NODES = 1_000_000
+_NODE_BYTES = 32  # roughly, in a file, beside its names and attributes
+
+Key = ir.OperatorIdentifier
+
+
+class InlineFunctions(
+    Pass,
+    name="inline_functions",
+    stage="simplify",
+    before=["*", "eliminate_deadend"],
+    kind="separate",
+    improves="compute",
+):
+    """Replace calls of local functions by their bodies.
+
+    A function whose calls would add more than a million nodes is left alone.
+    """
+
+    may_grow: Annotated[bool, "Also where the copies would make the file larger"] = True
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        if not model.functions:
+            return 0
+        chosen, count = self._worth_inlining(model, context), 0
+        # Callers go first, so that each node is copied once.
+        for graph in [
+            model.graph,
+            *(f.graph for k, f in model.functions.items() if k not in chosen),
+        ]:
+            calls = [node for node in context.nodes(graph) if node.op_identifier() in chosen]
+            while calls:
+                done = sum(
+                    context.rewrite(node, functools.partial(Builder.inline, node=node, body=body))
+                    for node in calls
+                    if node.graph is not None
+                    for body in [model.functions[node.op_identifier()]]
+                )
+                count += done
+                calls = [n for n in context.nodes(graph) if done and n.op_identifier() in chosen]
+        return count
+
+    def _worth_inlining(self, model: ir.Model, context: Context) -> set[Key]:
+        functions = model.functions
+        calls = {key: _calls(model, context, f.graph) for key, f in functions.items()}
+        copies = _calls(model, context, model.graph)
+        weights = sum(
+            t.nbytes for t in model.graph.initializers.tensors() if t.dtype.is_floating_point()
+        )
+        spare_bytes, spare_nodes = max(2048, weights // 200), MAX_INLINED_NODES
+        chosen = set()
+        for key in reversed(list(graphlib.TopologicalSorter(calls).static_order())):
+            function, count = functions[key], copies[key]
+            body = list(context.nodes(function.graph))
+            growth = (count - 1) * sum(map(_bytes, body)) - count * _NODE_BYTES
+            fits = count * len(body) <= spare_nodes and (self.may_grow or growth <= spare_bytes)
+            if count and fits and _can_inline(model, context, function):
+                chosen.add(key)
+                spare_bytes -= max(growth, 0)
+                spare_nodes -= count * len(body)
+            for callee, times in calls[key].items():
+                copies[callee] += times * (count if key in chosen else min(count, 1))
+        # Half of a tree that explodes is no better than none of it.
+        exploded = any(
+            copies[key] * len(functions[key]) > spare_nodes for key in functions.keys() - chosen
+        )
+        return set() if exploded and spare_nodes < MAX_INLINED_NODES // 2 else chosen
+
+
+def _calls(model: ir.Model, context: Context, graph: ir.Graph) -> collections.Counter[Key]:
+    keys = (node.op_identifier() for node in context.nodes(graph))
+    return collections.Counter(key for key in keys if key in model.functions)
+
+
+def _bytes(node: ir.Node) -> int:
+    names = [node.name, *(value.name for value in (*node.inputs, *node.outputs) if value)]
+    size = _NODE_BYTES + sum(len(name or "") + 5 for name in names)
+    size += sum(len(key) + len(text) for key, text in node.metadata_props.items())
+    for attr in node.attributes.values():
+        is_tensor = isinstance(attr.value, ir.TensorProtocol) and attr.value.dtype.name != "STRING"
+        size += _NODE_BYTES + (attr.value.nbytes if is_tensor else 0)
+    return size
+
+
+def _can_inline(model: ir.Model, context: Context, function: ir.Function) -> bool:
+    # A body under the name of a real operator is only a fallback for runtimes that lack it.
+    if onnx.defs.has(function.name, function.domain) or function.domain == "com.microsoft":
+        return False
+    if context.is_declared(function):
+        return False
+    return all(
+        _version(node, function.opset_imports)
+        == _version(node, {**function.opset_imports, **model.opset_imports})
+        for node in context.nodes(function.graph)
+        if node.op_identifier() not in model.functions
+    )
+
+
+def _version(node: ir.Node, opsets: dict[str, int]) -> int | None:
+    """The version of its operator that a node means under these imports."""
+    try:
+        return onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain).since_version
+    except (KeyError, onnx.defs.SchemaError):
+        return opsets.get(node.domain)
+
+
+class RemoveUnusedFunctions(
+    Pass,
+    name="remove_unused_functions",
+    stage="simplify",
+    after=["inline_functions"],
+    before=["*"],
+    kind="nop",
+    complete=True,
+    improves="memory",
+):
+    """Remove the functions that are never called."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        unused = set(model.functions)
+        pending = [model.graph] if unused else []
+        while pending:
+            for key in unused & _calls(model, context, pending.pop()).keys():
+                unused.remove(key)
+                pending.append(model.functions[key].graph)
+        for key in unused:
+            del model.functions[key]
+        return len(unused)

@@ -1,0 +1,107 @@
+"""Arithmetic on shapes: decided where it can be, and otherwise done once."""
+
+import collections
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright import Builder, Context, Dim, Pass, RulePass, Value, const, fact, need, rule, shape
+from passwright_standard.duplicates import in_scope_order, roots
+from passwright_standard.views import constant_target
+
+
+class EliminateShapeOp(
+    RulePass, name="eliminate_shape_op", stage="simplify", kind="replace", improves="compute"
+):
+    """Replace a small integer or boolean tensor by a constant if it is the same for every input.
+
+    That covers Shape and Size, what is gathered or sliced from them, and comparisons of sizes.
+    """
+
+    @rule("y = _(x, *_, **_)")
+    def decided(self, op: Builder, y: Value) -> Value:
+        dtype, sizes, content, _ = fact(y)
+        need(content is not None, "the result is not a small tensor of integers")
+        need(all(isinstance(each, int) for each in content or ()), "it depends on the input")
+        return op.constant(np.reshape(np.array(content, np.int64), sizes), dtype)  # type: ignore[arg-type]
+
+
+class FuseConcatIntoReshape(
+    RulePass, name="fuse_concat_into_reshape", stage="simplify", kind="fuse", improves="compute"
+):
+    """Make computed targets of Reshape and Expand constant, using 0, -1 and 1 where that is exact."""
+
+    @rule("y = Reshape(x, target, allowzero=_)")
+    def reshape(self, op: Builder, y: Value, x: Value, target: Value) -> Value:
+        need(const(target) is None, "the target is constant already")
+        return op.Reshape(x, constant_target(fact(x).shape, shape(y)))
+
+    @rule("y = Expand(x, target)")
+    def expand(self, op: Builder, y: Value, x: Value, target: Value) -> Value:
+        need(any(not isinstance(n, int) for n in fact(target).content or ()), "the target is fixed")
+        own = [1] * (len(shape(y)) - len(shape(x))) + list(shape(x))
+        return op.Expand(x, [1 if size == had else size for size, had in zip(shape(y), own)])
+
+
+class ReuseSizes(
+    Pass,
+    name="reuse_sizes",
+    stage="simplify",
+    after=["*", "eliminate_common_subexpression"],
+    kind="nop",
+    improves="compute",
+):
+    """Compute equal sizes once, and take lists of sizes straight from a Shape that has them."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        count = 0
+        for root in roots(model):
+            for node, seen in in_scope_order(context, root, collections.ChainMap()):
+                if len(node.outputs) != 1 or context.is_exposed(node.outputs[0]):
+                    continue
+                [value] = node.outputs
+                dtype, sizes, content, _ = context.fact(value)
+                if not content or all(isinstance(each, int) for each in content):
+                    continue
+                twin = seen.get((dtype, sizes, content))
+                if twin is not None and twin.graph is not None:
+                    context.replace(value, twin.outputs[0])
+                    count += 1
+                    continue
+                sources = [seen.get(size) for size in content if not isinstance(size, int)]
+                source = next((s for s in sources if s and _supplies(context, s, content)), None)
+                if source and dtype == ir.DataType.INT64 and not _is_direct(node):
+                    count += context.rewrite(
+                        node, functools.partial(_gather, source.outputs[0], value)
+                    )
+                seen[dtype, sizes, content] = node
+                if node.op_type == "Shape":
+                    seen.update(
+                        {
+                            size: node
+                            for size in content
+                            if size not in seen or seen[size].graph is None
+                        }
+                    )
+        return count
+
+
+def _supplies(context: Context, source: ir.Node, content: Sequence[Dim]) -> bool:
+    return source.graph is not None and set(content) <= set(
+        context.fact(source.outputs[0]).content or ()
+    )
+
+
+def _is_direct(node: ir.Node) -> bool:
+    """Whether the node is a Shape, or a single step away from one."""
+    sources = [value.producer() for value in node.inputs if value is not None]
+    computed = [each.op_type for each in sources if each is not None and each.op_type != "Constant"]
+    return node.op_type == "Shape" or computed == ["Shape"]
+
+
+def _gather(sizes: Value, wanted: Value, op: Builder) -> Value:
+    available, content = fact(sizes).content or (), fact(wanted).content or ()
+    indices = np.array([available.index(size) for size in content], np.int64)
+    return op.Gather(sizes, indices.reshape(shape(wanted)))  # type: ignore[arg-type]

@@ -1,0 +1,232 @@
+"""Scales, biases and BatchNormalization, folded into the weights next to them."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from passwright import Builder, Const, RulePass, Value, const, need, rank, rule, shape
+
+Numbers = NDArray[np.float64]
+
+_LAYER = "(Conv | ConvTranspose | Gemm)(x, w, b, **_)"
+
+
+class _Fusion(RulePass, stage="simplify", kind="fuse", improves="both"):
+    pass
+
+
+def wide(each: Const) -> Numbers:
+    need(each.dtype.kind == "f", "the constant is not a float")
+    need(each.size <= 1 << 22, "the constant is too large")
+    return each.numpy().astype(np.float64)
+
+
+def narrow(numbers: Numbers, like: Const) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        result = np.asarray(numbers).astype(like.dtype)
+    need(np.isfinite(result).all(), "a constant would not be finite")
+    return result
+
+
+def scaled(op: Builder, w: Const, factor: Numbers) -> Value:
+    """`w * factor`, computed when it is written."""
+    need(w.dtype.kind == "f", "the weights are not floats")
+    if w.dtype != np.float16:
+        sizes = np.abs(factor[factor != 0])
+        need(((sizes > 1e-20) & (sizes < 1e20)).all(), "the factor is extreme")
+        return op.Mul(w, narrow(factor, w))
+    exact = op.Mul(op.Cast(w, to=ir.DataType.FLOAT), factor.astype(np.float32))
+    result: Value = op.Cast(exact, to=ir.DataType.FLOAT16)
+    largest = max(np.abs(block).max(initial=0) for block in (const(result) or w).blocks())
+    need(1e-3 < largest < np.inf, "half precision cannot hold the scaled weights")
+    return result
+
+
+def reciprocal(numbers: Numbers) -> Numbers:
+    need(numbers.all(), "it divides by zero")
+    return 1 / numbers
+
+
+def _channels(layer: ir.Node, w: Const) -> int:
+    if layer.op_type == "ConvTranspose":
+        return w.shape[1] * layer.attributes.get_int("group", 1)
+    return w.shape[layer.op_type != "Conv" and not layer.attributes.get_int("transB", 0)]
+
+
+def _per_channel(c: Const, ndim: int, channels: int) -> Numbers:
+    """A constant that varies only along axis 1 of a tensor with `ndim` axes, as a vector."""
+    sizes = (1,) * (ndim - c.ndim) + c.shape
+    need(len(sizes) == ndim and c.size == sizes[1], "the constant is not one value per channel")
+    need(c.size in (1, channels), "the constant adds channels")
+    return np.broadcast_to(wide(c).reshape(-1), channels)
+
+
+def _followed_by(
+    op: Builder, layer: ir.Node, x: Value, w: Const, b: Const | None,
+    scale: Numbers | None, shift: Numbers | None,
+) -> Value:  # fmt: skip
+    """The layer, with `* scale + shift` on each channel of its result."""
+    weights: Const | Value = w
+    bias = None if b is None else wide(b) * layer.attributes.get_float("beta", 1.0)
+    if scale is not None:
+        if layer.op_type == "ConvTranspose":  # its weights are [in, out / group, ...]
+            group = layer.attributes.get_int("group", 1)
+            factor = scale.reshape(group, -1).repeat(w.shape[0] // group, axis=0)
+        else:
+            by_rows = layer.op_type == "Conv" or layer.attributes.get_int("transB", 0)
+            factor = scale.reshape((-1, 1) if by_rows else (1, -1))
+        weights = scaled(op, w, factor.reshape(factor.shape + (1,) * (w.ndim - 2)))
+        bias = None if bias is None else bias * scale
+    if shift is not None:
+        bias = shift if bias is None else bias + shift
+    operands = x, weights, None if bias is None else narrow(bias, w)
+    if layer.op_type == "MatMul":
+        return op.Gemm(*operands)
+    return op.remake(layer, *operands, beta=None)
+
+
+class FuseBnIntoConv(_Fusion, name="fuse_bn_into_conv"):
+    """Fold BatchNormalization into the Conv, ConvTranspose, Gemm or MatMul before it."""
+
+    @rule(
+        f"""
+        layer = {_LAYER} | MatMul(x, w)
+        bn = BatchNormalization(layer, gamma, beta, mean, variance, epsilon=epsilon, momentum=_)
+        """
+    )
+    def batch_norm(
+        self, op: Builder, bn: ir.Node, layer: ir.Node, x: Value, w: Const, b: Const | None,
+        gamma: Const, beta: Const, mean: Const, variance: Const, epsilon: float,
+    ) -> Value:  # fmt: skip
+        need(len(bn.outputs) == 1, "it is training")
+        need(
+            layer.op_type != "MatMul" or rank(x) == w.ndim == 2, "the channels are not the columns"
+        )
+        sizes = {each.shape for each in (gamma, beta, mean, variance)}
+        need(sizes == {(_channels(layer, w),)}, "it has not one value per channel")
+        need((wide(variance) + epsilon > 0).all(), "a variance is not positive")
+        scale = wide(gamma) / np.sqrt(wide(variance) + epsilon)
+        return _followed_by(op, layer, x, w, b, scale, wide(beta) - wide(mean) * scale)
+
+
+class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
+    """Fold a constant for each channel into the bias of the Conv, ConvTranspose or Gemm before it."""
+
+    @rule(f"add = (Add | Sub)(layer := {_LAYER}, c)")
+    def bias(
+        self,
+        op: Builder,
+        add: ir.Node,
+        layer: ir.Node,
+        x: Value,
+        w: Const,
+        b: Const | None,
+        c: Const,
+    ) -> Value:
+        shift = _per_channel(c, w.ndim, _channels(layer, w))
+        need(b is None or not cancels(wide(b), shift, add), "the constants cancel")
+        return _followed_by(op, layer, x, w, b, None, shift if add.op_type == "Add" else -shift)
+
+
+def cancels(first: Numbers, second: Numbers, by: ir.Node) -> bool:
+    """Adding and taking away something large is a way to round, which a merged sum would not."""
+    total = first + second if by.op_type == "Add" else first - second
+    return bool(np.abs(first).max(initial=0) > 64 * max(np.abs(total).max(initial=0), 1e-30))
+
+
+class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
+    """Fold a factor for each channel into the Conv, ConvTranspose, Gemm or MatMul before it."""
+
+    @rule(f"mul = (Mul | Div)(layer := {_LAYER}, c)")
+    def layer(
+        self,
+        op: Builder,
+        mul: ir.Node,
+        layer: ir.Node,
+        x: Value,
+        w: Const,
+        b: Const | None,
+        c: Const,
+    ) -> Value:
+        scale = _per_channel(c, w.ndim, _channels(layer, w))
+        scale = scale if mul.op_type == "Mul" else reciprocal(scale)
+        return _followed_by(op, layer, x, w, b, scale, None)
+
+    @rule("mul = (Mul | Div)(MatMul(x, w) | Add(MatMul(x, w), b), c)")
+    def matmul(
+        self, op: Builder, mul: ir.Node, x: Value, w: Const, b: Const | None, c: Const
+    ) -> Value:
+        need(w.ndim == 2 and c.size in (1, w.shape[1]), "the factor is not one value per column")
+        need(
+            c.ndim == 0 or (c.size == c.shape[-1] and c.ndim <= rank(x)), "the factor is not a row"
+        )
+        scale = wide(c).reshape(-1) if mul.op_type == "Mul" else reciprocal(wide(c).reshape(-1))
+        product: Value = op.MatMul(x, scaled(op, w, scale))
+        return product if b is None else op.Add(product, narrow(wide(b) * scale, b))
+
+
+class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
+    """Fold a scale, and where no padding sees it a shift, into the Conv or MatMul after it."""
+
+    @rule("conv = Conv(mul := (Mul | Div)(x, c), w, b, **_)")
+    def scale(
+        self,
+        op: Builder,
+        conv: ir.Node,
+        mul: ir.Node,
+        x: Value,
+        c: Const,
+        w: Const,
+        b: Value | None,
+    ) -> Value:
+        factor = _per_input(conv, x, w, c)
+        factor = factor if mul.op_type == "Mul" else reciprocal(factor)
+        return op.remake(conv, x, scaled(op, w, factor), b)
+
+    @rule("conv = Conv(Add(x, c), w, b, pads=pads, auto_pad='NOTSET', **_)")
+    def shift(
+        self,
+        op: Builder,
+        conv: ir.Node,
+        x: Value,
+        c: Const,
+        w: Const,
+        b: Const | None,
+        pads: list[int] | None,
+    ) -> Value:
+        need(not any(pads or ()), "the padding is not shifted")
+        shift = _per_input(conv, x, w, c)
+        need(np.abs(shift).max() <= 16, "a large shift would cancel in the sums")
+        moved = (wide(w) * shift).reshape(w.shape[0], -1).sum(axis=1)
+        return op.remake(conv, x, w, narrow(moved if b is None else moved + wide(b), w))
+
+    @rule("conv = Conv(Add(Mul(x, a), c), w, b, **_)")
+    def scale_past_shift(
+        self, op: Builder, conv: ir.Node, x: Value, a: Const, c: Const, w: Const, b: Value | None
+    ) -> Value:
+        factor = _per_input(conv, x, w, a)
+        shifted = op.Add(x, narrow(wide(c) * reciprocal(wide(a)), c))
+        return op.remake(conv, shifted, scaled(op, w, factor), b)
+
+    @rule("MatMul(mul := (Mul | Div)(x, c), w)")
+    def scale_matmul(self, op: Builder, mul: ir.Node, x: Value, c: Const, w: Const) -> Value:
+        need(
+            c.ndim == 0 and w.dtype.itemsize >= 4, "the factor is not one number of full precision"
+        )
+        return op.MatMul(x, scaled(op, w, wide(c) if mul.op_type == "Mul" else reciprocal(wide(c))))
+
+
+def _per_input(conv: ir.Node, x: Value, w: Const, c: Const) -> Numbers:
+    """A constant for each input channel, laid out to broadcast against the weights."""
+    need(w.dtype.itemsize >= 4, "half precision may overflow without the scale")
+    group = conv.attributes.get_int("group", 1)
+    channels = w.shape[1] * group
+    need(
+        rank(x) == w.ndim and (c.size == 1 or shape(x)[1] == channels),
+        "the constant widens the input",
+    )
+    by_group = _per_channel(c, w.ndim, channels).reshape(group, -1)
+    by_row = by_group if group == 1 else by_group.repeat(w.shape[0] // group, axis=0)
+    return by_row.reshape(by_row.shape + (1,) * (w.ndim - 2))
