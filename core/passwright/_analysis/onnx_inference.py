@@ -31,6 +31,10 @@ def infer(site: Site) -> list[Draft] | None:
     if schema_of(node.domain, node.op_type, form.opset) is None or walk.subgraphs(node):
         return None
     names: dict[Dim, str] = {}
+
+    def named(dim: Dim) -> int | str:
+        return dim if isinstance(dim, int) else names.setdefault(dim, f"d{len(names)}")
+
     inputs: list[_Input | None] = []
     count = 1 if moved_attributes(form.op, form.opset) else len(form.inputs)
     for value, fact in zip(form.inputs[:count], site.facts):
@@ -39,10 +43,7 @@ def infer(site: Site) -> list[Draft] | None:
         elif fact.dtype is None:
             return None
         else:
-            shape = fact.shape and tuple(
-                dim if isinstance(dim, int) else names.setdefault(dim, f"d{len(names)}")
-                for dim in fact.shape
-            )
+            shape = None if fact.shape is None else tuple(map(named, fact.shape))
             inputs.append((fact.dtype.value, shape, _data(site, value, fact)))
     attributes = tuple(
         ir.serde.serialize_attribute(attr).SerializeToString() for attr in node.attributes.values()
@@ -59,7 +60,9 @@ def infer(site: Site) -> list[Draft] | None:
         return dim if isinstance(dim, int) and dim >= 0 else sizes.get(dim)
 
     return [
-        Draft(ir.DataType(dtype) if dtype else None, shape and [size(dim) for dim in shape])
+        Draft(
+            ir.DataType(dtype) if dtype else None, None if shape is None else list(map(size, shape))
+        )
         for dtype, shape in outputs
     ]
 

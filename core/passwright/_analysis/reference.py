@@ -56,6 +56,7 @@ def run(form: Form, arrays: Sequence[Array | None]) -> list[Array]:
     }
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(ReferenceEvaluator(node, opsets={"": form.opset}).run(None, feed))
+            results = ReferenceEvaluator(node, opsets={"": form.opset}).run(None, feed)
+            return [np.asarray(result) for result in results]
     except Exception as error:  # it raises anything for input that it does not expect
         raise Declined from error

@@ -241,7 +241,7 @@ class Shapes:
         shape: list[Dim | None] = []
         for dim in value.shape:
             symbol = None if isinstance(dim, int) else self._inputs.symbols.get(dim.value)
-            shape.append(dim if isinstance(dim, int) else symbol and dims.of(symbol))
+            shape.append(dim if isinstance(dim, int) else dims.of(symbol) if symbol else None)
         return Draft(value.type.dtype, shape)
 
     def _symbol(self, value: ir.Value, index: int, low: int, high: int) -> Expr:

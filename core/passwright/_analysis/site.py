@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +13,8 @@ from passwright._analysis.facts import Fact, numbers
 from passwright._analysis.forms import Form
 from passwright._model.const import Const
 from passwright._model.tensors import Array
+
+_T = TypeVar("_T")
 
 
 class Undetermined(Exception):
@@ -77,7 +79,7 @@ class Site:
         return np.array(fact.content, object).reshape(numbers(fact.shape) or ())
 
 
-def _known(found: Any) -> Any:
+def _known(found: _T | None) -> _T:
     if found is None:
         raise Undetermined
     return found

@@ -15,6 +15,7 @@ from passwright._api.running import Job, VerificationError
 from passwright._errors import UsageError
 from passwright._model import protos, walk
 from passwright._model.const import constant_node_tensor
+from passwright._model.tensors import dims_of
 from passwright._passes.base import PassResult
 from passwright._pipeline.pipeline import Pipeline
 
@@ -112,7 +113,7 @@ def remove_unused_functions(model: ir.Model | onnx.ModelProto) -> None:
 
 @dataclasses.dataclass
 class FoldConstantsResult(PassResult):
-    """True if the model changed. Symbolic values are applied, not handed out, so the map is empty."""
+    """True if the model changed. Symbolic values are applied at once, so the map is empty."""
 
     symbolic_value_map: dict[ir.Value, Any] = dataclasses.field(default_factory=dict)
 
@@ -163,7 +164,7 @@ def basic_constant_propagation(nodes: Iterable[ir.Node]) -> None:
         if tensor is not None:
             [value] = node.outputs
             value.const_value, value.type = tensor, ir.TensorType(tensor.dtype)
-            value.shape = ir.Shape(tensor.shape.dims)
+            value.shape = ir.Shape(dims_of(tensor))
 
 
 def _strings(text: str | tuple[str, ...]) -> ir.TensorProtocol:

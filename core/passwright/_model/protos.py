@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from passwright._errors import ModelError, one_line
 from passwright._model import carried, structure, walk
-from passwright._model.tensors import Tensor
+from passwright._model.tensors import Tensor, dims_of
 
 Place = tuple[str, int, int | None]  # an external tensor's location, offset and length
 
@@ -106,8 +106,8 @@ def _reference(tensor: Tensor, where: Place) -> Tensor:
     return ir.ExternalTensor(
         *where,
         tensor.dtype,
-        shape=ir.Shape(tensor.shape.dims),
+        shape=ir.Shape(dims_of(tensor)),
         name=tensor.name or "",
         doc_string=tensor.doc_string,
-        metadata_props=tensor.metadata_props,
+        metadata_props=dict(tensor.metadata_props),
     )

@@ -182,7 +182,7 @@ class Transposed(Streamed):
 
 
 def dims_of(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(tensor.shape.numpy())  # type: ignore[attr-defined]
+    return tuple(tensor.shape.numpy())
 
 
 def _by_rows(tensor: Tensor | None) -> bool:

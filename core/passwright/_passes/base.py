@@ -96,7 +96,7 @@ class Pass(ir.passes.PassBase):
     def _registrar(self) -> PassRegistrar:
         if vars(self)["_record"] is None:  # made directly, not by a registry
             cls = type(self)
-            options = {"name": cls.__name__, "doc": cls.__doc__} | cls._options
+            options: dict[str, Any] = {"name": cls.__name__, "doc": cls.__doc__} | cls._options
             registrar = PassRegistrar(create=lambda _, attrs: cls(**attrs), **options)
             self._adopt(cls._declare(registrar), {})
         return typing.cast(PassRegistrar, vars(self)["_record"])
@@ -206,8 +206,8 @@ class Pass(ir.passes.PassBase):
         for name, attribute in registrar.graph_attributes.items():
             if name not in model.graph.meta:
                 raise Unmet(
-                    f"pass {self.name!r} needs the graph attribute {name!r} ({attribute.type_name}), "
-                    "which neither the caller nor an earlier pass has attached to the model"
+                    f"pass {self.name!r} needs the graph attribute {name!r} "
+                    f"({attribute.type_name}), which neither the caller nor an earlier pass has attached"
                 )
             attribute.check(f"pass {self.name!r}, in the graph", model.graph.meta[name])
 

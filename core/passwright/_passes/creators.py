@@ -116,11 +116,11 @@ def registrar_for(
         return _of_list(thing, lookup, options)
     if isinstance(thing, ir.passes.PassBase):
         options = {"name": cls.__name__, "doc": cls.__doc__} | options
-        fresh = copy.deepcopy if copies else lambda same: same
-        return _record(_bare(_Foreign, _make=lambda _: fresh(thing)), options)
+        create = _bare(_Foreign, _make=lambda _: copy.deepcopy(thing) if copies else thing)
+        return _record(create, options)
     if hasattr(thing, "apply_to_model"):  # a rule or a rule set of onnxscript's rewriter
-        function = lambda model: thing.apply_to_model(model)  # noqa: E731
-        return _record(_bare(_Function, _function=function), {"stage": "fuse"} | options)
+        create = _bare(_Function, _function=thing.apply_to_model)
+        return _record(create, {"stage": "fuse"} | options)
     if callable(thing) and (not isinstance(thing, type) or issubclass(thing, ir.passes.PassBase)):
         return _of_callable(thing, options)
     raise UsageError(f"{thing!r} is not a pass, a rule, a function or a list of them")

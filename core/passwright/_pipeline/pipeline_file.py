@@ -103,7 +103,7 @@ def parse(text: str) -> Contents:
 
 def passes_of(contents: Contents, registry: PassRegistry) -> dict[str, list[Pass]]:
     def make(entry: str | dict[str, Any]) -> Pass:
-        settings = {"pass": entry} if isinstance(entry, str) else dict(entry)
+        settings: dict[str, Any] = {"pass": entry} if isinstance(entry, str) else dict(entry)
         name, unset = settings.pop("pass", None), settings.pop("_none", [])
         if not isinstance(name, str) or not isinstance(unset, list):
             raise UsageError(f'expected {{ pass = "NAME", attribute = value }}, got {entry}')

@@ -80,7 +80,7 @@ class PassRegistry:
     def register(self, creator: Any = None, /, **options: Any) -> Any:
         """`add` as a decorator, with or without options."""
         if creator is None:
-            return lambda later: self.register(later, **options)  # type: ignore[call-overload]
+            return lambda later: self.register(later, **options)
         self.add(creator, **options)
         return creator
 

@@ -83,8 +83,8 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference:
 
 def _of_floats(expected: Array, actual: Array, tolerance: Tolerance) -> Difference:
     finite = np.isfinite(expected)
-    odd = (array[~finite].astype(np.float64) for array in (expected, actual))
-    if not np.array_equal(*odd, equal_nan=True) or not np.isfinite(actual[finite]).all():  # type: ignore[call-arg]
+    a, b = (array[~finite].astype(np.float64) for array in (expected, actual))
+    if not np.array_equal(a, b, equal_nan=True) or not np.isfinite(actual[finite]).all():
         return Difference(math.inf, 0, "infinities or NaNs lie elsewhere")
     if not finite.any():
         return Difference(0, 0, None, informative=not expected.size or not np.isnan(expected).all())

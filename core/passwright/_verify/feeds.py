@@ -59,7 +59,7 @@ class FeedMaker:
         self._sizes = sizes
         self._rng = np.random.default_rng(seed)
         self._shapes = {value: self._workspace.shapes[value].shape for value in self._inputs}
-        self._symbols = {
+        self._symbols: dict[Dim, int] = {
             dim: axis
             for shape in self._shapes.values()
             for axis, dim in reversed(list(enumerate(shape or ())))

@@ -125,13 +125,13 @@ class Session:
             self._session = runtime.InferenceSession(
                 str(path), options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
-        self._types = {value.name: value.type for value in model.graph.inputs}
+        self._types = {value.name: value.dtype for value in model.graph.inputs}
 
     def run(self, feed: Feed) -> dict[str, Any]:
         def typed(name: str, data: Any) -> Any:
             kind = self._types.get(name)
             is_float = isinstance(data, np.ndarray) and data.dtype.kind == "f"
-            return data.astype(kind.dtype.numpy()) if kind and is_float else data
+            return data.astype(kind.numpy()) if kind and is_float else data
 
         inputs = {name: typed(name, data) for name, data in feed.items()}
         results = self._session.run(None, inputs, self._quiet)

@@ -132,7 +132,8 @@ class Baseline:
         self._random = [node.outputs[0].name or "" for node in random_nodes(model)]
         self._maker = FeedMaker(model, dims or {}, seed)
         self._given = [
-            read_feed(feed) for feed in ([feeds] if isinstance(feeds, FeedSource) else feeds)
+            read_feed(feed)
+            for feed in ([feeds] if isinstance(feeds, Mapping | str | os.PathLike) else feeds)
         ]
         known = {*(value.name or "" for value in model.graph.inputs), *filter(None, former_inputs)}
         for name in {name for feed in self._given for name in feed} - known:

@@ -9,9 +9,11 @@ from passwright_standard import (
     arithmetic,
     cleanup,
     control_flow,
+    deployment,
     duplicates,
     folding,
     functions,
+    intermediates,
     layout,
     matmul,
     noops,
@@ -53,3 +55,17 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         settings={"inline_functions.may_grow": False},
     )
     registry.add_target(default)
+    intermediates.register(registry)
+    deployment.register(registry)
+    registry.add_target(
+        passwright.Target(
+            "opset",
+            "What --opset turns on: the conversion, and the fusions that a newer opset allows",
+            add=[name for name in ["convert_opset", *intermediates.OPSET_PASSES] if name in registry],
+        )
+    )
+
+
+@passwright.hookimpl
+def passwright_operators() -> list[passwright.Operator]:
+    return intermediates.OPERATORS

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, const, dtype, need, rank, rule
+from passwright import Builder, Const, RulePass, Value, dtype, need, rank, rule
 
 # Exporters round their constants in several ways, all far below what single precision shows.
 ROUNDING = 1e-6

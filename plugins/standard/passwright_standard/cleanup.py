@@ -4,7 +4,7 @@ import functools
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, Context, Pass, RulePass, Value, need, rule
+from passwright import Builder, Context, Pass, RulePass, Value, rule
 
 
 class EliminateDeadend(

@@ -58,7 +58,7 @@ class FuseConsecutiveTransposes(_Fusion, name="fuse_consecutive_transposes"):
         source = other.producer()
         is_turned = source is not None and source.op_type == "Transpose" and len(other.uses()) == 1
         need(
-            is_turned or source is None and other.const_value is not None,
+            is_turned or (source is None and other.const_value is not None),
             "the other operand would need a Transpose",
         )
         need(rank(other) <= len(first), "the other operand has more axes")

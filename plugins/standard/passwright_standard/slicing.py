@@ -5,7 +5,7 @@ import itertools
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, Context, Pass, RulePass, Value, need, rank, rule, shape
+from passwright import Builder, Context, Pass, RulePass, Value, need, rank, rule, shape
 
 
 class FuseConsecutiveConcats(

@@ -1,0 +1,7 @@
+"""What deployment asks for: other opsets, fixed shapes, cuts and half precision."""
+
+import passwright
+
+
+def register(registry: passwright.PassRegistry) -> None:
+    """Add this folder's passes."""
