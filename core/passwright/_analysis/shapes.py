@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -28,6 +30,7 @@ from passwright._model.editor import Editor
 
 _MAX_WEIGHT = 48  # a longer expression becomes a new symbol, which bounds the cost of each node
 _MAX_SWEEPS = 3
+_LOOKAHEAD = 64
 _ELEMENT_BOUNDS = {
     ir.DataType.INT64: dims.INT64,
     ir.DataType.INT32: (-(2**31), 2**31 - 1),
@@ -63,8 +66,8 @@ class Shapes:
         self, editor: Editor, forms: Forms, inputs: InputSizes, custom: CustomInference
     ) -> None:
         self._editor, self._forms, self._inputs, self._custom = editor, forms, inputs, custom
-        self._facts: dict[ir.Value, Fact] = {}
-        self._symbols: dict[tuple[ir.Value, int], Expr] = {}
+        self._facts: MutableMapping[ir.Value, Fact] = {}
+        self._symbols: MutableMapping[tuple[ir.Value, int], Expr] = {}
         self._stale: set[ir.Node] = set()
         self._learnt: list[tuple[Symbol, int, int]] | None = None  # old bounds, while sweeping
 
@@ -105,6 +108,25 @@ class Shapes:
 
     def inputs_may_be_empty(self) -> bool:
         return any(symbol.low < 1 for symbol in self._inputs.symbols.values())
+
+    def rules_out(self, node: ir.Node, branch: ir.Graph) -> bool:
+        """Whether a later node is sure to fail if the If `node` takes `branch`."""
+        graph, facts, symbols = walk.graph_of(node), self._facts, self._symbols
+        supposed = {old: self[new] for old, new in zip(node.outputs, branch.outputs)}
+        self._facts = collections.ChainMap(supposed, facts)
+        self._symbols = collections.ChainMap({}, symbols)
+        try:
+            following = itertools.dropwhile(lambda each: each is not node, graph)
+            for later in itertools.islice(following, 1, _LOOKAHEAD):
+                for inner in walk.subgraphs(later):
+                    self._sweep(inner)
+                self.add(later, graph)
+                ranks = [value and self[value].shape for value in later.inputs[:2]]
+                if _has_wrong_rank(later, [None if s is None else len(s) for s in ranks]):
+                    return True
+            return False
+        finally:
+            self._facts, self._symbols = facts, symbols
 
     def __getitem__(self, value: ir.Value | Const) -> Fact:
         if isinstance(value, Const):
@@ -282,6 +304,13 @@ class Shapes:
             lows, highs = zip(*map(dims.bounds, elements))
             span = (min(lows), max(highs)) if low <= min(lows) and max(highs) <= high else span
         return Fact(dtype, static, elements, span)
+
+
+def _has_wrong_rank(node: ir.Node, ranks: Sequence[int | None]) -> bool:
+    if node.domain or not ranks or ranks[0] is None:
+        return False
+    wanted = {"LSTM": 3, "GRU": 3, "RNN": 3, "Conv": ranks[-1], "ConvTranspose": ranks[-1]}
+    return wanted.get(node.op_type) not in (None, ranks[0])
 
 
 def _of_const(const: Const) -> Fact:

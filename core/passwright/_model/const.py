@@ -61,7 +61,7 @@ class Const:
         return iter([self.numpy()]) if self.nbytes < STREAMED_BYTES else tensors.blocks(self.tensor)
 
     def head(self) -> Array:
-        """The first few elements, or all of a small tensor: a cheap way to tell most tensors apart."""
+        """The first few elements, or all of a small tensor. It is cheap whatever the size."""
         return self.numpy() if self.nbytes < STREAMED_BYTES else tensors.head(self.tensor)
 
     def item(self) -> Any:

@@ -68,7 +68,7 @@ def _check_length(tensor: ir.TensorProtoTensor) -> None:
         fits = len(raw.raw_data) == tensor.nbytes
     else:
         fields = raw.float_data, raw.int32_data, raw.int64_data, raw.double_data, raw.uint64_data
-        count = sum(map(len, fields))
+        count = sum(len(field) for field in fields)  # type: ignore[arg-type]
         one_each = tensor.dtype.bitwidth >= 8 and "COMPLEX" not in tensor.dtype.name
         fits = count == tensor.size if one_each else 4 * count >= tensor.size
     if not fits:

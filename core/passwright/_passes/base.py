@@ -207,7 +207,7 @@ class Pass(ir.passes.PassBase):
             if name not in model.graph.meta:
                 raise Unmet(
                     f"pass {self.name!r} needs the graph attribute {name!r} "
-                    f"({attribute.type_name}), which neither the caller nor an earlier pass has attached"
+                    f"({attribute.type_name}), which no caller or earlier pass has attached"
                 )
             attribute.check(f"pass {self.name!r}, in the graph", model.graph.meta[name])
 

@@ -51,6 +51,10 @@ class Context:
         """The type, symbolic shape and content of a value, as far as they are known."""
         return self._workspace.shapes[value]
 
+    def rules_out(self, node: ir.Node, branch: ir.Graph) -> bool:
+        """Whether the model is sure to fail if the If `node` takes `branch`."""
+        return self._workspace.shapes.rules_out(node, branch)
+
     def const(self, value: ir.Value | None) -> Const | None:
         """The value as a constant, if it is one."""
         return None if value is None else self._workspace.editor.const(value)

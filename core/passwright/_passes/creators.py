@@ -58,7 +58,7 @@ class _Foreign(Pass):
         made = vars(self).get("_made")
         if made is None or any(made[0][name] is not value for name, value in attrs.items()):
             made = vars(self)["_made"] = attrs, self._make(attrs)
-        return made[1]  # type: ignore[no-any-return]
+        return made[1]
 
     @property
     def in_place(self) -> bool:
@@ -140,7 +140,8 @@ def _record(create: Callable[..., Pass], options: Mapping[str, Any]) -> PassRegi
 def _of_pass(thing: Any, cls: type[Pass], options: Mapping[str, Any]) -> PassRegistrar:
     def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
         if thing is not cls:
-            return copy.deepcopy(thing, {id(thing._registrar): registrar})._adopt(registrar, attrs)  # type: ignore[no-any-return]
+            twin: Pass = copy.deepcopy(thing, {id(thing._registrar): registrar})
+            return twin._adopt(registrar, attrs)
         instance = cls.__new__(cls)._adopt(registrar, attrs)
         construct(instance.__init__, {n: v for n, v in vars(instance).items() if n[0] != "_"})  # type: ignore[misc]
         return instance
@@ -217,10 +218,9 @@ def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassR
 
     registrar = _record(create, options)
     try:
-        types = _attributes.annotations_of(
-            "", function.__init__ if isinstance(function, type) else function
-        )  # type: ignore[misc]
-    except UsageError:
+        is_class = isinstance(function, type)
+        types = _attributes.annotations_of("", function.__init__ if is_class else function)  # type: ignore[misc]
+    except UsageError:  # names that exist only for a type checker
         types = {}
     for each in parameters:
         is_model = (

@@ -26,7 +26,10 @@ def type_variables(schema: Schema) -> tuple[tuple[str, frozenset[str]], ...]:
 
 @functools.cache
 def _attribute_types(schema: Schema) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType(each.type.value) for name, each in schema.attributes.items()}
+    return {
+        name: ir.AttributeType[str(each.type).rpartition(".")[2]]
+        for name, each in schema.attributes.items()
+    }
 
 
 def spell(

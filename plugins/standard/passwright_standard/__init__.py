@@ -61,7 +61,9 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         passwright.Target(
             "opset",
             "What --opset turns on: the conversion, and the fusions that a newer opset allows",
-            add=[name for name in ["convert_opset", *intermediates.OPSET_PASSES] if name in registry],
+            add=[
+                name for name in ["convert_opset", *intermediates.OPSET_PASSES] if name in registry
+            ],
         )
     )
 

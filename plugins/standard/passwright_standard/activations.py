@@ -162,7 +162,7 @@ class FuseSoftmax(RulePass, name="fuse_softmax", kind="fuse", improves="stabilit
 class FuseConsecutiveLogSoftmax(
     RulePass, name="fuse_consecutive_log_softmax", kind="fuse", improves="stability"
 ):
-    """Replace Log of Softmax by LogSoftmax, which stays finite where the probability rounds to 0."""
+    """Replace Log of Softmax by LogSoftmax, which is finite even for a vanishing probability."""
 
     @rule("Log(Softmax(x, axis=axis))")
     def log_softmax(self, op: Builder, x: Value, axis: int) -> Value:

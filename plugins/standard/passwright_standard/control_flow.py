@@ -2,7 +2,19 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, fact, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Const,
+    Context,
+    PredicatePass,
+    RulePass,
+    Value,
+    fact,
+    need,
+    rank,
+    rule,
+    shape,
+)
 
 _MAX_PARTS = 256
 
@@ -19,6 +31,29 @@ class EliminateIfWithConstCond(
         span = fact(condition).span
         need(span in ((0, 0), (1, 1)), "the condition depends on the input")
         return op.inline(node, yes if span == (1, 1) else no)
+
+
+class EliminateFailingBranch(
+    PredicatePass,
+    name="eliminate_failing_branch",
+    stage="simplify",
+    after=["*"],
+    kind="replace",
+    improves="both",
+):
+    """Replace an If by one branch if the other gives a rank that a later node rejects.
+
+    Exporters write such an If for each `squeeze` of a dynamic size.
+    """
+
+    def match(self, node: ir.Node, context: Context) -> bool:
+        if (node.domain, node.op_type) != ("", "If") or len(context.subgraphs(node)) != 2:
+            return False
+        return any(context.fact(value).shape is None for value in node.outputs)
+
+    def transform(self, node: ir.Node, context: Context) -> bool:
+        possible = [each for each in context.subgraphs(node) if not context.rules_out(node, each)]
+        return len(possible) == 1 and context.rewrite(node, lambda op: op.inline(node, possible[0]))
 
 
 class EliminateSequences(
@@ -71,11 +106,9 @@ class EliminateSequences(
             sizes = split.tolist()
         else:
             total, step = shape(x)[axis], 1 if split is None else split.item()
-            need(
-                isinstance(total, int) and 0 < total <= step * _MAX_PARTS,
-                "the parts are not few and fixed",
-            )
-            sizes = [min(step, total - start) for start in range(0, total, step)]  # type: ignore[arg-type, operator]
+            total = total if isinstance(total, int) else 0
+            need(0 < total <= step * _MAX_PARTS, "the parts are not few and fixed")
+            sizes = [min(step, total - start) for start in range(0, total, step)]
         need(
             0 < len(sizes) <= _MAX_PARTS and -rank(x) <= axis < rank(x),
             "the parts are not few and fixed",

@@ -33,7 +33,7 @@ def roots(model: ir.Model) -> list[ir.Graph]:
 def _fingerprint(const: Const) -> Hashable:
     digest = hashlib.sha256()
     for block in const.blocks():
-        digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8))
+        digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
     return const.dtype, const.shape, digest.digest()
 
 

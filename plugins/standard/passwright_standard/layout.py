@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Const, Dim, RulePass, Value, at_least, fact, need, rank, rule, shape
-from passwright_standard.views import VIEW, viewed
+from passwright_standard.views import VIEW, is_viewable, viewed
 
-_UNARY = """(Abs | Cast | Ceil | Clip | Cos | Elu | Erf | Exp | Floor | Gelu | HardSigmoid | HardSwish
-    | LeakyRelu | Log | Neg | Not | Reciprocal | Relu | Selu | Sigmoid | Sin | Softplus | Sqrt | Tanh)"""
+_UNARY = """(Abs | Cast | Ceil | Clip | Cos | Elu | Erf | Exp | Floor | Gelu | HardSigmoid
+    | HardSwish | LeakyRelu | Log | Neg | Not | Reciprocal | Relu | Selu | Sigmoid | Sin | Softplus
+    | Sqrt | Tanh)"""
 _BINARY = "(Add | Sub | Mul | Div | Pow | Min | Max)"
 
 
@@ -75,6 +76,20 @@ class FuseConsecutiveTransposes(_Fusion, name="fuse_consecutive_transposes"):
         need(tuple(shape(x)[axis] for axis in order) == shape(y), "the axes are not restored")
         return op.Transpose(x, perm=order)
 
+    @rule(f"y = Reshape(turned := Transpose({VIEW}(x, *_, **_), perm=perm), target, **_)")
+    def split_afterwards(
+        self, op: Builder, x: Value, turned: Value, y: Value, target: Value, perm: list[int]
+    ) -> Value:
+        groups = _groups(shape(y), shape(turned))
+        order = [axis for index in np.argsort(perm) for axis in groups[index]]
+        sizes = [shape(y)[axis] for axis in order]
+        if is_viewable(shape(x), sizes):
+            split = viewed(op, x, sizes)
+        else:
+            need(fact(target).content == shape(y), "the target does not spell out every size")
+            split = op.Reshape(x, op.Gather(target, order), allowzero=1)
+        return op.Transpose(split, perm=np.argsort(order))
+
 
 def _groups(source: Sequence[Dim], merged: Sequence[Dim]) -> list[list[int]]:
     """For each axis of `merged`, the axes of `source` that it stands for."""
@@ -84,7 +99,7 @@ def _groups(source: Sequence[Dim], merged: Sequence[Dim]) -> list[list[int]]:
         for size in sizes:
             counts = (
                 n for n in range(len(axes) + 1) if math.prod(source[a] for a in axes[:n]) == size
-            )  # type: ignore[type-var]
+            )
             if (count := next(counts, None)) is None:
                 break
             groups.append(sorted(axes[:count]))
@@ -114,7 +129,8 @@ class FuseConsecutiveReshapes(_Fusion, name="fuse_consecutive_reshapes"):
         return op.Reshape(x, target, allowzero=literal or None)
 
     @rule(
-        f"y = {VIEW}(Transpose(x, perm=perm), *_, **_) | Transpose(t := {VIEW}(x, *_, **_), perm=perm)"
+        f"y = {VIEW}(Transpose(x, perm=perm), *_, **_)"
+        f" | Transpose(t := {VIEW}(x, *_, **_), perm=perm)"
     )
     def idle_transpose(
         self, op: Builder, x: Value, y: Value, t: Value | None, perm: list[int]

@@ -1,5 +1,7 @@
 """Nodes that change nothing."""
 
+import math
+
 import onnx_ir as ir
 
 from passwright import Builder, Const, RulePass, Value, const, dtype, fact, need, rank, rule, shape
@@ -193,6 +195,11 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
     def one(self, op: Builder, x: Value, y: Value, one: Value) -> Value:
         need(is_uniform(one, 1), "the operand is not all ones")
         return _unchanged(x, y) if rank(one) else x
+
+    @rule("y = (Min | Max)(x, bound)")
+    def unbounded(self, op: Builder, x: Value, y: ir.Node, bound: Const) -> Value:
+        need(is_uniform(bound.value, math.inf if y.op_type == "Min" else -math.inf), "it bounds")
+        return _unchanged(x, y.outputs[0])
 
     @rule("y = Where(condition, a, b)")
     def where(self, op: Builder, y: Value, condition: Value, a: Value, b: Value) -> Value:

@@ -37,7 +37,7 @@ def normalized_shape(x: Value, axes: list[int], epsilon: Const) -> tuple[int, ..
 
 
 def ones(op: Builder, sizes: tuple[int, ...], like: Value) -> Value:
-    """A scale that does nothing. As a recipe it takes no room, and mostly a real one replaces it."""
+    """A scale that does nothing. It takes no room, and mostly a real one replaces it."""
     return op.ConstantOfShape(list(sizes), value=np.ones(1, dtype(like)))
 
 
@@ -48,7 +48,7 @@ def fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
     need(
         c.size == math.prod(sizes) and c.shape[-len(sizes) :] == sizes,
         "it is not one value per element",
-    )  # type: ignore[type-var]
+    )
     return op.Reshape(c, list(sizes)) if c.ndim > len(sizes) else c.value
 
 

@@ -13,12 +13,24 @@ class FusePadIntoConv(
     """Let a convolution do the padding with zeros that precedes it."""
 
     @rule(
-        "conv = (Conv | ConvInteger)(Pad(x, pads, fill, axes), w, *rest, pads=own, auto_pad=auto, **_)"
+        """
+        padded = Pad(x, pads, fill, axes)
+        conv = (Conv | ConvInteger)(padded, w, *rest, pads=own, auto_pad=auto, **_)
+        """
     )
     def zeros(
-        self, op: Builder, conv: ir.Node, x: Value, w: Value, rest: list[Value | None],
-        pads: list[int], fill: Const | None, axes: list[int] | None, own: list[int] | None, auto: str,
-    ) -> Value:  # fmt: skip
+        self,
+        op: Builder,
+        conv: ir.Node,
+        x: Value,
+        w: Value,
+        rest: list[Value | None],
+        pads: list[int],
+        fill: Const | None,
+        axes: list[int] | None,
+        own: list[int] | None,
+        auto: str,
+    ) -> Value:
         need(fill is None or fill.is_all(0), "it does not pad with zeros")
         need(conv.op_type == "Conv" or not rest or rest[0] is None, "the input has a zero point")
         total = _total_pads(x, pads, axes, own, auto)
@@ -39,9 +51,18 @@ class FusePadIntoPool(
         """
     )
     def neutral(
-        self, op: Builder, pool: ir.Node, x: Value, pads: list[int], fill: float | None, axes: list[int] | None,
-        kernel: list[int], own: list[int] | None, auto: str, counts: int | None,
-    ) -> Value:  # fmt: skip
+        self,
+        op: Builder,
+        pool: ir.Node,
+        x: Value,
+        pads: list[int],
+        fill: float | None,
+        axes: list[int] | None,
+        kernel: list[int],
+        own: list[int] | None,
+        auto: str,
+        counts: int | None,
+    ) -> Value:
         total = _total_pads(x, pads, axes, own, auto)
         need(
             all(pad < size for pad, size in zip(total, kernel * 2)), "a window would be all padding"

@@ -25,13 +25,13 @@ class EliminateShapeOp(
         dtype, sizes, content, _ = fact(y)
         need(content is not None, "the result is not a small tensor of integers")
         need(all(isinstance(each, int) for each in content or ()), "it depends on the input")
-        return op.constant(np.reshape(np.array(content, np.int64), sizes), dtype)  # type: ignore[arg-type]
+        return op.constant(np.reshape(np.array(content, np.int64), sizes), dtype)
 
 
 class FuseConcatIntoReshape(
     RulePass, name="fuse_concat_into_reshape", stage="simplify", kind="fuse", improves="compute"
 ):
-    """Make computed targets of Reshape and Expand constant, using 0, -1 and 1 where that is exact."""
+    """Make computed targets of Reshape and Expand constant, where 0, -1 and 1 can say the same."""
 
     @rule("y = Reshape(x, target, allowzero=_)")
     def reshape(self, op: Builder, y: Value, x: Value, target: Value) -> Value:
@@ -104,4 +104,4 @@ def _is_direct(node: ir.Node) -> bool:
 def _gather(sizes: Value, wanted: Value, op: Builder) -> Value:
     available, content = fact(sizes).content or (), fact(wanted).content or ()
     indices = np.array([available.index(size) for size in content], np.int64)
-    return op.Gather(sizes, indices.reshape(shape(wanted)))  # type: ignore[arg-type]
+    return op.Gather(sizes, indices.reshape(shape(wanted)))

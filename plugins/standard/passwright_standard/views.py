@@ -42,6 +42,11 @@ def _added_axes(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
     return None if rest else added
 
 
+def is_viewable(source: Sequence[Dim], result: Sequence[Dim]) -> bool:
+    ways = _added_axes(source, result), _added_axes(result, source), _target(source, result)
+    return any(way is not None for way in ways)
+
+
 def viewed(op: Builder, x: Value, result: Sequence[Dim]) -> Value:
     """`x` in the shape `result`, by at most one node that needs no sizes at run time."""
     source = shape(x)

@@ -52,7 +52,12 @@ def reciprocal(numbers: Numbers) -> Numbers:
 def _channels(layer: ir.Node, w: Const) -> int:
     if layer.op_type == "ConvTranspose":
         return w.shape[1] * layer.attributes.get_int("group", 1)
-    return w.shape[layer.op_type != "Conv" and not layer.attributes.get_int("transB", 0)]
+    return w.shape[0 if _by_rows(layer) else 1]
+
+
+def _by_rows(layer: ir.Node) -> bool:
+    """Whether each row of the weights makes one channel."""
+    return layer.op_type == "Conv" or bool(layer.attributes.get_int("transB"))
 
 
 def _per_channel(c: Const, ndim: int, channels: int) -> Numbers:
@@ -75,8 +80,7 @@ def _followed_by(
             group = layer.attributes.get_int("group", 1)
             factor = scale.reshape(group, -1).repeat(w.shape[0] // group, axis=0)
         else:
-            by_rows = layer.op_type == "Conv" or layer.attributes.get_int("transB", 0)
-            factor = scale.reshape((-1, 1) if by_rows else (1, -1))
+            factor = scale.reshape((-1, 1) if _by_rows(layer) else (1, -1))
         weights = scaled(op, w, factor.reshape(factor.shape + (1,) * (w.ndim - 2)))
         bias = None if bias is None else bias * scale
     if shift is not None:
@@ -112,7 +116,7 @@ class FuseBnIntoConv(_Fusion, name="fuse_bn_into_conv"):
 
 
 class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
-    """Fold a constant for each channel into the bias of the Conv, ConvTranspose or Gemm before it."""
+    """Fold a term for each channel into the bias of the Conv, ConvTranspose or Gemm before it."""
 
     @rule(f"add = (Add | Sub)(layer := {_LAYER}, c)")
     def bias(
@@ -128,6 +132,22 @@ class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
         shift = _per_channel(c, w.ndim, _channels(layer, w))
         need(b is None or not cancels(wide(b), shift, add), "the constants cancel")
         return _followed_by(op, layer, x, w, b, None, shift if add.op_type == "Add" else -shift)
+
+    @rule("Add(Squeeze(layer := Conv(x, w, b, **_), axes), c)")
+    def past_squeeze(
+        self,
+        op: Builder,
+        layer: ir.Node,
+        x: Value,
+        w: Const,
+        b: Const | None,
+        axes: list[int],
+        c: Const,
+    ) -> Value:
+        need(axes and all(axis % w.ndim > 1 for axis in axes), "the channels move")
+        shift = _per_channel(c, w.ndim - len(axes), w.shape[0])
+        need(b is None, "the convolution has a bias")
+        return op.Squeeze(_followed_by(op, layer, x, w, None, None, shift), axes)
 
 
 def cancels(first: Numbers, second: Numbers, by: ir.Node) -> bool:
@@ -181,6 +201,7 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         w: Const,
         b: Value | None,
     ) -> Value:
+        need(not _is_gelu(x), "runtimes recognize a Gelu only with its factor")
         factor = _per_input(conv, x, w, c)
         factor = factor if mul.op_type == "Mul" else reciprocal(factor)
         return op.remake(conv, x, scaled(op, w, factor), b)
@@ -212,10 +233,21 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
 
     @rule("MatMul(mul := (Mul | Div)(x, c), w)")
     def scale_matmul(self, op: Builder, mul: ir.Node, x: Value, c: Const, w: Const) -> Value:
+        need(not _is_gelu(x), "runtimes recognize a Gelu only with its factor")
         need(
             c.ndim == 0 and w.dtype.itemsize >= 4, "the factor is not one number of full precision"
         )
         return op.MatMul(x, scaled(op, w, wide(c) if mul.op_type == "Mul" else reciprocal(wide(c))))
+
+
+def _is_gelu(x: Value) -> bool:
+    """Whether `x` looks like a Gelu that only lacks its halving."""
+    nodes = [node] if (node := x.producer()) else []
+    for wanted in ("Mul", "Add"):
+        nodes = [
+            source for node in nodes if node.op_type == wanted for source in node.predecessors()
+        ]
+    return any(node.op_type in ("Erf", "Tanh") for node in nodes)
 
 
 def _per_input(conv: ir.Node, x: Value, w: Const, c: Const) -> Numbers:
