@@ -1,0 +1,24 @@
+"""Naming nodes and values in messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+_SHOWN = 5
+
+
+def listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
+    return ", ".join(items[:_SHOWN]) + more
+
+
+def named(nodes: Iterable[ir.Node]) -> str:
+    """Each node by its operator and its own name, or else its result's."""
+    return listed([f"{node.op_type} {node.name or node.outputs[0].name!r}" for node in nodes])
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""

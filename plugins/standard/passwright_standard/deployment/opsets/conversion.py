@@ -1,0 +1,217 @@
+"""The pass that changes a model's opset."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import onnx
+import onnx_ir as ir
+
+from passwright import Builder, Context, Pass, UsageError, need
+from passwright_standard.deployment.messages import named
+from passwright_standard.deployment.opsets import expansions, history
+from passwright_standard.deployment.opsets.history import Old
+
+# The first version of an operator for which onnxruntime 1.32 has no kernel on the CPU.
+NO_KERNEL_FROM = {
+    **dict.fromkeys(["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"], 22),
+    **dict.fromkeys(["Bernoulli", "Multinomial", "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
+    **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
+}
+_NEWEST_IN_ONNXRUNTIME = 28
+_MAX_SETTLINGS = 3  # simplifying may fuse again what was spelt out
+
+
+@dataclasses.dataclass
+class _Plan:
+    rebuilt: list[tuple[Old, history.Conversion]] = dataclasses.field(default_factory=list)
+    staying: dict[ir.Node, list[str]] = dataclasses.field(default_factory=dict)  # less attributes
+    refused: dict[ir.Node, str] = dataclasses.field(default_factory=dict)
+
+
+class ConvertOpset(
+    Pass,
+    name="convert_opset",
+    stage="prepare",
+    after=["cut_graph", "pin_shapes", "keep_values", "freeze_initializers"],
+    kind="replace",
+    complete=True,
+):
+    """Raise or lower the version of the standard operators, or name the nodes that prevent it.
+
+    Operators that an older opset lacks are spelt out in those that it has.
+    """
+
+    version: Annotated[int, "The opset to convert to"]
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        self._check_range(model)
+        if all(opset == self.version for _, opset in _roots(model)) and "" in model.opset_imports:
+            return 0
+        source = model.opset_imports.get("", self.version)
+        plan, settlings = self._plan(model, context), 0
+        # Each remedy keeps the old opset, so the model is whole if the conversion is refused.
+        while plan.refused:
+            if not self._spell_out(model, context, plan) and not _inline(model, context, plan):
+                if settlings == _MAX_SETTLINGS or not context.simplify():
+                    raise self._refusal(plan.refused)
+                settlings += 1
+            context.refresh()
+            plan = self._plan(model, context)
+        self._apply(model, context, plan)
+        _restate_ir_version(model, lowered=self.version < source)
+        context.refresh()
+        self._warn_of_missing_kernels(context)
+        return 1 + len(plan.rebuilt)
+
+    def _check_range(self, model: ir.Model) -> None:
+        newest = onnx.defs.onnx_opset_version()
+        known = f"opsets {history.OLDEST} to {newest} can be converted"
+        if not history.OLDEST <= self.version <= newest:
+            raise UsageError(f"cannot convert to opset {self.version}: only {known}")
+        for _, opset in _roots(model):
+            if not history.OLDEST <= opset <= newest:
+                raise UsageError(f"cannot convert from opset {opset}: only {known}")
+
+    def _plan(self, model: ir.Model, context: Context) -> _Plan:
+        """Try every conversion, and change nothing."""
+        olds = [
+            Old.read(node, opset, context)
+            for graph, opset in _roots(model)
+            for node in context.nodes(graph)
+            if not node.domain and not self._is_unchanged(node.op_type, opset)
+        ]
+        # Shapes are worked out now, under the opset that gives the nodes their meaning.
+        for old in olds[:1]:
+            context.fact(old.node.outputs[0])
+        plan, before = _Plan(), list(_roots(model))
+        try:
+            for graph, _ in before:
+                graph.opset_imports[""] = self.version
+            for old in olds:
+                context.rewrite(old.node, functools.partial(self._rehearse, plan, old))
+        finally:
+            for graph, opset in before:
+                graph.opset_imports[""] = opset
+        return plan
+
+    def _is_unchanged(self, op_type: str, opset: int) -> bool:
+        return history.version_of(op_type, opset) == history.version_of(op_type, self.version)
+
+    def _rehearse(self, plan: _Plan, old: Old, op: Builder) -> None:
+        conversion = history.conversion_between(old.op_type, old.opset, self.version)
+        try:
+            need(history.exists(old.op_type, old.opset) or conversion, "its own opset lacks it")
+            history.need_known(old, self.version)
+            is_fixed = not any(attr.is_ref() for attr in old.node.attributes.values())
+            need(is_fixed or not conversion, "its attributes come from the function's caller")
+            if conversion and conversion(op, old) is not None:
+                plan.rebuilt.append((old, conversion))
+            else:
+                plan.staying[old.node] = history.surplus_attributes(old, self.version)
+        except Exception as refusal:
+            plan.refused[old.node] = str(refusal)
+        need(False, plan.refused.get(old.node, "it can be converted"))
+
+    def _spell_out(self, model: ir.Model, context: Context, plan: _Plan) -> int:
+        return sum(
+            context.rewrite(node, functools.partial(expansions.standard_body, node, opset))
+            for graph, opset in _roots(model)
+            for node in context.nodes(graph)
+            if node in plan.refused and expansions.has_standard_body(node, opset, self.version)
+        )
+
+    def _apply(self, model: ir.Model, context: Context, plan: _Plan) -> None:
+        for graph in [model.graph, *(graph for graph, _ in _roots(model))]:
+            graph.opset_imports[""] = self.version
+        for node, surplus in plan.staying.items():
+            for name in surplus:
+                del node.attributes[name]
+            node.resize_inputs(len(history.given(node.inputs)))
+            schema = history.schema_at(node.op_type, self.version)
+            if schema is not None and len(node.outputs) > schema.max_output:
+                node.resize_outputs(schema.max_output)
+        # Readers go first, so that the inputs of each node are still those that were read.
+        for old, conversion in reversed(plan.rebuilt):
+            if old.node.graph is None or context.remove(old.node):
+                continue
+            if not context.rewrite(old.node, _building(conversion, old)):
+                raise self._refusal({old.node: "its results would change"})
+
+    def _refusal(self, refused: dict[ir.Node, str]) -> UsageError:
+        by_reason = collections.defaultdict(list)
+        for node, reason in refused.items():
+            by_reason[reason].append(node)
+        causes = "; ".join(f"{named(nodes)}: {reason}" for reason, nodes in by_reason.items())
+        return UsageError(f"cannot convert to opset {self.version}: {causes}")
+
+    def _warn_of_missing_kernels(self, context: Context) -> None:
+        if self.version > _NEWEST_IN_ONNXRUNTIME:
+            context.warn(f"onnxruntime 1.32 loads no opset above {_NEWEST_IN_ONNXRUNTIME}")
+        stranded = [
+            node
+            for node in context.nodes()
+            if not node.domain
+            and NO_KERNEL_FROM.get(node.op_type, self.version + 1) <= self.version
+        ]
+        if stranded:
+            last = min(NO_KERNEL_FROM[node.op_type] for node in stranded) - 1
+            context.warn(
+                f"onnxruntime 1.32 has no kernel at opset {self.version} for {named(stranded)}; "
+                f"it has up to opset {last}"
+            )
+
+
+def _building(conversion: history.Conversion, old: Old) -> Callable[[Builder], Any]:
+    return lambda op: conversion(op, old)
+
+
+def _roots(model: ir.Model) -> Iterator[tuple[ir.Graph, int]]:
+    """The main graph and the functions' bodies that import the standard operators."""
+    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
+        if "" in graph.opset_imports:
+            yield graph, graph.opset_imports[""]
+
+
+def _inline(model: ir.Model, context: Context, plan: _Plan) -> bool:
+    """Inline a function that cannot be converted without the shapes or attributes of a call."""
+    for key, function in model.functions.items():
+        body = list(context.nodes(function.graph))
+        if not any(node in plan.refused for node in body) or context.is_declared(function):
+            continue
+        calls = [
+            (node, opset)
+            for graph, opset in _roots(model)
+            for node in context.nodes(graph)
+            if node.op_identifier() == key
+        ]
+        own = function.opset_imports[""]
+        if any(
+            history.version_of(node.op_type, own) != history.version_of(node.op_type, opset)
+            for opset in {opset for _, opset in calls}
+            for node in body
+            if not node.domain
+        ):
+            continue
+        for node, _ in calls:
+            if node.graph is not None and not context.remove(node):
+                context.rewrite(node, functools.partial(Builder.inline, node=node, body=function))
+        if not any(node.op_identifier() == key for node in context.nodes()):
+            del model.functions[key]
+            return True
+    return False
+
+
+def _restate_ir_version(model: ir.Model, *, lowered: bool) -> None:
+    imports = [onnx.helper.make_opsetid(*each) for each in model.opset_imports.items()]
+    needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    if model.ir_version < 4 <= needed:  # later versions would let callers override the weights
+        model.graph.inputs[:] = [v for v in model.graph.inputs if not v.is_initializer()]
+    # Tools that want an old opset mostly refuse a new file format too.
+    is_plain = model.opset_imports.keys() == {""} and not model.device_configurations
+    if lowered and is_plain and not model.functions:
+        model.ir_version = min(model.ir_version, max(needed, 4))
+    model.ir_version = max(model.ir_version, needed)
