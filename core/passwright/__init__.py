@@ -3,6 +3,10 @@
 This module and `passwright.testing` are the whole public surface.
 """
 
+from passwright import _startup  # noqa: F401
+
+# isort: split
+
 from onnx_ir import Value
 
 from passwright._analysis.dims import Dim, at_least
@@ -38,6 +42,7 @@ from passwright._rewriting.builder import Builder
 from passwright._rewriting.operators import Operator, operator
 from passwright._rewriting.queries import assume, const, dtype, fact, need, rank, shape
 from passwright._rewriting.rules import rule
+from passwright._rewriting.workspace import Refusal
 from passwright._verify.verification import Verification, verify
 
 __all__ = [
@@ -56,6 +61,7 @@ __all__ = [
     "PassResult",
     "Pipeline",
     "PredicatePass",
+    "Refusal",
     "Report",
     "RulePass",
     "Target",

@@ -23,6 +23,10 @@ REDUCTIONS = frozenset(
 )
 # Before opset 13 these work on all axes from `axis` on.
 SOFTMAXES = frozenset({"Softmax", "LogSoftmax", "Hardmax"})
+COMMUTATIVE = frozenset(
+    {"Add", "Mul", "Sum", "Mean", "Min", "Max", "Equal", "And", "Or", "Xor"}
+    | {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+)
 RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
     | {"Bernoulli", "Multinomial"}

@@ -121,8 +121,8 @@ class Shapes:
                 for inner in walk.subgraphs(later):
                     self._sweep(inner)
                 self.add(later, graph)
-                ranks = [value and self[value].shape for value in later.inputs[:2]]
-                if _has_wrong_rank(later, [None if s is None else len(s) for s in ranks]):
+                shapes = [self[value].shape for value in later.inputs[:2] if value is not None]
+                if _has_wrong_rank(later, [None if s is None else len(s) for s in shapes]):
                     return True
             return False
         finally:

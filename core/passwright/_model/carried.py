@@ -34,7 +34,7 @@ class Sparse(Streamed):
         return dense
 
 
-def _parts(model: onnx.ModelProto) -> tuple[list[_Body], list[AttributeProto]]:
+def parts_of(model: onnx.ModelProto) -> tuple[list[_Body], list[AttributeProto]]:
     """Every graph and function, and every attribute that may need a disguise."""
     bodies: list[_Body] = [model.graph, *model.functions]
     attributes = []
@@ -68,7 +68,7 @@ def disguise(model: onnx.ModelProto) -> list[Sparse]:
     """Edit `model` so that onnx-ir reads it. Sparse tensors become references into the result."""
     if model.training_info:
         raise ModelError("the model has training_info, which Passwright cannot keep")
-    bodies, attributes = _parts(model)
+    bodies, attributes = parts_of(model)
     for found in _innermost_types(bodies, attributes):
         if found.HasField("map_type"):
             encoded = found.map_type.SerializeToString().hex()
@@ -108,7 +108,7 @@ def disguise(model: onnx.ModelProto) -> list[Sparse]:
 
 def unmask(model: onnx.ModelProto, sparse: Sequence[Sparse]) -> None:
     """Undo `disguise`."""
-    bodies, attributes = _parts(model)
+    bodies, attributes = parts_of(model)
     for found in _innermost_types(bodies, attributes):
         if found.opaque_type.domain == _MAP_DOMAIN:
             found.map_type.ParseFromString(bytes.fromhex(found.opaque_type.name))

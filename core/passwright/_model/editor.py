@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from passwright._model import names, walk
 from passwright._model.const import Const, as_const, constant_node_tensor, is_loose
-from passwright._model.tensors import Tensor
+from passwright._model.tensors import Tensor, dims_of
 
 KEPT = "passwright.kept"  # in `graph.meta`: names of inner values that must survive
 _QUANTIZATION = "quant_parameter_tensor_names"  # where onnx-ir puts a value's annotation
@@ -119,7 +119,8 @@ class Editor:
             return self._shared[key]
         self._unlist_weights()
         name = self.value_names.fresh(stem or loose.name or "const")
-        value = ir.Value(name=name, const_value=tensor)
+        kind, shape = ir.TensorType(tensor.dtype), ir.Shape(dims_of(tensor))
+        value = ir.Value(name=name, type=kind, shape=shape, const_value=tensor)
         graph.initializers.add(value)
         self._shared[key] = value
         return value

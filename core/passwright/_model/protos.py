@@ -68,7 +68,7 @@ def _check_length(tensor: ir.TensorProtoTensor) -> None:
         fits = len(raw.raw_data) == tensor.nbytes
     else:
         fields = raw.float_data, raw.int32_data, raw.int64_data, raw.double_data, raw.uint64_data
-        count = sum(len(field) for field in fields)  # type: ignore[arg-type]
+        count = sum(len(field) for field in fields)
         one_each = tensor.dtype.bitwidth >= 8 and "COMPLEX" not in tensor.dtype.name
         fits = count == tensor.size if one_each else 4 * count >= tensor.size
     if not fits:
@@ -98,8 +98,23 @@ def to_proto(
                 restore.callback(put, tensor)
                 put(_reference(tensor, where))
         proto = ir.serde.serialize_model(model)
+    for body in carried.parts_of(proto)[0]:
+        if isinstance(body, onnx.GraphProto):
+            _drop_restated_types(body)
     carried.unmask(proto, sparse)
     return proto
+
+
+def _drop_restated_types(graph: onnx.GraphProto) -> None:
+    """onnx-ir annotates every initializer, which says nothing new and can double a small file."""
+    stored = {tensor.name for tensor in graph.initializer}
+    restated = [
+        index
+        for index, info in enumerate(graph.value_info)
+        if info.name in stored and not info.metadata_props and not info.doc_string
+    ]
+    for index in reversed(restated):
+        del graph.value_info[index]
 
 
 def _reference(tensor: Tensor, where: Place) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import itertools
 import os
@@ -148,9 +149,26 @@ def _scratch(beside: Path) -> Iterator[Path]:
 
 
 def _write(path: Path, pieces: Iterable[wire.Piece]) -> None:
+    """Two threads share the tensors, so that one computes while the other writes."""
+
+    def write_tensor(offset: int, tensor: Tensor) -> None:
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.writelines(chunks(tensor))
+            if file.tell() != offset + tensor.nbytes:
+                raise ModelError(f"the data of tensor {tensor.name!r} does not fit its shape")
+
+    offsets, tensors = [], []
     with path.open("xb") as file:
         for piece in pieces:
-            file.writelines([piece] if isinstance(piece, bytes) else chunks(piece))
+            if isinstance(piece, bytes):
+                file.write(piece)
+            else:
+                offsets.append(file.tell())
+                tensors.append(piece)
+                file.seek(piece.nbytes, os.SEEK_CUR)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(write_tensor, offsets, tensors))
 
 
 def _replace(new: Path, target: Path) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -35,6 +36,7 @@ class Source:
         self.size = status.st_size
         self._identity = _identity(status)
         self._held: BinaryIO | None = None
+        self._lock = threading.Lock()
         self._live.add(self)
 
     @classmethod
@@ -47,7 +49,8 @@ class Source:
 
     def read(self, offset: int, length: int) -> bytes:
         if self._held is not None:
-            return self._read(self._held, offset, length)
+            with self._lock:
+                return self._read(self._held, offset, length)
         with self.path.open("rb") as file:
             return self._read(file, offset, length)
 
@@ -174,8 +177,8 @@ class Transposed(Streamed):
         column = 0
         for block in blocks(self.source):
             # Narrow tiles stay in the processor's cache, which makes the copy several times faster.
-            for row in range(0, len(block), 64):
-                tile = block[row : row + 64, start:stop]
+            for row in range(0, len(block), 16):
+                tile = block[row : row + 16, start:stop]
                 result[:, column : column + len(tile)] = tile.T
                 column += len(tile)
         return result

@@ -91,7 +91,7 @@ def length_of(pieces: Sequence[Piece]) -> int:
 def _rewrite(
     file: BinaryIO,
     size: int,
-    worth_entering: Callable[[int, int], bool],
+    worth_entering: Callable[[str, int, int], bool],
     on_tensor: Callable[[int, int], list[Piece]],
 ) -> list[Piece]:
     def visit(kind: str, start: int, end: int, depth: int) -> list[Piece]:
@@ -102,7 +102,7 @@ def _rewrite(
         pieces: list[Piece] = []
         for field in _fields(file, start, end):
             child = _ROUTES[kind].get(field.number)
-            if child and worth_entering(field.payload, field.end):
+            if child and worth_entering(child, field.payload, field.end):
                 pieces.append(_span(file, start, field.start))
                 inner = visit(child, field.payload, field.end, depth + (child == "graph"))
                 pieces += [_header(field.number, length_of(inner)), *inner]
@@ -131,7 +131,11 @@ def without_weights(file: BinaryIO, size: int) -> bytes:
         tensor.external_data.add(key="length", value=str(field.end - field.payload))
         return [tensor.SerializeToString()]
 
-    pieces = _rewrite(file, size, lambda start, end: end - start >= STREAMED_BYTES, refer)
+    def is_large(kind: str, start: int, end: int) -> bool:
+        # Exporters' stack traces alone take a few kilobytes in every node.
+        return end - start >= STREAMED_BYTES * (16 if kind == "node" else 1)
+
+    pieces = _rewrite(file, size, is_large, refer)
     return b"".join(piece for piece in pieces if isinstance(piece, bytes))
 
 
@@ -149,7 +153,7 @@ def with_weights(model: bytes, tensors: Sequence[Tensor]) -> list[Piece]:
         proto.ClearField("data_location")
         return [proto.SerializeToString(), _header(_RAW_DATA, tensor.nbytes), tensor]
 
-    def has_marker(start: int, end: int) -> bool:
+    def has_marker(kind: str, start: int, end: int) -> bool:
         return model.find(marker, start, end) >= 0
 
     return _rewrite(io.BytesIO(model), len(model), has_marker, fill)

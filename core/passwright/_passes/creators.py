@@ -142,7 +142,7 @@ def _of_pass(thing: Any, cls: type[Pass], options: Mapping[str, Any]) -> PassReg
         if thing is not cls:
             twin: Pass = copy.deepcopy(thing, {id(thing._registrar): registrar})
             return twin._adopt(registrar, attrs)
-        instance = cls.__new__(cls)._adopt(registrar, attrs)
+        instance: Pass = cls.__new__(cls)._adopt(registrar, attrs)
         construct(instance.__init__, {n: v for n, v in vars(instance).items() if n[0] != "_"})  # type: ignore[misc]
         return instance
 
@@ -219,7 +219,7 @@ def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassR
     registrar = _record(create, options)
     try:
         is_class = isinstance(function, type)
-        types = _attributes.annotations_of("", function.__init__ if is_class else function)  # type: ignore[misc]
+        types = _attributes.annotations_of("", function.__init__ if is_class else function)
     except UsageError:  # names that exist only for a type checker
         types = {}
     for each in parameters:

@@ -56,7 +56,7 @@ class Builder:
 
     def constant(self, data: Any, dtype: Any = None) -> ir.Value:
         """A constant from an array, a tensor, or plain numbers (int64 or float32 by default)."""
-        if isinstance(data, ir.TensorProtocol):
+        if hasattr(data, "metadata_props"):  # a tensor; testing for the protocol is very slow
             return loose(data)
         array = np.asarray(data)
         if array.dtype == object:

@@ -16,6 +16,7 @@ from passwright._rewriting import commit
 from passwright._rewriting.journal import Miss, Rewrite
 from passwright._rewriting.matching import Matcher
 from passwright._rewriting.rules import Rule
+from passwright._rewriting.screening import Signature, may_match, signature_of
 from passwright._rewriting.workspace import Refusal, Workspace
 
 _MAX_GENERATIONS = 200  # of nodes that replace nodes that replace nodes
@@ -50,7 +51,7 @@ class _Sweep:
         for order, entry in enumerate(entries):
             for op in {op for call in entry.rule._calls for op in call.operators or [""]}:
                 self._by_operator[op].append((order, entry))
-        self._candidates: dict[str, list[tuple[Entry, Matcher]]] = {}
+        self._candidates: dict[tuple[str, Signature], list[tuple[Entry, Matcher]]] = {}
         # A new node takes the position of the one that it replaces.
         self._position = {node: i for i, node in enumerate(walk.nodes(workspace.model))}
         self._generation: dict[ir.Node, int] = {}
@@ -95,36 +96,29 @@ class _Sweep:
                 heapq.heappush(self._queue, (self._position[node], next(self._serial), node))
         touched.clear()
 
-    def _rules_for(self, op: str) -> list[tuple[Entry, Matcher]]:
-        if op not in self._candidates:
+    def _rules_for(self, op: str, signature: Signature) -> list[tuple[Entry, Matcher]]:
+        if (op, signature) not in self._candidates:
             found = dict([*self._by_operator.get(op, ()), *self._by_operator.get("", ())])
-            self._candidates[op] = [
-                (entry, Matcher(self._workspace, entry.rule, explaining=self._explains(entry)))
+            self._candidates[op, signature] = [
+                (entry, Matcher(self._workspace, entry.rule, explaining=explaining))
                 for _, entry in sorted(found.items())
+                if (explaining := entry.pass_name == self._journal.explain)
+                or may_match(entry.rule, op, signature)
             ]
-        return self._candidates[op]
-
-    def _explains(self, entry: Entry) -> bool:
-        return entry.pass_name == self._journal.explain
+        return self._candidates[op, signature]
 
     def _visit(self, node: ir.Node) -> Rewrite | None:
-        producers = {
-            producer.op_type
-            for value in node.inputs
-            if value is not None and (producer := value.producer()) is not None
-        }
-        for entry, matcher in self._rules_for(walk.operator_name(node)):
-            for needed in entry.rule._producers:
-                if producers.isdisjoint(needed) and not self._explains(entry):
-                    break
-            else:
-                start = time.perf_counter()
-                rewrite = self._try(entry, matcher, node)
-                tally = self._journal.rules[entry.pass_name, entry.rule.name]
-                tally.seconds += time.perf_counter() - start
-                if rewrite is not None:
-                    tally.changes += 1
-                    return rewrite
+        form = self._workspace.forms.of(node)
+        if form is None:
+            return None
+        for entry, matcher in self._rules_for(form.op, signature_of(form, self._workspace.editor)):
+            start = time.perf_counter()
+            rewrite = self._try(entry, matcher, node)
+            tally = self._journal.rules[entry.pass_name, entry.rule.name]
+            tally.seconds += time.perf_counter() - start
+            if rewrite is not None:
+                tally.changes += 1
+                return rewrite
         return None
 
     def _try(self, entry: Entry, matcher: Matcher, node: ir.Node) -> Rewrite | None:

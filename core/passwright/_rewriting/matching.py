@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.forms import SOFTMAXES, Form
+from passwright._analysis.forms import COMMUTATIVE, SOFTMAXES, Form
 from passwright._model import walk
 from passwright._model.const import Const
 from passwright._rewriting.patterns import (
@@ -24,11 +24,7 @@ from passwright._rewriting.patterns import (
 from passwright._rewriting.rules import Parameter, Rule
 from passwright._rewriting.workspace import Refusal, Workspace
 
-_COMMUTATIVE = frozenset(
-    {"Add", "Mul", "Sum", "Mean", "Min", "Max", "Equal", "And", "Or", "Xor"}
-    | {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-)
-_BROADCASTING = _COMMUTATIVE | frozenset(
+_BROADCASTING = COMMUTATIVE | frozenset(
     {"Sub", "Div", "Pow", "Mod", "Where", "PRelu", "Clip", "Pad"}
     | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 )
@@ -202,7 +198,7 @@ class Matcher:
             self.nodes.append(node)
             for _ in self._attributes(call, form, list(call.attributes.items())):
                 yield from self._inputs(call.inputs, form.inputs, form)
-                if form.op in _COMMUTATIVE and call.operators and len(set(form.inputs)) == 2:
+                if form.op in COMMUTATIVE and call.operators and len(set(form.inputs)) == 2:
                     yield from self._inputs(call.inputs, form.inputs[::-1], form)
             self.nodes.pop()
             del self._bound[call]

@@ -67,18 +67,6 @@ class Rule:
             if name not in known:
                 raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
         self._calls = patterns.calls_at(self._results[0]) or []
-        self._producers = self._needed_producers()
-
-    def _needed_producers(self) -> list[frozenset[str]]:
-        """Operators that must feed the root. They let the engine turn most nodes down at once."""
-        if len(self._calls) != 1:
-            return []
-        choices = filter(None, map(patterns.calls_at, self._calls[0].inputs))
-        return [
-            frozenset(op.rpartition("::")[2] for call in calls for op in call.operators)
-            for calls in choices
-            if all(call.operators for call in calls)
-        ]
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"

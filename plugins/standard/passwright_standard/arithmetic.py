@@ -9,6 +9,8 @@ from passwright_standard.weights import cancels, narrow, reciprocal, wide
 _MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 _BROADCASTS = """(Add | Sub | Mul | Div | Pow | Mod | Min | Max | And | Or | Xor | Where
     | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
+_MAY_BE_UNIFORM = """(ConstantOfShape | Expand | Where | Cast | Unsqueeze | Not | And
+    | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
 
 
 def _factor(mul: ir.Node, c: Const) -> np.ndarray:
@@ -85,12 +87,14 @@ class EliminateExpandBeforeBroadcast(
     ) -> Value:
         return _same_shape(node, op.remake(node, *before, x, *after))
 
-    @rule(f"node = {_BROADCASTS}(*before, x, *after, **_)")
+    @rule(
+        f"node = {_BROADCASTS}(*before, x := {_MAY_BE_UNIFORM}(*_, **_), *after, **_)", shared=True
+    )
     def uniform(
         self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
     ) -> Value:
         low, high = fact(x).span or (0, 1)
-        need(low == high and const(x) is None, "the operand is not a computed tensor of one value")
+        need(low == high, "the elements of the operand vary")
         need(
             low != 0 or dtype(x).kind != "f" or node.op_type != "Div", "the sign of a zero matters"
         )

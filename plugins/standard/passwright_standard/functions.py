@@ -89,7 +89,7 @@ def _bytes(node: ir.Node) -> int:
     size = _NODE_BYTES + sum(len(name or "") + 5 for name in names)
     size += sum(len(key) + len(text) for key, text in node.metadata_props.items())
     for attr in node.attributes.values():
-        is_tensor = isinstance(attr.value, ir.TensorProtocol) and attr.value.dtype.name != "STRING"
+        is_tensor = attr.type is ir.AttributeType.TENSOR and attr.value is not None
         size += _NODE_BYTES + (attr.value.nbytes if is_tensor else 0)
     return size
 

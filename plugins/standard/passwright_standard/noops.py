@@ -187,18 +187,18 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
     """Remove arithmetic with 0, 1, true or false that leaves values and shape as they are."""
 
     @rule("y = (Add | Sub | Or | Xor)(x, zero)")
-    def zero(self, op: Builder, x: Value, y: Value, zero: Value) -> Value:
-        need(is_uniform(zero, 0), "the operand is not all zeros")
+    def zero(self, op: Builder, x: Value, y: Value, zero: Const) -> Value:
+        need(zero.is_all(0), "the operand is not all zeros")
         return _unchanged(x, y) if rank(zero) else x
 
     @rule("y = (Mul | Div | Pow | And)(x, one)")
-    def one(self, op: Builder, x: Value, y: Value, one: Value) -> Value:
-        need(is_uniform(one, 1), "the operand is not all ones")
+    def one(self, op: Builder, x: Value, y: Value, one: Const) -> Value:
+        need(one.is_all(1), "the operand is not all ones")
         return _unchanged(x, y) if rank(one) else x
 
     @rule("y = (Min | Max)(x, bound)")
     def unbounded(self, op: Builder, x: Value, y: ir.Node, bound: Const) -> Value:
-        need(is_uniform(bound.value, math.inf if y.op_type == "Min" else -math.inf), "it bounds")
+        need(bound.is_all(math.inf if y.op_type == "Min" else -math.inf), "it bounds")
         return _unchanged(x, y.outputs[0])
 
     @rule("y = Where(condition, a, b)")

@@ -20,7 +20,12 @@ class EliminateShapeOp(
     That covers Shape and Size, what is gathered or sliced from them, and comparisons of sizes.
     """
 
-    @rule("y = _(x, *_, **_)")
+    @rule(
+        """
+        y = (Shape | Size | Gather | Slice | Cast | Sub | Div | Mod | Min | Max | Where | And | Or
+            | Equal | Less | LessOrEqual | Greater | GreaterOrEqual | ReduceProd)(*_, **_)
+        """
+    )
     def decided(self, op: Builder, y: Value) -> Value:
         dtype, sizes, content, _ = fact(y)
         need(content is not None, "the result is not a small tensor of integers")
