@@ -1,10 +1,35 @@
 """Attention, rotary embeddings and normalizations, recognized once for every pack."""
 
 import passwright
+from passwright_standard.intermediates.attention import RecognizeAttention
+from passwright_standard.intermediates.claims import FuseAttention, FuseRotaryEmbedding
+from passwright_standard.intermediates.elementwise import (
+    RecognizeGelu,
+    RecognizeLayerNormalization,
+    RecognizeRmsNormalization,
+)
+from passwright_standard.intermediates.nonempty import AssumeNonempty
+from passwright_standard.intermediates.operators import OPERATORS
+from passwright_standard.intermediates.restoring import RestoreIntermediates
+from passwright_standard.intermediates.rotary import RecognizeRotaryEmbedding
 
-OPERATORS: list[passwright.Operator] = []
-OPSET_PASSES: list[str] = []  # what `--opset` turns on beside the conversion
+__all__ = ["OPERATORS", "OPSET_PASSES", "register"]
+
+# What `--opset` turns on beside the conversion.
+OPSET_PASSES = [
+    "recognize_attention",
+    "recognize_rotary_embedding",
+    "fuse_attention",
+    "fuse_rotary_embedding",
+    "restore_intermediates",
+]
 
 
 def register(registry: passwright.PassRegistry) -> None:
     """Add this folder's passes."""
+    for each in (
+        AssumeNonempty, RecognizeAttention, RecognizeGelu, RecognizeLayerNormalization,
+        RecognizeRmsNormalization, RecognizeRotaryEmbedding, FuseAttention, FuseRotaryEmbedding,
+        RestoreIntermediates,
+    ):  # fmt: skip
+        registry.add(each)

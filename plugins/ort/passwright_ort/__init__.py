@@ -1,0 +1,41 @@
+"""Transformer fusions for ONNX Runtime: `passwright optimize IN -o OUT --target ort`."""
+
+import passwright
+from passwright_ort import activations, attention, matmul, normalization, operators, opset
+
+PASSWRIGHT_API = 1
+
+_RECOGNITION = [
+    "assume_nonempty",
+    "recognize_attention",
+    "recognize_rotary_embedding",
+    "recognize_layer_normalization",
+    "recognize_rms_normalization",
+    "recognize_gelu",
+    "restore_intermediates",
+]
+_IN_TARGET = [
+    opset.RaiseOpset,
+    attention.FuseRotaryEmbedding,
+    attention.FuseAttention,
+    normalization.FuseSkipRmsNormalization,
+    activations.FuseGelu,
+    activations.FuseQuickGelu,
+    matmul.FuseIntegerMatmul,
+    matmul.FuseMatmul,
+]
+_ON_REQUEST = [normalization.FuseEmbedLayerNormalization, normalization.FuseSkipLayerNormalization]
+
+
+@passwright.hookimpl
+def passwright_register_passes(registry: passwright.PassRegistry) -> None:
+    fusions = [registry.add(each).name for each in _IN_TARGET]
+    for each in _ON_REQUEST:
+        registry.add(each)
+    doc = "ONNX Runtime's own operators for transformers"
+    registry.add_target(passwright.Target("ort", doc, add=[*_RECOGNITION, *fusions]))
+
+
+@passwright.hookimpl
+def passwright_operators() -> list[passwright.Operator]:
+    return operators.OPERATORS

@@ -1,0 +1,102 @@
+"""The intermediate operators. Each is defined by its body, which is also what puts it back."""
+
+import math
+
+from passwright import Builder, Fact, Value, need, operator, rank, shape
+
+DOMAIN = "passwright"
+
+
+def fixed_size(x: Value, axis: int) -> int:
+    size = shape(x)[axis]
+    need(isinstance(size, int) and size > 0, "a number of heads or features is not fixed")
+    assert isinstance(size, int)
+    return size
+
+
+def weighted_values(
+    op: Builder, q: Value, k: Value, v: Value, mask: Value | None, scale: float, zero_rows: int
+) -> Value:
+    """Attention over the last two axes."""
+    *batch, rows, columns = range(rank(k))
+    scores = op.MatMul(q, op.Transpose(k, perm=[*batch, columns, rows]))
+    scores = scores if scale == 1 else op.Mul(scores, scale)
+    weights = op.Softmax(scores if mask is None else op.Add(scores, mask), axis=-1)
+    return op.MatMul(op.Where(op.IsNaN(weights), 0.0, weights) if zero_rows else weights, v)
+
+
+@operator(DOMAIN)
+def Attention(
+    op: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    *,
+    scale: float,
+    zero_masked_rows: int = 0,
+) -> Value:
+    """`softmax(scale * q @ k.T + mask) @ v`, on `[batch, heads, sequence, features]`."""
+    heads, shared = fixed_size(q, 1), fixed_size(k, 1)
+    if 1 < shared < heads:
+        owners = [head * shared // heads for head in range(heads)]
+        k, v = (op.Gather(each, owners, axis=1) for each in (k, v))
+    return weighted_values(op, q, k, v, mask, scale, zero_masked_rows)
+
+
+@Attention.infer
+def _attended(q: Fact, k: Fact, v: Fact, mask: Fact | None, **_: object) -> Fact:
+    return Fact(q.dtype, q.shape and v.shape and (*q.shape[:3], v.shape[3]))
+
+
+@operator(DOMAIN)
+def RotaryEmbedding(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
+    """Rotate feature `i` of each head with feature `i + n`, for `cos` and `sin` of width `n`."""
+    half = fixed_size(cos, 2)
+    kept = []
+    if rest := fixed_size(x, 3) - 2 * half:
+        x, *kept = op.Split(x, [2 * half, rest], axis=3, outputs=2)
+    cos, sin = (op.Unsqueeze(op.Concat(each, each, axis=2), [1]) for each in (cos, sin))
+    first, second = op.Split(x, [half, half], axis=3, outputs=2)
+    rotated = op.Add(op.Mul(x, cos), op.Mul(op.Concat(op.Neg(second), first, axis=3), sin))
+    return op.Concat(rotated, *kept, axis=3) if kept else rotated
+
+
+def _over_root_mean_square(op: Builder, x: Value, scale: Value | None, epsilon: float) -> Value:
+    y = op.Div(x, op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, 2.0), [-1]), epsilon)))
+    return y if scale is None else op.Mul(y, scale)
+
+
+@operator(DOMAIN)
+def LayerNormalization(
+    op: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float
+) -> Value:
+    """The standard operator over the last axis, for opsets before 17."""
+    y = _over_root_mean_square(op, op.Sub(x, op.ReduceMean(x, [-1])), scale, epsilon)
+    return y if bias is None else op.Add(y, bias)
+
+
+@operator(DOMAIN)
+def RMSNormalization(op: Builder, x: Value, scale: Value | None = None, *, epsilon: float) -> Value:
+    """The standard operator over the last axis, for opsets before 23."""
+    return _over_root_mean_square(op, x, scale, epsilon)
+
+
+@operator(DOMAIN)
+def Gelu(op: Builder, x: Value, *, approximate: str = "none") -> Value:
+    """The standard operator, for opsets before 20."""
+    if approximate == "tanh":
+        cubic = op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715))
+        gate = op.Tanh(op.Mul(cubic, math.sqrt(2 / math.pi)))
+    else:
+        gate = op.Erf(op.Div(x, math.sqrt(2)))
+    return op.Mul(op.Mul(x, 0.5), op.Add(gate, 1.0))
+
+
+def _like_input(x: Fact, *others: Fact | None, **attrs: object) -> Fact:
+    return Fact(x.dtype, x.shape)
+
+
+OPERATORS = [Attention, RotaryEmbedding, LayerNormalization, RMSNormalization, Gelu]
+for _each in OPERATORS[1:]:
+    _each.infer(_like_input)
