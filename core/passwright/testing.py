@@ -41,6 +41,7 @@ def check_pass(
     dims: Mapping[str, int] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    graph_attrs: Mapping[str, Any] | None = None,
 ) -> ir.Model:
     """Run a pipeline, a pass, or a list of passes on a copy of a model, and return the result.
 
@@ -53,12 +54,13 @@ def check_pass(
     original = as_model(text.parse(str(model), "onnxtxt") if is_text else model)
     _require(problem_with(original) is None, f"the input is invalid: {problem_with(original)}")
     result = original.clone()
+    result.graph.meta.update(graph_attrs or {})
     job = Job(verify=True, feeds=feeds, dims=dims, rtol=rtol, atol=atol, check_each=True)
     try:
         report, verification = job.run(result, passes)
     except ir.passes.PassError as error:
         raise AssertionError(str(error)) from error
-    _require(verification, f"outputs were not compared: {verification!r}")
+    _require(verification, f"outputs were not compared: {getattr(verification, 'reason', '')}")
     after = _bytes(result)
     changed = after != _bytes(original)
     _require(report.changes or not changed, "the model changed, but no change was reported")

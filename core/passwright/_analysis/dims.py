@@ -75,6 +75,10 @@ Monomial = frozenset[tuple[Atom, int]]  # atoms with their powers
 _ONE: Monomial = frozenset()
 
 
+class Undecided(TypeError):
+    """A question about a size whose answer is not the same for every input."""
+
+
 class Expr:
     """A size that is not a plain number. It adds, subtracts and multiplies like one."""
 
@@ -120,6 +124,31 @@ class Expr:
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
+
+    def __ge__(self, other: Dim) -> bool:
+        if at_least(self, other) or at_least(other - 1, self):
+            return at_least(self, other)
+        raise Undecided(f"the size {self} is not fixed, and may be too large or too small")
+
+    def __gt__(self, other: Dim) -> bool:
+        return self >= other + 1
+
+    def __le__(self, other: Dim) -> bool:
+        return not self > other
+
+    def __lt__(self, other: Dim) -> bool:
+        return not self >= other
+
+    def __mod__(self, divisor: int) -> int:
+        if any(term and factor % divisor for term, factor in self._terms.items()):
+            raise Undecided(f"the size {self} may or may not be a multiple of {divisor}")
+        return self._terms.get(_ONE, 0) % divisor
+
+    def __floordiv__(self, divisor: int) -> Dim:
+        return _dim({t: f // divisor for t, f in _terms(self - self % divisor).items()})
+
+    def __int__(self) -> int:
+        raise Undecided(f"the size {self} is not fixed")
 
     def __repr__(self) -> str:
         def text(term: Monomial, factor: int) -> str:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from passwright._analysis.forms import Form
@@ -14,13 +15,16 @@ from passwright._model.tensors import Array
 
 MAX_ELEMENTS = 1 << 16  # much of it is Python loops
 
-_ALWAYS = """Acos Acosh AffineGrid ArgMax ArgMin Asin Asinh Atan Atanh BitShift BlackmanWindow Celu
-    CenterCropPad Compress Cosh CumProd CumSum DepthToSpace Det Einsum Elu Expm1 EyeLike
-    GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool HammingWindow HannWindow
-    HardSigmoid HardSwish InstanceNormalization IsInf LayerNormalization LeakyRelu Log1p
-    MatMulInteger Mean Mish NegativeLogLikelihoodLoss PRelu RMSNormalization ReverseSequence
-    ScatterElements ScatterND Selu Shrink Sinh SoftmaxCrossEntropyLoss Softplus Softsign
-    SpaceToDepth Swish Tan ThresholdedRelu Tile Trilu"""
+_ALWAYS = """
+    Acos Acosh AffineGrid ArgMax ArgMin Asin Asinh Atan Atanh BitCast BitShift BlackmanWindow
+    CausalConvWithState Celu CenterCropPad Col2Im Compress Cosh CumProd CumSum DepthToSpace Det
+    Einsum Elu Expm1 EyeLike GatherElements GatherND GeGLU Gelu Gemm GlobalAveragePool GlobalMaxPool
+    GroupedMatMul HannWindow HardSigmoid HardSwish InstanceNormalization IsInf LayerNormalization
+    LeakyRelu Log1p LogCumSumExp MatMulInteger Mean Mish NegativeLogLikelihoodLoss PRelu
+    RMSNormalization ReverseSequence RotaryEmbedding ScatterElements ScatterND Selu Shrink Sinh
+    SoftmaxCrossEntropyLoss Softplus Softsign SpaceToDepth SwiGLU Swish Tan TensorScatter
+    ThresholdedRelu Tile Trilu
+"""
 # The first opset at which each is trusted: the reference gives the older forms the new meaning.
 _SINCE = dict.fromkeys(_ALWAYS.split(), 0) | {
     "Pad": 11,
@@ -45,9 +49,12 @@ def run(form: Form, arrays: Sequence[Array | None]) -> list[Array]:
         raise Declined
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
-    node = ir.serde.serialize_node(form.node)
-    node.input[:] = ["" if array is None else f"i{index}" for index, array in enumerate(arrays)]
-    node.output[:] = [f"o{index}" for index in range(len(form.node.outputs))]
+    node = onnx.NodeProto(
+        op_type=form.op,
+        input=["" if array is None else f"i{index}" for index, array in enumerate(arrays)],
+        output=[f"o{index}" for index in range(len(form.node.outputs))],
+        attribute=map(ir.serde.serialize_attribute, form.node.attributes.values()),
+    )
     # Half precision would round at every step.
     feed = {
         name: array.astype(np.float32) if array.dtype.name.endswith("float16") else array.copy()

@@ -56,6 +56,9 @@ class Const:
             self._small = array
         return array
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
     def blocks(self) -> Iterator[Array]:
         """The data as consecutive runs of rows, a few megabytes each."""
         return iter([self.numpy()]) if self.nbytes < STREAMED_BYTES else tensors.blocks(self.tensor)

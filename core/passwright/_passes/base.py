@@ -140,6 +140,16 @@ class Pass(ir.passes.PassBase):
             raise UsageError(f"pass {self.name!r}: attribute {name!r} is already set")
         self._adopt(self._registrar, {name: value})
 
+    def _build(self) -> None:
+        """For a registry's pass: run `__init__` once it has its attributes, and if they change."""
+        state, declared = vars(self), self._registrar.attributes
+        if "_built_from" not in state or not all(map(self.has_attr, declared)):
+            return
+        earlier = state["_built_from"]
+        if earlier is None or any(earlier[name] is not state[name] for name in declared):
+            construct(self.__init__, self._attrs())  # type: ignore[misc]
+            state["_built_from"] = self._attrs()
+
     def erase_attr(self, name: str) -> None:
         """Unset an attribute. One with a default goes back to it."""
         vars(self).pop(self._registrar._attribute(name).name, None)
@@ -200,6 +210,7 @@ class Pass(ir.passes.PassBase):
     def _check_ready(self, model: ir.Model) -> None:
         registrar = self._registrar
         self._attrs()
+        self._build()
         for name in registrar.needs:
             if name not in applied_passes(model):
                 raise Unmet(f"pass {self.name!r} needs {name!r} to have run before it")

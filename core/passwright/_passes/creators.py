@@ -11,7 +11,14 @@ import onnx_ir as ir
 
 from passwright import _attributes
 from passwright._errors import UsageError
-from passwright._passes.base import Pass, PassResult, construct, transplant
+from passwright._passes.base import (
+    Pass,
+    PassResult,
+    applied_passes,
+    construct,
+    record_applied,
+    transplant,
+)
 from passwright._passes.context import Context
 from passwright._passes.local import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
@@ -87,8 +94,14 @@ class _Chain(Pass):
     def run(self, model: ir.Model, context: Context) -> Any:
         results = []
         for member in self._members:
-            results.append(member(model))
+            context._workspace.operators |= {
+                (each.domain, each.name): each for each in member._registrar._operators
+            }
+            member._check_ready(model)
+            results.append(member._call_in(context, model))
             transplant(model, results[-1].model)
+            record_applied(model, (*applied_passes(model), member.name))
+            context.refresh()
         counts = [result.count for result in results if isinstance(result, PassResult)]
         return PassResult(model, any(result.modified for result in results), sum(counts))
 
@@ -143,18 +156,33 @@ def _of_pass(thing: Any, cls: type[Pass], options: Mapping[str, Any]) -> PassReg
             twin: Pass = copy.deepcopy(thing, {id(thing._registrar): registrar})
             return twin._adopt(registrar, attrs)
         instance: Pass = cls.__new__(cls)._adopt(registrar, attrs)
-        construct(instance.__init__, {n: v for n, v in vars(instance).items() if n[0] != "_"})  # type: ignore[misc]
+        vars(instance)["_built_from"] = None
+        instance._build()
         return instance
 
     own = {"name": cls.__name__, "doc": cls.__doc__} | cls._options
     registrar = cls._declare(_record(create, own | dict(options)))
-    if thing is not cls:
+    if thing is cls:
+        for each in list(inspect.signature(cls.__init__).parameters.values())[1:]:
+            is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            if is_named and each.name not in registrar.attributes:
+                types = _attributes.annotations_of(registrar._owner, cls.__init__)
+                registrar._declare(each.name, types.get(each.name, Any), each.default, "")
+    else:
         for name in filter(thing.has_attr, list(registrar.attributes)):
             registrar.default_attr(name, thing.get_attr(name))
+    for option in ("name", "stage", "after", "before", "needs"):
+        if isinstance(getattr(cls, option, None), str | list | tuple):
+            raise UsageError(
+                f"{registrar._owner}: {option} is a class keyword: "
+                f"class {cls.__name__}(Pass, {option}=...)"
+            )
     needed = ("match", "transform") if issubclass(cls, PredicatePass) else ("run",)
     for method in needed:
         if getattr(cls, method) is getattr(PredicatePass if len(needed) > 1 else Pass, method):
-            raise UsageError(f"{registrar._owner} has no {method} method")
+            has_rules = any(isinstance(each, Rule) for each in vars(cls).values())
+            hint = "; a class of rules derives from RulePass" * has_rules
+            raise UsageError(f"{registrar._owner} has no {method} method{hint}")
         try:
             inspect.signature(getattr(cls, method)).bind(cls, None, None)
         except TypeError:

@@ -120,7 +120,7 @@ def _collect(manager: pluggy.PluginManager, hook: str, kind: type) -> list[Any]:
     ]
     for each in found:
         if not isinstance(each, kind):
-            raise UsageError(f"{hook} returned {each!r}, which is not an {kind.__name__}")
+            raise UsageError(f"{hook} returned {each!r}, which is no {kind.__name__}")
     return found
 
 
@@ -129,6 +129,9 @@ def _check_fit(registry: PassRegistry, staged: PassRegistry, operators: list[Ope
         registry._refuse_duplicate(registrar)
         if not name.startswith(staged._prefix):
             raise UsageError(f"pass {name!r} must have the pack's prefix, {staged._prefix!r}")
+        for other in (*registrar.after, *registrar.before, *registrar.needs):
+            if staged._prefix and other.startswith(staged._prefix) and other not in staged:
+                raise UsageError(f"pass {name!r}: {staged._why_missing(other)}")
     for target, _ in staged._targets.values():
         if target.name in registry._targets:
             owner = registry._targets[target.name][1]

@@ -28,6 +28,10 @@ class Target:
     skip: Sequence[str] = ()
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.doc, str) or isinstance(self.add, str) or isinstance(self.skip, str):
+            raise UsageError(f"target {self.name!r}: give its passes as add=[...] and skip=[...]")
+
 
 @dataclasses.dataclass
 class Pack:

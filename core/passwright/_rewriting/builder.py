@@ -71,6 +71,8 @@ class Builder:
 
     def call(self, operator: Operator, /, *inputs: Any, outputs: int = 0, **attrs: Any) -> Any:
         """The result of a pack's operator."""
+        if isinstance(operator, str):
+            raise TypeError(f"op.call takes what @operator declared, not the name {operator!r}")
         imported = self._workspace.editor.opsets(self._graph).get(operator.domain)
         if imported not in (None, operator.version):
             raise Refusal(f"the model imports {operator.domain} at version {imported}")

@@ -7,7 +7,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passwright._analysis.dims import Undecided
 from passwright._analysis.facts import contradiction
+from passwright._analysis.shapes import Shapes
 from passwright._model import walk
 from passwright._model.const import Const, is_loose
 from passwright._model.editor import Editor, detach
@@ -31,13 +33,18 @@ def attempt(
     nodes = list(dict.fromkeys(node for root in roots if (node := root.producer()) is not None))
     op = Builder(workspace, walk.graph_of(nodes[0]))
     workspace.assumed.clear()
+    # Rules always get the check on shapes; a pass that only moves things need not pay for it.
+    shapes = workspace.shapes if matched else workspace.shapes_so_far
     try:
         pairs = _pair_up(workspace.editor, roots, nodes, build(op))
         _drop_unused(op, pairs)
-        _check(workspace, op, pairs, nodes)
+        _check(workspace.editor, shapes or workspace.shapes_so_far, op, pairs, nodes)
         if not may_grow:
             _check_growth(workspace.editor, op, pairs, nodes)
         anchor = nodes[0] if len(nodes) == 1 else _first_of(nodes, op, pairs, position or {})
+    except Undecided as error:
+        op._discard()
+        raise Refusal(str(error)) from None
     except BaseException:
         op._discard()
         raise
@@ -76,18 +83,19 @@ def _drop_unused(op: Builder, pairs: Pairs) -> None:
     op._nodes = used[::-1]
 
 
-def _check(workspace: Workspace, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]) -> None:
+def _check(
+    editor: Editor, shapes: Shapes | None, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]
+) -> None:
     if not pairs:
         raise Refusal("nothing reads the result")
     read = {*pairs.values(), *(value for node in op._nodes for value in node.inputs)}
     if any(value in read for node in nodes for value in node.outputs):
         raise TypeError("the replacement reads the value that it replaces")
-    shapes = workspace.shapes_so_far
     for old, new in pairs.items():
         if shapes is not None and (problem := contradiction(shapes[old], shapes[new])):
             raise Refusal(problem)
         copies_already = nodes[0].op_type == "Identity" and nodes[0].inputs[0] is new
-        if copies_already and not nodes[0].domain and not workspace.editor.can_stand_for(new, old):
+        if copies_already and not nodes[0].domain and not editor.can_stand_for(new, old):
             raise Refusal("both values are part of the interface")
 
 

@@ -189,6 +189,8 @@ class Matcher:
         form = self._form(node)
         if value.index() != pattern.index or form is None:
             self.miss("{} is not in a form that the pattern can read", node.op_type)
+        elif call.max_outputs is not None and len(node.outputs) > call.max_outputs:
+            self.miss("{} has more results than the pattern", form.op)
         elif call in self._bound:
             yield from self._bind(call, node)
         elif call.operators and form.op in SOFTMAXES and not self._means_one_axis(form):
@@ -230,7 +232,9 @@ class Matcher:
                 return
             for _ in self._bind(pattern.name, found):
                 yield from self._attributes(call, form, pending[1:])
-        elif self._attribute_equals(found, pattern.value):
+        elif self._attribute_equals(found, pattern.value) or (
+            found is None and name != "kernel_shape" and _is_default(form, name, pattern.value)
+        ):
             yield from self._attributes(call, form, pending[1:])
         else:
             self.miss("expected {}={}, found {}", name, pattern.value, found)

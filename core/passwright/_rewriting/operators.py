@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from passwright import _attributes
+from passwright._analysis.dims import Undecided
 from passwright._analysis.facts import Fact
 from passwright._analysis.forms import Form
 from passwright._attributes import Attribute
@@ -36,6 +37,11 @@ class Operator:
         types = _attributes.annotations_of(self._owner, body)
         _, *parameters = inspect.signature(body).parameters.values()
         self._inputs = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
+        for each in parameters:
+            if each.kind is each.KEYWORD_ONLY and each.name not in types:
+                raise UsageError(f"{self._owner}: attribute {each.name!r} needs a type annotation")
+            if each in self._inputs and types.get(each.name) in (int, float, bool, str):
+                raise UsageError(f"{self._owner}: put the attribute {each.name!r} after a '*'")
         self._attributes = {
             each.name: Attribute.declare(self._owner, each.name, types.get(each.name), each.default)
             for each in parameters
@@ -63,7 +69,16 @@ class Operator:
                 self._owner, value
             )
         values = self._complete(given)
-        return [spelling.attribute(name, v) for name, v in values.items() if v is not None]
+        return [self._spelt(name, v) for name, v in values.items() if v is not None]
+
+    def _spelt(self, name: str, value: Any) -> ir.Attr:
+        """A list gets its declared type, which its elements may not show."""
+        declared = self._attributes[name].type_name
+        kinds = {"float": "FLOATS", "int": "INTS", "str": "STRINGS"}
+        found = [kind for word, kind in kinds.items() if f"[{word}" in declared]
+        if isinstance(value, list | tuple) and len(found) == 1:
+            return ir.Attr(name, ir.AttributeType[found[0]], value)
+        return spelling.attribute(name, value)
 
     def _padded(self, inputs: Sequence[Any]) -> list[Any]:
         fixed = [each for each in self._inputs if each.kind is not each.VAR_POSITIONAL]
@@ -114,7 +129,7 @@ class Operator:
                 facts = [None if value is None else workspace.shapes[value] for value in inputs]
                 found = self._inference(*facts, **attrs)
                 return [found] if isinstance(found, Fact) else list(found)
-        except Refusal:
+        except (Refusal, Undecided):
             return None
         finally:
             scratch._discard()
@@ -124,4 +139,6 @@ def operator(
     domain: str, *, version: int = 1, name: str | None = None
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare an operator by its reference body: `def Name(op, *inputs, *, attributes)`."""
+    if not isinstance(domain, str):
+        raise UsageError('@operator takes a domain, as in @operator("com.acme")')
     return lambda body: Operator(body, domain, name or body.__name__, version)

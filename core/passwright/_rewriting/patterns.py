@@ -33,6 +33,7 @@ class Call:
     inputs: tuple[Pattern, ...]
     attributes: dict[str, Variable | Literal]
     rest: str | None  # the name for the attributes that are not mentioned
+    max_outputs: int | None = None  # where the pattern lists them all
 
 
 @dataclasses.dataclass(eq=False)
@@ -63,6 +64,7 @@ def parse(text: str) -> list[Pattern]:
         return _Parser().results(ast.parse(inspect.cleandoc(text)).body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error) or "it nests too deep"
+        reason += "; write a custom operator as domain.Name" * ("::" in text)
         raise UsageError(f"bad pattern {' '.join(text.split())[:200]!r}: {reason}") from None
 
 
@@ -79,6 +81,10 @@ class _Parser:
                     results = [self._define(name, self._value(value))]
                 case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Call() as value):
                     call = self._call(value)
+                    if names and ast.unparse(names[-1]) == f"*{ANY}":
+                        names = names[:-1]
+                    else:
+                        call.max_outputs = len(names)
                     results = [
                         self._define(ast.unparse(name), Output(call, index))
                         for index, name in enumerate(names)
@@ -127,7 +133,10 @@ class _Parser:
         rest = None
         for keyword in node.keywords:
             name = keyword.value.id if isinstance(keyword.value, ast.Name) else None
-            if keyword.arg is not None:
+            if keyword.arg is not None and name in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+                _check_attribute(operators, keyword.arg)
+                attributes[keyword.arg] = Literal(onnx.TensorProto.DataType.Value(name))
+            elif keyword.arg is not None:
                 _check_attribute(operators, keyword.arg)
                 attributes[keyword.arg] = Variable(name) if name else _literal(keyword.value)
             elif name is None:

@@ -63,6 +63,8 @@ class Rule:
         }
         self._names = [dict.fromkeys(patterns.names_in(result)) for result in self._results]
         known = {name for names in self._names for name, _ in names}
+        if not names[self._is_method :] or names[self._is_method] in known:
+            raise UsageError(f"{owner}: its first parameter must be the builder, op")
         for name in [*self._parameters, *(() if isinstance(self._shared, bool) else self._shared)]:
             if name not in known:
                 raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
@@ -85,4 +87,6 @@ def rule(
     values that may have other readers, and then stay (True for all). `may_grow` allows new
     constants that are larger than the ones they replace.
     """
+    if not isinstance(pattern, str):
+        raise UsageError('@rule takes a pattern, as in @rule("Relu(Relu(x))")')
     return lambda function: Rule(pattern, function, tolerance, shared, may_grow)

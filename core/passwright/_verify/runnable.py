@@ -16,6 +16,7 @@ from passwright._analysis.forms import RANDOM, Form
 from passwright._model import names, walk
 from passwright._model.saving import save
 from passwright._passes.context import Context
+from passwright._rewriting import commit
 from passwright._rewriting.builder import Builder
 from passwright._rewriting.operators import Operator
 from passwright._rewriting.workspace import Refusal, Workspace
@@ -84,7 +85,12 @@ def _expand(context: Context, model: ir.Model, node: ir.Node) -> bool:
         return False
     if (node.domain, node.op_type) in _native_operators():
         return False
-    return context.rewrite(node, lambda op: op.inline(node))
+    try:
+        commit.attempt(context._workspace, node.outputs[:1], lambda op: op.inline(node))
+    except Refusal as refusal:
+        name = walk.operator_name(node)
+        raise CannotCheck(f"the reference body of {name} does not apply: {refusal}") from None
+    return True
 
 
 def _draws(form: Form, seed: int, op: Builder) -> Any:

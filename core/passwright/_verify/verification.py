@@ -186,10 +186,13 @@ class Baseline:
         tolerance = dataclasses.replace(self._tolerance, coarse=coarse)
         try:
             session = Session(runnable(other, self._operators, self._random))
+        except CannotCheck:
+            raise
         except Exception as error:
             reason = f"onnxruntime cannot load the second model: {one_line(error)}"
             if self._is_beyond_the_runtime(other, reason):
-                raise CannotCheck(reason) from None
+                hint = "; a pack declares operators in its hook passwright_operators"
+                raise CannotCheck(reason + hint * ("not a registered" in reason)) from None
             return Verification("different", reason, feed=cases[0][0])
         errors: dict[str, float] = {}
         confirmed: set[str] = set()
