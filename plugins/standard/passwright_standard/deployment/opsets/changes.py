@@ -94,6 +94,8 @@ def split(op: Builder, old: Old) -> Any:
     size = shape(x)[axis] if fact(x).shape else None
     if isinstance(size, int) and size % parts == 0:
         return old.again(op, x)
+    if isinstance(size, int):
+        need(math.ceil(size / parts) * (parts - 1) <= size, "it asks for too many parts")
     total = op.constant([size]) if isinstance(size, int) else op.Gather(op.Shape(x), [axis])
     each = op.Div(op.Add(total, parts - 1), parts)
     last = op.Sub(total, op.Mul(each, parts - 1))
@@ -185,6 +187,8 @@ def clip(op: Builder, old: Old) -> Any:
     if dtype(x) == np.float64:  # an omitted bound was the largest float, and is the largest double
         need(old.opset < 11 or (low and high), "an open bound would clip doubles there")
         low, high = low or op.constant(-_FLOAT_MAX), high or op.constant(_FLOAT_MAX)
+    if op.opset < 11 and (floor := const(low)) and (ceiling := const(high)):
+        low = high if floor.item() > ceiling.item() else low  # onnxruntime refuses crossed bounds
     return op.Clip(x, _retyped(op, old, low), _retyped(op, old, high))
 
 
@@ -237,7 +241,7 @@ def dropout(op: Builder, old: Old) -> Any:
     if not old.is_read(1):
         return op.Dropout(old.inputs[0])
     # onnxruntime fills the mask only from opset 12.
-    need(max(old.opset, op.opset) < 10 or 10 <= min(old.opset, op.opset), "its mask changes type")
+    need(max(old.opset, op.opset) < 10 or min(old.opset, op.opset) >= 10, "its mask changes type")
     need((old.opset < 12) == (op.opset < 12), "its mask is read, and is defined only from opset 12")
     return None
 
@@ -246,6 +250,37 @@ def dropout(op: Builder, old: Old) -> Any:
 def batch_normalization(op: Builder, old: Old) -> None:
     is_training = old.settings.get("training_mode") or len(given(old.node.outputs)) > 1
     need(not is_training, "its results in training differ between versions")
+
+
+@converts("MeanVarianceNormalization", 13, 29)
+def stated_axes(op: Builder, old: Old) -> Any:
+    """From version 13 to 28, ONNX's checker fails on the default."""
+    is_stated = "axes" in old.node.attributes
+    return None if is_stated else old.again(op, *old.inputs, axes=old.settings["axes"])
+
+
+@converts("MaxPool AveragePool LpPool", 22)
+def last_window(op: Builder, old: Old) -> Any:
+    """From opset 22, `ceil_mode` drops a window that would start in the padding."""
+    settings, kernel = old.settings, old.settings["kernel_shape"]
+    if op.opset >= 22 or not settings["ceil_mode"] or settings["auto_pad"] != "NOTSET":
+        return None
+    strides, dilations = (settings[name] or [1] * len(kernel) for name in ("strides", "dilations"))
+    pads = settings["pads"] or [0] * 2 * len(kernel)
+    spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilations)]
+    axes = list(zip(spans, strides, pads, pads[len(kernel) :]))
+    if all(after + stride <= span for span, stride, _, after in axes):
+        return None
+    drops, adds = False, False
+    for size, (span, stride, before, after) in zip(shape(old.inputs[0])[2:], axes):
+        need(isinstance(size, int), "its last window may start in the padding")
+        assert isinstance(size, int)
+        steps, rest = divmod(size + before + after - span, stride)
+        is_outside = (steps + 1) * stride >= size + before
+        drops, adds = drops or (rest > 0 and is_outside), adds or (rest > 0 and not is_outside)
+    need(not (drops and adds), "its last window starts in the padding on only some axes")
+    dilations = None if set(dilations) == {1} else dilations
+    return old.again(op, *old.inputs, ceil_mode=0, dilations=dilations) if drops else None
 
 
 @converts("Upsample", 9, 10)
@@ -287,7 +322,7 @@ def resize(op: Builder, old: Old) -> Any:
     if op.opset < 11:
         known = const(scales)
         floors = old.settings["nearest_mode"] == "floor" and known and known.numpy().min() >= 1
-        is_old = coordinates == "asymmetric" and (mode == "linear" or mode == "nearest" and floors)
+        is_old = coordinates == "asymmetric" and (mode == "linear" or (mode == "nearest" and floors))
         is_old = is_old and scales and not axes and not old.settings.get("antialias")
         need(is_old, "it can only scale from the corner there")
         if op.opset == 10:

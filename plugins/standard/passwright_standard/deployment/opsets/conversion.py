@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, UsageError, need
+from passwright import Builder, Context, Pass, Refusal, UsageError, need
 from passwright_standard.deployment.messages import named
 from passwright_standard.deployment.opsets import expansions, history
 from passwright_standard.deployment.opsets.history import Old
@@ -112,7 +112,7 @@ class ConvertOpset(
                 plan.rebuilt.append((old, conversion))
             else:
                 plan.staying[old.node] = history.surplus_attributes(old, self.version)
-        except Exception as refusal:
+        except Refusal as refusal:
             plan.refused[old.node] = str(refusal)
         need(False, plan.refused.get(old.node, "it can be converted"))
 

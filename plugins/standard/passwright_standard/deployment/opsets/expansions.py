@@ -126,7 +126,7 @@ def has_standard_body(node: ir.Node, source: int, target: int) -> bool:
     return schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
 
 
-def standard_body(node: ir.Node, opset: int, op: Builder) -> list[Value]:
+def standard_body(node: ir.Node, opset: int, op: Builder) -> list[Value | None]:
     """The results of ONNX's own definition of a node's operator, under the node's opset."""
     schema: Any = history.schema_at(node.op_type, opset)
     need(not any(attr.is_ref() for attr in node.attributes.values()), "it is not fixed")
@@ -141,14 +141,19 @@ def standard_body(node: ir.Node, opset: int, op: Builder) -> list[Value]:
             list(map(_type, node.inputs)),
         )
     need(serialized, "ONNX has no body for it")
-    body = ir.serde.deserialize_function(onnx.FunctionProto.FromString(serialized))
+    proto = onnx.FunctionProto.FromString(serialized)
+    # A body lists every result of the operator, but computes only those that the node has.
+    formals, computed = list(proto.output), {name for each in proto.node for name in each.output}
+    proto.output[:] = [name for name in formals if name in computed]
+    body = ir.serde.deserialize_function(proto)
     for inner in body.all_nodes():
         is_current = not history.conversion_between(inner.op_type, version, opset)
         need(is_current or inner.op_type in ("Cast", "CastLike"), "ONNX's body is out of date")
     for name, attribute in schema.attributes.items():
         if attribute.default_value.type:
             body.attributes[name] = ir.serde.deserialize_attribute(attribute.default_value)
-    return op.inline(node, body)
+    results = dict(zip(proto.output, op.inline(node, body)))
+    return [results.get(name) for name in formals]
 
 
 def _type(value: Value | None) -> bytes:

@@ -1,0 +1,30 @@
+"""What does the job of those passes of onnxoptimizer that have no namesake here."""
+
+_SHAPES = "use eliminate_shape_op, which resolves every known size, however it is picked"
+_SPLIT = "cut a model in two with --inputs and --outputs; fold_constants computes the constant part"
+
+ONNXOPTIMIZER = {
+    "adjust_add": "none is needed, since rules match Add with its operands in either order",
+    "adjust_slice_and_matmul": (
+        "nothing moves a MatMul before a Slice, since it would multiply rows that are then dropped"
+    ),
+    "eliminate_shape_gather": _SHAPES,
+    "eliminate_slice_after_shape": _SHAPES,
+    "lift_lexical_references": (
+        "nothing does this, since its result is not valid ONNX; "
+        "every pass sees what subgraphs read from outside"
+    ),
+    "nop": "it does nothing, so leave it out",
+    "rename_input_output": (
+        "no pass renames inputs or outputs; from Python, set model.graph.inputs[0].name"
+    ),
+    "rewrite_input_dtype": (
+        "nothing narrows int64 inputs to int32, since callers would have to change; "
+        "to start after an input's Cast, use --inputs"
+    ),
+    "set_unique_name_for_nodes": (
+        "clashing names are mended whenever a model changes, and unnamed nodes stay unnamed"
+    ),
+    "split_init": _SPLIT,
+    "split_predict": _SPLIT,
+}

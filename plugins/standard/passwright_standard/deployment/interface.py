@@ -1,0 +1,133 @@
+"""Changing what a model takes and gives, and protecting inner values."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import onnx_ir as ir
+
+from passwright import Context, Dim, Pass, UsageError, Value
+from passwright_standard.deployment.messages import listed, nearest
+
+
+def values_of(graph: ir.Graph) -> dict[str, Value]:
+    results = (value for node in graph for value in node.outputs)
+    return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *results) if v.name}
+
+
+def dim_name(dim: int | ir.SymbolicDim) -> str | None:
+    """The name of a dynamic dimension, unless it only says that the size is unknown."""
+    return None if isinstance(dim, int) or dim.value in ("", "?", "-1") else dim.value
+
+
+class CutGraph(Pass, name="cut_graph", stage="prepare", before=["*"], changes_interface=True):
+    """Keep only the part of the main graph between the named values."""
+
+    inputs: Annotated[list[str], "Values that become inputs; others stay if they are needed"] = []
+    outputs: Annotated[list[str], "Values that become the outputs; by default they stay"] = []
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        if not self.inputs and not self.outputs:
+            raise UsageError("cut_graph needs values to cut at; give --inputs or --outputs")
+        graph = model.graph
+        starts, ends = (_find(names, model, context) for names in (self.inputs, self.outputs))
+        ends = ends or list(graph.outputs)
+        needed = _needed(ends, set(starts), context)
+        for value in starts:
+            if value not in needed and not value.is_graph_input():
+                raise UsageError(f"cannot cut at {value.name!r}: no output depends on it")
+        others = [value for value in graph.inputs if value in needed and value not in starts]
+        if starts and (fed := [repr(v.name) for v in others if not v.is_initializer()]):
+            context.warn(f"the outputs also depend on {listed(fed)}, kept among the inputs")
+        if ([*starts, *others], ends) == (list(graph.inputs), list(graph.outputs)):
+            return 0
+        _describe(graph, starts, ends, context)
+        graph.outputs[:] = ends
+        graph.inputs[:] = [*(_as_input(value, context) for value in starts), *others]
+        if model.ir_version < 4:
+            graph.inputs.extend(v for v in graph.initializers.values() if v not in graph.inputs)
+        context.refresh()
+        for unused in [*reversed(graph), *graph.initializers.values()]:
+            context.remove(unused)
+        return 1
+
+
+def _find(names: Iterable[str], model: ir.Model, context: Context) -> list[Value]:
+    values = values_of(model.graph)
+    for name in names:
+        if name in values:
+            continue
+        if any(name in values_of(graph) for graph in context.graphs()):
+            raise UsageError(f"cannot cut at {name!r}: it lies inside a subgraph or a function")
+        raise _no_such_value(name, values, model)
+    return [values[name] for name in dict.fromkeys(names)]
+
+
+def _no_such_value(name: str, known: Iterable[str], model: ir.Model) -> UsageError:
+    node = next((node for node in model.graph if node.name == name), None)
+    hint = f"; that is a node, whose result is {node.outputs[0].name!r}" if node else ""
+    return UsageError(f"the model has no value {name!r}{hint or nearest(name, known)}")
+
+
+def _needed(ends: Iterable[Value], starts: set[Value], context: Context) -> set[Value]:
+    needed, pending = set(), list(ends)
+    while pending:
+        value = pending.pop()
+        if value in needed:
+            continue
+        needed.add(value)
+        if value not in starts and (node := value.producer()) is not None:
+            inner = (each for graph in context.subgraphs(node) for each in context.nodes(graph))
+            pending += (v for reader in (node, *inner) for v in reader.inputs if v is not None)
+    return needed
+
+
+def _describe(graph: ir.Graph, starts: list[Value], ends: list[Value], context: Context) -> None:
+    """State the types and shapes of the new inputs and outputs. Equal sizes get one name."""
+    names: dict[Dim, str | None] = {}
+    for value in graph.inputs:
+        for size, declared in zip(context.fact(value).shape or (), value.shape or ()):
+            if name := dim_name(declared):
+                names[size] = name
+    new = [v for v in (*starts, *ends) if not v.is_graph_input()]
+    facts = {v: context.fact(v) for v in new if v in starts or not v.is_graph_output()}
+    for value, fact in facts.items():
+        if fact.dtype is None and value.type is None:
+            raise UsageError(f"cannot cut at {value.name!r}: its type is not known")
+    for value, (dtype, sizes, _, _) in facts.items():
+        value.type = value.type if dtype is None else ir.TensorType(dtype)
+        if sizes is not None:
+            for axis, size in enumerate(sizes if value in starts else ()):
+                names.setdefault(size, f"{value.name}_dim{axis}")
+            value.shape = ir.Shape([n if isinstance(n, int) else names.get(n) for n in sizes])
+        elif value.shape is None and isinstance(value.type, ir.TensorType):
+            context.warn(f"the rank of {value.name!r} is not known, and ONNX's checker wants it")
+
+
+def _as_input(value: Value, context: Context) -> Value:
+    graph, name = value.graph, value.name
+    assert graph is not None
+    if value.is_graph_input():
+        return value
+    new = Value(name=name, type=value.type, shape=value.shape, doc_string=value.doc_string)
+    new.meta.update(value.meta)
+    value.meta.clear()
+    for node, index in value.uses():
+        node.replace_input_with(index, new)
+    graph.outputs[:] = [new if each is value else each for each in graph.outputs]
+    value.name = context.fresh_name("cut")  # its node may stay, for another of its results
+    return new
+
+
+class KeepValues(Pass, name="keep_values", stage="prepare", after=["cut_graph"], before=["*"]):
+    """Protect inner values from being fused away or renamed."""
+
+    names: Annotated[list[str], "The values to protect"]
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        graphs = [model.graph, *model.graph.subgraphs()]
+        values = {name: value for graph in graphs for name, value in values_of(graph).items()}
+        for name in self.names:
+            if name not in values:
+                raise _no_such_value(name, values, model)
+            context.keep(values[name])
+        return 0
