@@ -1,5 +1,6 @@
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
@@ -96,7 +97,12 @@ def test_verification_catches_a_dropped_attribute():
 
 def test_with_its_body_embedded_the_model_runs_anywhere():
     original = onnx.parser.parse_model(CLASSIFIER)
-    result = passwright.optimize(original, target="npu", add="embed_operator_bodies", verify=True)
+    result = passwright.optimize(original, target="npu", add="embed_operator_bodies")
     assert result.graph.node[0].domain == "com.example.npu"
     onnx.checker.check_model(result, full_check=True)
-    onnxruntime.InferenceSession(result.SerializeToString())
+    feed = {"x": np.random.default_rng(0).random((2, 1, 8, 8), np.float32)}
+    expected, actual = (
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+        for model in (original, result)
+    )
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)

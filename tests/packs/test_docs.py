@@ -1,0 +1,129 @@
+"""The code and the commands of the authors' pages are run as they stand there."""
+
+import re
+import shlex
+from typing import NamedTuple
+
+import onnx
+import pytest
+
+import passwright
+from packs.installing import MODEL, NPU_SOURCE, ROOT, Site, install_project
+from passwright.testing import golden_cases
+
+GUIDE = (ROOT / "docs" / "writing-a-pack.md").read_text(encoding="utf-8")
+RULES = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
+
+
+class Block(NamedTuple):
+    language: str
+    file: str
+    text: str
+
+
+def blocks(page):
+    found = re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```$', page, re.MULTILINE | re.DOTALL)
+    assert 2 * len(found) == page.count("```")
+    return [Block(*each) for each in found]
+
+
+def loose(page, language):
+    """The text of the blocks that are no file."""
+    return "".join(b.text for b in blocks(page) if b.language == language and not b.file)
+
+
+FILES = [block for block in blocks(GUIDE) if block.file]
+
+
+@pytest.mark.parametrize("block", FILES, ids=lambda block: block.file)
+def test_the_guide_shows_the_example_as_it_is(block):
+    assert block.text == (NPU_SOURCE / block.file).read_text(encoding="utf-8")
+
+
+def test_a_reader_can_follow_the_guide(tmp_path):
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+    for block in FILES:
+        path = tmp_path / "plugins" / "npu_example" / block.file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block.text, encoding="utf-8")
+    site, said = Site(), ""
+    for index, line in enumerate(loose(GUIDE, "sh").splitlines()):
+        program, *args = shlex.split(line)
+        if program == "pip":  # offline, and into a folder of its own
+            project = tmp_path / args[-1].removesuffix("[test]")
+            site += install_project(tmp_path / f"install-{index}", project)
+        elif program == "pytest":
+            site.python("-m", "pytest", *args, cwd=tmp_path)
+        else:
+            assert program == "passwright"
+            said += site.passwright(*args, cwd=tmp_path).stdout
+    assert "acme.fuse_add_relu" in said
+    assert "relu fired once" in said
+    assert "ConvActivation" in [
+        node.op_type for node in onnx.load(tmp_path / "npu.onnx").graph.node
+    ]
+    printed = site.python("-c", loose(GUIDE, "python"), cwd=tmp_path).stdout
+    assert printed.splitlines() == ["{'Tanh': ['y']}", "tanh_by_table: 1"]
+
+
+def test_the_rules_of_the_reference_pass_its_golden_cases(tmp_path):
+    defined = {}
+    exec(loose(RULES, "python"), defined)
+    registry = passwright.PassRegistry()
+    for name in set(re.findall(r"^# run: (\w+)$", RULES, re.MULTILINE)):
+        registry.add(defined[name])
+    assert len(registry) == RULES.count("\n@rule(")
+    (tmp_path / "cases.onnxtxt").write_text(loose(RULES, "text"), encoding="utf-8")
+    for case in golden_cases(tmp_path):
+        case.check(registry=registry)
+
+
+# For each row of the table of patterns: nodes that it matches, and nodes that it does not.
+EXAMPLES = [
+    ("s = Sigmoid(x)  y = Mul(s, x)", "s = Sigmoid(x)  y = Mul(s, z)"),
+    ("c = IsNaN(x)  y = Where(c, x, z)", "y = Add(x, z)"),
+    ("y = Pow(x, two)", "y = Pow(x, half)"),
+    ("y = Squeeze(x, leading)", "y = Squeeze(x, first)"),
+    ('y = Clip(x, "", two)', "y = Clip(x, half, two)"),
+    ("y = Softmax(x)", "y = Softmax<axis = 0>(x)"),
+    ("y = Cast<to = 10>(x)", "y = Cast<to = 11>(x)"),
+    ("y = Transpose<perm = [1, 0, 2]>(x)", "y = Neg(x)"),
+    ("y = Conv<strides = [2]>(x, z, bias)", "y = Conv(x, z)"),
+    (
+        "t = Concat<axis = 0>(x, z)  y = Concat<axis = 0>(x, z, t)",
+        "t = Concat<axis = 0>(x, z)  y = Concat<axis = 1>(t)",
+    ),
+    ("y = Mul(half, x)", "y = Div(two, x)"),
+    ("y = Max(x, z)", "y = Max(x, z, z)"),
+    ("t = Tanh(x)  y = Neg(t)", "t = Add(x, z)  y = Neg(t)"),
+    (
+        "e = Exp(x)  s = ReduceSum(e, first)  y = Div(e, s)",
+        "e = Exp(x)  s = ReduceSum(x, first)  y = Div(e, s)",
+    ),
+    (
+        "a, b = Split(x, leading)  y = Add(a, b)",
+        "a, b = Split(x, leading)  y = Add(a, a)",
+    ),
+    ("a = MatMul(x, bias)  y = MatMul(x, bias)", "a = MatMul(z, bias)  y = MatMul(x, bias)"),
+    ("y = com.microsoft.Gelu(x)", "y = Gelu(x)"),
+]
+PATTERNS = re.findall(r"^\| `(.*?)` \|", RULES.partition("| Option of")[0], re.MULTILINE)
+
+
+@pytest.mark.parametrize(("pattern", "examples"), list(zip(PATTERNS, EXAMPLES, strict=True)))
+def test_each_pattern_matches_what_the_reference_says(pattern, examples):
+    def matches(nodes):
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+            g (float[1,1,1] x, float[1,1,1] z) => (y)
+            <float two = {{2}}, float half = {{0.5}}, float[1] bias = {{3}},
+             int64[1] first = {{0}}, int64[2] leading = {{0, 1}}>
+            {{ {nodes} }}
+        """)
+        registry = passwright.PassRegistry()
+        probe = passwright.rule(pattern.replace("\\|", "|"))(lambda op: passwright.need(0, "hit"))
+        registry.add(probe, name="probe")
+        findings = passwright.explain(model, "probe", passes=[], registry=registry)
+        return any(finding.reason == "hit" for finding in findings)
+
+    assert list(map(matches, examples)) == [True, False]

@@ -1,0 +1,49 @@
+import shutil
+
+import pytest
+
+from packs.installing import Site, install_project
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("new_pack")
+    Site().passwright("new-pack", "My-Chip", cwd=folder)
+    return folder / "My-Chip"
+
+
+@pytest.fixture(scope="module")
+def site(project, tmp_path_factory):
+    return install_project(tmp_path_factory.mktemp("installed"), project)
+
+
+def test_the_new_pack_installs_and_is_listed(site):
+    assert site.listed("list")["my_chip.fuse_add_relu"]["targets"] == ["my_chip"]
+    assert (site.folders[0] / "passwright_my_chip" / "py.typed").exists()
+
+
+def test_it_passes_its_own_tests_unedited(site, project):
+    assert "5 passed" in site.python("-m", "pytest", "-q", project, cwd=project.parent).stdout
+
+
+def test_its_tests_catch_a_wrong_body(site, project, tmp_path):
+    site = Site((shutil.copytree(site.folders[0], tmp_path / "site"),))
+    body = site.folders[0] / "passwright_my_chip" / "operators.py"
+    body.write_text(body.read_text().replace("op.Add", "op.Sub"))
+    done = site.python("-m", "pytest", "-q", project, cwd=tmp_path, status=1)
+    assert "different: output 'y'" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("3d", "cannot name a pack"),
+        ("standard", "is already called 'standard'"),
+        ("My-Chip", "exists and is not empty"),
+    ],
+)
+def test_a_bad_name_gets_one_line(project, name, message):
+    done = Site().passwright("new-pack", name, cwd=project.parent, status=2)
+    [line] = done.stderr.splitlines()
+    assert message in line
+    assert [path.name for path in project.parent.iterdir()] == ["My-Chip"]
