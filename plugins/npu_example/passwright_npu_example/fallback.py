@@ -12,7 +12,13 @@ _KERNELS = {("", name) for name in _STANDARD} | {(ConvActivation.domain, ConvAct
 _TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
-class FindUnsupported(Pass, name="npu.find_unsupported", stage="finish", kind="immutable"):
+class FindUnsupported(
+    Pass,
+    name="npu.find_unsupported",
+    stage="finish",
+    kind="immutable",
+    before=["embed_operator_bodies"],  # the device runs our operator, and not its body
+):
     """List the nodes that the device cannot run, in the graph attribute `npu.unsupported`."""
 
     def run(self, model: ir.Model, context: Context) -> int:

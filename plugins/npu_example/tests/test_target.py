@@ -44,9 +44,10 @@ def test_without_the_target_the_memory_must_be_given():
         passwright.optimize(parse(CLASSIFIER), add="npu.fuse_conv_activation")
 
 
-def test_unsupported_nodes_are_handed_on():
+@pytest.mark.parametrize("extra", [[], ["embed_operator_bodies"]])
+def test_unsupported_nodes_are_handed_on(extra):
     model = parse(CLASSIFIER)
-    report = passwright.build_pipeline(target="npu").run(model)
+    report = passwright.build_pipeline(target="npu", add=extra).run(model)
     assert model.graph.meta["npu.unsupported"] == {"ReduceMean": ["pooled"], "Softmax": ["y"]}
     assert report.warnings == ["the NPU leaves these to the CPU: 1 ReduceMean, 1 Softmax"]
 
