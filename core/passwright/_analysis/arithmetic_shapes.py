@@ -158,6 +158,8 @@ def _matmul(site: Site) -> Draft:
 
 @infers("Gemm")
 def _gemm(site: Site) -> Draft:
+    if site.form.opset >= 29 and len(site.shape()) != 2:
+        raise Undetermined
     a, b = (site.fact(index).shape or (None, None) for index in (0, 1))
     return Draft(
         site.dtype, [a[1 if site.attr("transA") else 0], b[0 if site.attr("transB") else 1]]

@@ -15,7 +15,7 @@ from passwright._model.const import loose
 from passwright._model.editor import Editor
 
 OLDEST_OPSET = 7  # earlier ones broadcast by other rules, and are left alone
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
+NEWEST_OPSET = 29  # and so are later ones, in which any operator may mean something new
 
 REDUCTIONS = frozenset(
     f"Reduce{name}"

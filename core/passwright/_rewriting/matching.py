@@ -195,6 +195,8 @@ class Matcher:
             yield from self._bind(call, node)
         elif call.operators and form.op in SOFTMAXES and not self._means_one_axis(form):
             self.miss("{} works on several axes before opset 13", form.op)
+        elif call.operators and form.op == "Gemm" and not self._multiplies_matrices(form):
+            self.miss("Gemm may take more than matrices from opset 29")
         else:
             self._bound[call] = node
             self.nodes.append(node)
@@ -204,6 +206,9 @@ class Matcher:
                     yield from self._inputs(call.inputs, form.inputs[::-1], form)
             self.nodes.pop()
             del self._bound[call]
+
+    def _multiplies_matrices(self, form: Form) -> bool:
+        return form.opset < 29 or len(self._workspace.shapes[form.node.outputs[0]].shape or ()) == 2
 
     def _means_one_axis(self, form: Form) -> bool:
         if form.opset >= 13 or form.attr("axis") == -1:

@@ -49,15 +49,16 @@ _ON_REQUEST = [matmul.FuseQkv, noops.EliminateNopMonotoneArgmax]
 def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     names = {each: registry.add(each).name for each in _PORTABLE}
     deployment.register(registry)
-    default = passwright.Target(
-        "default",
-        "Every portable pass that pays",
-        add=[name for each, name in names.items() if each not in _ON_REQUEST]
-        + [n for n in ["suggest_freezing"] if n in registry],
-        settings={"inline_functions.may_grow": False},
-    )
-    registry.add_target(default)
     intermediates.register(registry)
+    usual = [name for each, name in names.items() if each not in _ON_REQUEST]
+    registry.add_target(
+        passwright.Target(
+            "default",
+            "Every portable pass that pays",
+            add=[n for n in [*usual, "suggest_freezing", "restore_intermediates"] if n in registry],
+            settings={"inline_functions.may_grow": False},
+        )
+    )
     registry.add_target(
         passwright.Target(
             "opset",

@@ -1,0 +1,65 @@
+"""ONNX's own operator cases, with their inputs made constant."""
+
+import warnings
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.backend.test.case import node as node_cases
+
+import passwright
+from passwright._model.const import constant_node_tensor
+
+
+def as_array(data):
+    if isinstance(data, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(data)
+    return np.asarray(data) if isinstance(data, np.ndarray | np.generic) else None
+
+
+def folds(case, pipeline):
+    """Whether every output became a constant. One that did must be right."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    inputs, expected = case.data_sets[0]
+    variable = []
+    for info, data in zip(model.graph.input, inputs):
+        if (array := as_array(data)) is None:
+            variable.append(info)
+        else:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+    del model.graph.input[:]
+    model.graph.input.extend(variable)
+    model.ir_version = max(model.ir_version, 4)
+    result = ir.from_proto(passwright.optimize(model, pipeline=pipeline))
+    tensors = [
+        constant_node_tensor(value.producer()) if value.producer() else value.const_value
+        for value in result.graph.outputs
+    ]
+    for tensor, data in zip(tensors, expected):
+        if tensor is not None and (want := as_array(data)) is not None:
+            got = tensor.numpy()
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            if want.dtype.kind in "biuO":
+                np.testing.assert_array_equal(got, want)
+            else:
+                # A spelt-out operator rounds at every step, which shows in half precision.
+                steps = {"float16": 2e-3, "bfloat16": 2e-2}.get(want.dtype.name, 0)
+                got, want = got.astype(float), want.astype(float)
+                atol = max(case.atol, 1e-6, steps * np.abs(want[np.isfinite(want)]).max(initial=0))
+                np.testing.assert_allclose(got, want, case.rtol, atol)
+    return None not in tensors
+
+
+def test_most_node_cases_fold_and_none_wrongly():
+    with warnings.catch_warnings(action="ignore"):
+        cases = node_cases.collect_testcases(None)
+    pipeline, folded, faults = passwright.build_pipeline(), [], []
+    for case in cases:
+        try:
+            folded += [case.name] * folds(case, pipeline)
+        except Exception as error:
+            faults.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+    print(f"{len(folded)} of {len(cases)} folded")
+    assert not faults, "\n".join(faults)
+    assert len(folded) >= 0.6 * len(cases)

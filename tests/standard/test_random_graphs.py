@@ -1,0 +1,50 @@
+import os
+import random
+
+import onnx
+import onnx_ir as ir
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import passwright
+from random_graphs import RandomGraph
+from shape_check import check_facts
+from support import assert_same, session
+
+EXAMPLES = int(os.environ.get("PASSWRIGHT_EXAMPLES", "300"))
+
+
+def check_graph(seed):
+    graph = RandomGraph(random.Random(seed))
+    if not graph.outputs:
+        return
+    before = graph.model()
+    passwright.remove_unused_nodes(before)
+    after = passwright.optimize(before)
+    onnx.checker.check_model(after, full_check=True)
+    assert list(after.graph.input) == list(before.graph.input)
+    assert list(after.graph.output) == list(before.graph.output)
+    assert after.ByteSize() <= before.ByteSize() + 4096
+    assert passwright.optimize(after) == after
+    old, new = session(before), session(after)
+    accepted = []
+    for feed in graph.feeds():
+        try:
+            expected = old.run(None, feed)
+        except Exception:
+            continue
+        accepted.append(feed)
+        assert_same(expected, new.run(None, feed), floor=1.0)
+    check_facts(ir.from_proto(before), accepted)
+
+
+@settings(
+    max_examples=EXAMPLES,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.integers(0, 2**32))
+def test_random_graphs_keep_their_meaning_and_their_facts_hold(seed):
+    check_graph(seed)
