@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from packs.installing import Site, pip_install, wheel
+from passwright._cli.main import main
 
 # Everything in this pack is loud, so that it shows whenever it is imported or turned on.
 LOUD = """
@@ -179,5 +180,6 @@ def test_a_pack_is_switched_off_by_name_or_distribution_without_being_imported(a
         ("--target=alpha", "no installed pack has the target 'alpha'"),
     ],
 )
-def test_a_pack_that_is_not_installed_is_named(choice, message):
-    assert message in Site().passwright("pipeline", choice, status=2).stderr
+def test_a_pack_that_is_not_installed_is_named(choice, message, capsys):
+    assert main(["pipeline", choice]) == 2
+    assert message in capsys.readouterr().err

@@ -3,12 +3,13 @@ import shutil
 import pytest
 
 from packs.installing import Site, install_project
+from passwright._cli.main import main
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("new_pack")
-    Site().passwright("new-pack", "My-Chip", cwd=folder)
+    assert main(["new-pack", str(folder / "My-Chip")]) == 0
     return folder / "My-Chip"
 
 
@@ -42,8 +43,8 @@ def test_its_tests_catch_a_wrong_body(site, project, tmp_path):
         ("My-Chip", "exists and is not empty"),
     ],
 )
-def test_a_bad_name_gets_one_line(project, name, message):
-    done = Site().passwright("new-pack", name, cwd=project.parent, status=2)
-    [line] = done.stderr.splitlines()
+def test_a_bad_name_gets_one_line(project, name, message, capsys):
+    assert main(["new-pack", str(project.parent / name)]) == 2
+    [line] = capsys.readouterr().err.splitlines()
     assert message in line
     assert [path.name for path in project.parent.iterdir()] == ["My-Chip"]
