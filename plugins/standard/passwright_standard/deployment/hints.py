@@ -6,7 +6,8 @@ _SPLIT = "cut a model in two with --inputs and --outputs; fold_constants compute
 ONNXOPTIMIZER = {
     "adjust_add": "none is needed, since rules match Add with its operands in either order",
     "adjust_slice_and_matmul": (
-        "nothing moves a MatMul before a Slice, since it would multiply rows that are then dropped"
+        "nothing folds a MatMul through a Slice of a constant; with the sizes fixed by "
+        "--input-shape, fold_constants computes both"
     ),
     "eliminate_shape_gather": _SHAPES,
     "eliminate_slice_after_shape": _SHAPES,

@@ -46,8 +46,10 @@ class CutGraph(Pass, name="cut_graph", stage="prepare", before=["*"], changes_in
         if model.ir_version < 4:
             graph.inputs.extend(v for v in graph.initializers.values() if v not in graph.inputs)
         context.refresh()
-        for unused in [*reversed(graph), *graph.initializers.values()]:
-            context.remove(unused)
+        for node in list(reversed(graph)):
+            context.remove(node)
+        for value in list(graph.initializers.values()):
+            context.remove(value)
         return 1
 
 

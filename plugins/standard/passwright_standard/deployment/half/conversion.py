@@ -53,11 +53,12 @@ def _reveal_types(model: ir.Model, context: Context) -> int:
     context.refresh()
     for node in context.nodes(model.graph):
         if node.op_type == "CastLike" and not node.domain:
-            count += context.rewrite(node, functools.partial(_plain_cast, *node.inputs))
+            count += context.rewrite(node, functools.partial(_plain_cast, node))
     return count
 
 
-def _plain_cast(x: Value, like: Value, op: Builder) -> Value:
+def _plain_cast(node: ir.Node, op: Builder) -> Value:
+    x, like = filter(None, node.inputs)
     return op.Cast(x, to=dtype(like))
 
 
@@ -131,7 +132,7 @@ class _Retyping:
             self._halve(node.outputs[index])
         if slots and node.op_type == "ConstantOfShape":
             fill = node.attributes["value"].as_tensor().numpy() if node.attributes else [0]
-            node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(np.float16(fill)))
+            node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(np.array(fill, np.float16)))
 
     def _halve(self, value: Value) -> None:
         self._halves.add(value)

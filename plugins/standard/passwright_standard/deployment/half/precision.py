@@ -94,6 +94,12 @@ class Precision:
             for value in (*node.inputs, *node.outputs)
             if value is not None and context.fact(value).dtype == SINGLE
         }
+        self._carried = {
+            inner: outer
+            for node in nodes
+            for body in context.subgraphs(node)
+            for inner, outer in zip(body.inputs, node.inputs)
+        }
         self._exact = self._find_exact(nodes)
         self.halved: dict[ir.Node, Slots] = {}
         self.rounded: set[tuple[ir.Node, int]] = set()  # weights that float32 nodes read
@@ -112,13 +118,18 @@ class Precision:
         wanted: set[Value | None] = set()
         for node in reversed(nodes):
             target = self._context.fact(node.outputs[0]).dtype if node.op_type == "Cast" else None
-            passes_on = node.op_type in _MOVES | _ARITHMETIC and wanted.intersection(node.outputs)
+            passes_on = wanted.intersection(node.outputs) and self._is_elementwise(node)
             if passes_on or node.op_type in _EXACTING or (target and target.is_integer()):
                 exact.add(node)
                 wanted.update(self._operands(node).values())
             places = _EXACT_INPUTS.get(node.op_type, ())
             wanted.update(value for index, value in enumerate(node.inputs) if index in places)
         return exact
+
+    def _is_elementwise(self, node: ir.Node) -> bool:
+        if node.op_type == "MatMul" and node.inputs[0]:  # as positions times frequencies
+            return (self._context.fact(node.inputs[0]).shape or ())[-1:] == (1,)
+        return node.op_type in _MOVES or node.op_type in _ARITHMETIC
 
     def _judge(self, node: ir.Node) -> None:
         operands = self._operands(node)
@@ -138,6 +149,7 @@ class Precision:
     def _risk_of(self, node: ir.Node, index: int, value: Value) -> Risk:
         if index in _EXACT_INPUTS.get(node.op_type, ()):
             return Risk.NONE  # it stays in float32 by itself
+        value = self._carried.get(value) or value
         if const := self._context.const(value):
             least, most = self._measured(const)
             if most > _HUGE:
@@ -201,6 +213,8 @@ class Precision:
         dtype, _, _, span = self._context.fact(value)
         if dtype is not None and (dtype == HALF or dtype.bitwidth <= 8):
             return True
+        if dtype is not None and dtype.is_floating_point():  # ordinary data, unless known not to be
+            return span is None or max(map(abs, span)) <= _HUGE
         return span is not None and max(map(abs, span)) <= _WHOLE
 
     def _slots(self, node: ir.Node) -> Slots | None:

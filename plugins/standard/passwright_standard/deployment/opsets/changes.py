@@ -25,7 +25,7 @@ def _fixed(op: Builder, value: Value | None) -> Value | None:
     content = None if value is None or const(value) else fact(value).content
     if value is None or content is None or not all(isinstance(each, int) for each in content):
         return value
-    return op.constant(np.array(content, dtype(value)).reshape(fact(value).shape))  # type: ignore[arg-type]
+    return op.constant(np.array(content, dtype(value)).reshape(fact(value).shape))
 
 
 def _numbers(op: Builder, value: Value | None, what: str) -> list[Any]:
@@ -238,7 +238,7 @@ def gemm(op: Builder, old: Old) -> Any:
 def dropout(op: Builder, old: Old) -> Any:
     if old.input(2) is not None:
         need(_numbers(op, old.inputs[2], "its mode") == [False], "it cannot train there")
-    if not old.is_read(1):
+    if not any(old.needed[1:]):
         return op.Dropout(old.inputs[0])
     # onnxruntime fills the mask only from opset 12.
     need(max(old.opset, op.opset) < 10 or min(old.opset, op.opset) >= 10, "its mask changes type")
@@ -322,9 +322,11 @@ def resize(op: Builder, old: Old) -> Any:
     if op.opset < 11:
         known = const(scales)
         floors = old.settings["nearest_mode"] == "floor" and known and known.numpy().min() >= 1
-        is_old = coordinates == "asymmetric" and (mode == "linear" or (mode == "nearest" and floors))
-        is_old = is_old and scales and not axes and not old.settings.get("antialias")
-        need(is_old, "it can only scale from the corner there")
+        is_same = mode == "linear" or (mode == "nearest" and floors)
+        is_old = coordinates == "asymmetric" and is_same and scales and not axes
+        need(
+            is_old and not old.settings.get("antialias"), "it can only scale from the corner there"
+        )
         if op.opset == 10:
             return op.Resize(x, scales, mode=mode)
         need(known and known.numpy().min() >= 1, "it can only enlarge there")

@@ -99,12 +99,13 @@ class ConvertOpset(
         return plan
 
     def _is_unchanged(self, op_type: str, opset: int) -> bool:
-        return history.version_of(op_type, opset) == history.version_of(op_type, self.version)
+        # onnxruntime takes some operators, such as LayerNormalization, before ONNX has them.
+        version = history.version_of(op_type, opset)
+        return version in (None, history.version_of(op_type, self.version))
 
     def _rehearse(self, plan: _Plan, old: Old, op: Builder) -> None:
         conversion = history.conversion_between(old.op_type, old.opset, self.version)
         try:
-            need(history.exists(old.op_type, old.opset) or conversion, "its own opset lacks it")
             history.need_known(old, self.version)
             is_fixed = not any(attr.is_ref() for attr in old.node.attributes.values())
             need(is_fixed or not conversion, "its attributes come from the function's caller")

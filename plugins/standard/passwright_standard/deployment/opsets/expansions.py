@@ -26,13 +26,17 @@ def _cast(op: Builder, x: Value, to: Any) -> Value:
     return x if dtype(x) == to else op.Cast(x, to=np.dtype(to))
 
 
+def _power(op: Builder, x: Value, exponent: int) -> Value:
+    return op.Pow(x, op.constant(exponent, dtype(x)))
+
+
 def _trailing_axes(old: Old) -> list[int]:
     axis = old.settings["axis"]
     return list(range(axis, 0 if axis < 0 else rank(old.inputs[0])))
 
 
 def _deviation(op: Builder, old: Old, x: Value) -> Value:
-    mean_square = op.ReduceMean(op.Pow(x, 2), _trailing_axes(old))
+    mean_square = op.ReduceMean(_power(op, x, 2), _trailing_axes(old))
     return op.Sqrt(op.Add(mean_square, old.settings["epsilon"]))
 
 
@@ -78,7 +82,7 @@ def group_normalization(op: Builder, old: Old) -> Value:
 def gelu(op: Builder, old: Old) -> Value:
     [x] = old.inputs
     if old.settings["approximate"] == "tanh":
-        cubic = op.Add(x, op.Mul(op.Pow(x, 3), 0.044715))
+        cubic = op.Add(x, op.Mul(_power(op, x, 3), 0.044715))
         gate = op.Tanh(op.Mul(cubic, math.sqrt(2 / math.pi)))
     else:
         gate = op.Erf(op.Div(x, math.sqrt(2)))
@@ -111,7 +115,7 @@ def triangle(op: Builder, old: Old) -> Value:
     rows, columns = (op.Range(0, op.Gather(op.Shape(x), axis), 1) for axis in (-2, -1))
     edge = op.Unsqueeze(rows if diagonal is None else op.Add(rows, diagonal), [1])
     outside = op.Less(columns, edge) if old.settings["upper"] else op.Greater(columns, edge)
-    if dtype(x) == bool:  # onnxruntime has no Where for them
+    if dtype(x) == np.bool_:  # onnxruntime has no Where for them
         return op.And(x, op.Not(outside))
     return op.Where(outside, 0, x)
 

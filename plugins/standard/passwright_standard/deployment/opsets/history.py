@@ -55,12 +55,15 @@ class Old:
     opset: int
     inputs: Sequence[Any]
     settings: dict[str, Any]  # every attribute of its version, with the defaults
+    needed: Sequence[bool]  # for each result
 
     @classmethod
     def read(cls, node: ir.Node, opset: int, context: Context) -> "Old":
         schema = schema_at(node.op_type, opset)
         names = schema.attributes if schema else ()
-        return cls(node, opset, context.inputs(node), {n: context.attr(node, n) for n in names})
+        settings = {name: context.attr(node, name) for name in names}
+        needed = [bool(value.uses()) or context.is_exposed(value) for value in node.outputs]
+        return cls(node, opset, context.inputs(node), settings, needed)
 
     @property
     def op_type(self) -> str:
@@ -68,9 +71,6 @@ class Old:
 
     def input(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
-
-    def is_read(self, index: int) -> bool:
-        return any(v.uses() or v.is_graph_output() for v in self.node.outputs[index : index + 1])
 
     def again(self, op: Builder, /, *inputs: Any, **changed: Any) -> Any:
         """The same operator on these inputs. An attribute that is changed to None is dropped."""

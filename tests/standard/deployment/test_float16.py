@@ -1,0 +1,157 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import passwright
+from passwright.testing import check_pass
+from support import operators
+
+ROWS = "(float[N,4] x) => (float[N,4] y)"
+LOWEST = np.finfo(np.float32).min
+X = np.float32([[0.5, -1, 2, 0.25]])
+
+
+def halved(model, **attrs):
+    settings = {f"convert_to_float16.{name}": value for name, value in attrs.items()}
+    return passwright.optimize(model, passes=[], float16=True, settings=settings)
+
+
+def types_read(model, op_type):
+    """The type of the first input of each such node, in subgraphs too."""
+    inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    graphs, types, found = [inferred.graph], {}, []
+    for graph in graphs:
+        values = [*graph.input, *graph.value_info, *graph.output]
+        types |= {value.name: value.type.tensor_type.elem_type for value in values}
+        found += [types[node.input[0]] for node in graph.node if node.op_type == op_type]
+        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return found
+
+
+@pytest.mark.parametrize(
+    ("text", "feed"),
+    [
+        (ROWS + "<float k = {1e6}> { a = Mul(x, k)  b = Neg(a)  y = Div(b, k) }", {"x": X}),
+        (ROWS + "<float k = {1e-9}> { a = Mul(x, k)  b = Neg(a)  y = Div(b, k) }", {"x": X}),
+        (ROWS + "{ s = Mul(x, x)  m = ReduceMean(s)  r = Sqrt(m)  y = Div(x, r) }", {"x": X * 900}),
+        (ROWS + "{ e = Exp(x)  s = ReduceSum(e)  y = Div(e, s) }", {"x": X * 20}),
+        (ROWS + "<float e = {1e-12}> { n = Max(x, e)  y = Div(x, n) }", {"x": X * 0}),
+        (ROWS + "<float e = {1e-12}> { a = Add(x, e)  y = Log(a) }", {"x": X * 0}),
+        (
+            "(float[N,4] x, float[N,4] mask) => (float[N,4] y) { a = Add(x, mask) y = Softmax(a) }",
+            {"x": X, "mask": np.full((1, 4), LOWEST)},
+        ),
+        (
+            ROWS + "{ n = Shape(x)  m = ConstantOfShape<value = float[1] {-1e9}>(n)"
+            "a = Add(x, m)  y = Softmax(a) }",
+            {"x": X},
+        ),
+        (
+            "(int64[N] i) => (float[N] y) <float k = {0.7}>"
+            "{ f = Cast<to=1>(i)  a = Mul(f, k)  y = Sin(a) }",
+            {"i": np.array([4097, 100_001])},
+        ),
+        (
+            "(float[N,1] t) => (float[N,2] y) <float[1,2] k = {0.7, 0.9}>"
+            "{ a = MatMul(t, k)  y = Cos(a) }",
+            {"t": np.float32([[4097]])},
+        ),
+        (
+            ROWS
+            + """<int64 n = {1}, bool yes = {1}, float k = {1e6}>
+            { a = Mul(x, k)  b = Loop(n, yes, a) <
+              body = b (int64 i, bool go, float[N,4] s) => (bool on, float[N,4] t)
+              { on = Identity(go)  t = Neg(s) }>  y = Div(b, k) }""",
+            {"x": X},
+        ),
+    ],
+)
+def test_what_would_overflow_or_vanish_does_not(parse, run, text, feed):
+    # onnxruntime's CPU computes in float32 behind the scenes, which would hide the fault.
+    model = parse(text)
+    [actual] = ReferenceEvaluator(halved(model)).run(None, feed)
+    np.testing.assert_allclose(actual, run(model, **feed)[0], rtol=1e-2, atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """(float[N,4] x, bool c) => (float[N,4] y) { a = Tanh(x)  b = If(c) <
+            then_branch = t () => (float[N,4] p) { p = Relu(a) },
+            else_branch = e () => (float[N,4] q) { q = Relu(x) }>  y = Relu(b) }""",
+        """(float[N,4] x, bool c) => (float[N,4] y) { y = If(c) <
+            then_branch = t () => (float[N,4] p) { p = Relu(x) },
+            else_branch = e () => (float[N,4] q) { q = Exp(x) }> }""",
+        ROWS
+        + """<int64 n = {3}> { a = Tanh(x)  b = Loop(n, "", a) <
+            body = b (int64 i, bool go, float[N,4] s) => (bool on, float[N,4] t)
+            { on = Identity(go)  u = Add(s, a)  t = Relu(u) }>  y = Relu(b) }""",
+        ROWS
+        + """{ y = my.F(x) }
+            <domain: "my", opset_import: ["" : 17]> F (a) => (b) { b = Relu(a) }""",
+        ROWS + "<int64 k = {2}> { f = CastLike(k, x)  a = Add(x, f)  y = Relu(a) }",
+        ROWS + "{ n = Shape(x)  z = ConstantOfShape(n)  a = Add(x, z)  y = Relu(a) }",
+        "(float[N,4] x) => (float[N,4] y, float[N,4] a, float[N,4] x) { a = Neg(x)  y = Relu(a) }",
+        """(float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1,1,2,2}>
+            { r = Resize(x, "", s)  y = Relu(r) }""",
+        ROWS
+        + """<int64 i = {0}> { a = Neg(x)  s = SequenceConstruct(a, x)
+            b = SequenceAt(s, i)  y = Relu(x) }""",
+        ROWS
+        + """<int64[1,1] i = {0}, float[1,1] u = {1}>
+            { s = ScatterElements<reduction="add">(x, i, u)  y = Relu(s) }""",
+    ],
+)
+def test_structures_convert_and_run(parse, text):
+    model = parse(text, imports=', "my" : 1')
+    check_pass(passwright.default_registry().get("convert_to_float16"), model)
+    assert set(types_read(halved(model), "Relu")) == {TensorProto.FLOAT16}
+
+
+def with_weight(model):
+    weight = np.random.default_rng(0).standard_normal((4, 4096), np.float32)
+    model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    return model
+
+
+@pytest.mark.parametrize("first", ["Neg", "Exp"])
+def test_a_weight_halves_under_its_name_whatever_reads_it(parse, first):
+    text = f"(float[N,4] x) => (float[N,4096] y) {{ a = {first}(x)  y = MatMul(a, w) }}"
+    model = with_weight(parse(text))
+    check_pass(passwright.build_pipeline(float16=True), model)
+    [weight] = halved(model).graph.initializer
+    assert (weight.name, weight.data_type) == ("w", TensorProto.FLOAT16)
+
+
+def test_the_interface_can_halve_too(parse):
+    settings = {"convert_to_float16.keep_io_types": False}
+    model = parse(ROWS + "{ y = Relu(x) }")
+    result = passwright.optimize(model, float16=True, settings=settings, verify=True)
+    values = [*result.graph.input, *result.graph.output]
+    assert {value.type.tensor_type.elem_type for value in values} == {TensorProto.FLOAT16}
+    assert len(result.graph.node) == 1
+
+
+def test_named_operators_stay(parse):
+    model = parse(ROWS + "{ a = Neg(x)  y = Relu(a) }")
+    result = halved(model, keep_float32=["Relu"])
+    assert types_read(result, "Neg") + types_read(result, "Relu") == [
+        TensorProto.FLOAT16,
+        TensorProto.FLOAT,
+    ]
+    with pytest.raises(passwright.UsageError, match="'Rellu'; did you mean 'Relu'"):
+        halved(model, keep_float32=["Rellu"])
+
+
+def test_quantized_operators_keep_their_neighbours(parse):
+    text = """<float s = {0.1}> { q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)
+        r = Relu(d)  p = QuantizeLinear(r, s)  y = DequantizeLinear(p, s) }"""
+    model = parse(ROWS + text)
+    assert operators(halved(model)) == operators(model)
+
+
+def test_an_unknown_operator_reads_what_it_did(parse):
+    model = parse(ROWS + "{ a = Neg(x)  y = my.Secret(a) }", imports=', "my" : 1')
+    assert types_read(halved(model), "Secret") == [TensorProto.FLOAT]

@@ -1,0 +1,132 @@
+import numpy as np
+import onnx
+import pytest
+
+import passwright
+from support import operators
+
+CHAIN = """(float[N,4] x, float[N,4] z) => (float[N,8] y) <float[4] w = {1, 2, 3, 4}>
+    { a = Mul(x, w)  b = Relu(a)  c = Add(b, z)  y = Concat<axis=1>(c, c) }"""
+FLATTEN = """(float[N,3,H] x, float[N,1] z) => (float[N,M] y) <int64[1] rest = {-1}>
+    { n = Shape<end=1>(x)  s = Concat<axis=0>(n, rest)  f = Reshape(x, s)  y = Add(f, z) }"""
+BRANCHES = """(float[N] x, bool c) => (float[N] y) { a = Neg(x)  y = If(c) <
+    then_branch = t () => (float[N] p) { inner = Identity(a)  p = Relu(inner) },
+    else_branch = e () => (float[N] q) { q = Abs(a) }> }"""
+OLD_EXPORT = """(float[1,1,3] x, float[1,1,1] w = {2}, float[1] s = {3}) => (float[1,1,3] y)
+    { c = Conv(x, w)  y = BatchNormalization(c, s, s, s, s) }"""
+
+
+def shapes(values):
+    return {
+        v.name: [d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim] for v in values
+    }
+
+
+@pytest.mark.parametrize("choice", [{"input_shapes": {"x": [2, 3, 5]}}, {"pin": {"N": 2, "H": 5}}])
+def test_pinning_reaches_every_input_and_the_outputs(parse, choice):
+    result = passwright.optimize(parse(FLATTEN), verify=True, **choice)
+    assert shapes(result.graph.input) == {"x": [2, 3, 5], "z": [2, 1]}
+    assert shapes(result.graph.output) == {"y": [2, 15]}
+    assert "Shape" not in operators(result)
+
+
+def test_other_dimensions_stay_dynamic(parse):
+    result = passwright.optimize(parse(FLATTEN), pin={"N": 1}, verify=True)
+    assert shapes([result.graph.input[0], *result.graph.output]) == {
+        "x": [1, 3, "H"],
+        "y": [1, "M"],
+    }
+
+
+def test_sizes_behind_float_arithmetic_come_out_static(parse):
+    text = """(float[N] x) => (float[M] y) <float k = {1.5}> {
+        n = Shape(x)  f = Cast<to=1>(n)  g = Mul(f, k)  m = Cast<to=7>(g)  y = Tile(x, m) }"""
+    result = passwright.optimize(parse(text), pin={"N": 4}, verify=True)
+    assert shapes(result.graph.output) == {"y": [24]}
+
+
+def test_a_placeholder_name_may_take_several_sizes(parse):
+    model = parse("(float[None,None] x) => (float[None,None] y) { y = Relu(x) }")
+    result = passwright.optimize(model, input_shapes={"x": [2, 3]})
+    assert shapes(result.graph.output) == {"y": [2, 3]}
+
+
+def test_cutting_keeps_the_part_between(parse, run):
+    result = passwright.optimize(parse(CHAIN), inputs="a", outputs="b", verify=True)
+    assert shapes([*result.graph.input, *result.graph.output]) == {"a": ["N", 4], "b": ["N", 4]}
+    assert (operators(result), len(result.graph.initializer)) == (["Relu"], 0)
+    assert run(result, a=np.float32([[-1, 0, 1, 2]]))[0].tolist() == [[0, 0, 1, 2]]
+
+
+def test_inputs_that_are_still_needed_stay_and_a_new_one_can_be_pinned(parse):
+    result = passwright.optimize(parse(CHAIN), inputs="b", input_shapes={"b": [2, 4]}, verify=True)
+    assert shapes(result.graph.input) == {"b": [2, 4], "z": [2, 4]}
+
+
+def test_cutting_at_one_result_of_a_node_keeps_the_other(parse, run):
+    model = parse("(float[2] x) => (float[1] y) { a, b = Split(x)  y = Sub(a, b) }")
+    result = passwright.optimize(model, inputs="a")
+    assert run(result, a=np.float32([10]), x=np.float32([1, 2]))[0] == 8
+
+
+def test_subgraphs_read_the_new_input(parse, run):
+    result = passwright.optimize(parse(BRANCHES), inputs="a")
+    assert run(result, a=np.float32([-3]), c=np.array(False))[0] == 3
+
+
+def test_cutting_a_model_that_lists_its_weights(parse):
+    text = "(float[2] x, float[2] w = {1, 2}) => (float[2] y) { a = Add(x, w)  y = Neg(a) }"
+    result = passwright.optimize(parse(text, 8, 3), passes=[], outputs="a", verify=True)
+    onnx.checker.check_model(result, full_check=True)
+    assert operators(result) == ["Add"]
+
+
+def test_a_kept_value_is_not_fused_away(parse):
+    model = parse(
+        "(float[2,3] x) => (float[2,3] y) { t = Transpose(x)  u = Transpose(t)  y = Neg(u) }"
+    )
+    assert operators(passwright.optimize(model)) == ["Neg"]
+    kept = passwright.optimize(model, keep="t", verify=True)
+    assert "t" in [node.output[0] for node in kept.graph.node]
+
+
+def test_freezing_lets_weights_fuse(parse):
+    result = passwright.optimize(parse(OLD_EXPORT), add="freeze_initializers", verify=True)
+    assert (list(shapes(result.graph.input)), operators(result)) == (["x"], ["Conv"])
+
+
+@pytest.mark.parametrize(
+    ("text", "ir_version", "suggested"),
+    [
+        (OLD_EXPORT, 8, True),
+        (OLD_EXPORT, 3, False),
+        ("(float[2] x, float gain = {2}) => (float[2] y) { y = Mul(x, gain) }", 8, False),
+    ],
+)
+def test_freezing_is_suggested_where_it_would_help(parse, tmp_path, text, ir_version, suggested):
+    onnx.save(parse(text, 8, ir_version), tmp_path / "in.onnx")
+    report = passwright.optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert any("--add freeze_initializers" in each for each in report.warnings) == suggested
+
+
+@pytest.mark.parametrize(
+    ("text", "choice", "message"),
+    [
+        (FLATTEN, {"input_shapes": {"x": [2, 4, 5]}}, "dimension 1 is fixed at 3"),
+        (FLATTEN, {"input_shapes": {"x": [2, 3]}}, "it has 3 dimensions"),
+        (FLATTEN, {"input_shapes": {"x": [-2, 3, 1]}}, "out of range"),
+        (FLATTEN, {"input_shapes": {"xx": [1]}}, "no input 'xx'; did you mean 'x'"),
+        (FLATTEN, {"input_shapes": {"x": [2, 3, 5], "z": [1, 1]}}, "'N' is also pinned to 2"),
+        (FLATTEN, {"input_shapes": {"x": [2, 3, 5]}, "pin": {"N": 1}}, "also pinned to 1"),
+        (FLATTEN, {"pin": {"batch": 1}}, "no input has a dimension named 'batch'; they have H, N"),
+        (FLATTEN, {"add": "pin_shapes"}, "--input-shape"),
+        (CHAIN, {"add": "cut_graph"}, "--outputs"),
+        (CHAIN, {"outputs": "nothing"}, "no value 'nothing'"),
+        (CHAIN, {"keep": "nothing"}, "no value 'nothing'"),
+        (CHAIN, {"inputs": "c", "outputs": "a"}, "'c': no output depends on it"),
+        (BRANCHES, {"outputs": "inner"}, "inside a subgraph"),
+    ],
+)
+def test_bad_choices_name_their_cause(parse, text, choice, message):
+    with pytest.raises(passwright.UsageError, match=message):
+        passwright.optimize(parse(text), **choice)
