@@ -22,9 +22,20 @@ BOOL = ir.DataType.BOOL
 @infers("""Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh CumSum Elu Erf Exp
     Floor Gelu HardSigmoid HardSwish Hardmax InstanceNormalization LRN LeakyRelu Log LogSoftmax
     LpNormalization Mish PRelu Reciprocal Relu Round ScatterElements ScatterND Selu Sigmoid Sign
-    Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu""")
+    Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu
+    RotaryEmbedding""")
 def _same(site: Site) -> Draft:
     return Draft(site.dtype, site.fact().shape)
+
+
+@infers("Attention")
+def _attention(site: Site) -> Draft:
+    if len(site.form.node.outputs) > 1:
+        raise Undetermined
+    query, width = site.shape(), site.shape(2)[-1]
+    if len(query) == 3:
+        width = dims.floordiv(width, site.attr("kv_num_heads")) * site.attr("q_num_heads")
+    return Draft(site.dtype, [*query[:-1], width])
 
 
 @infers("BatchNormalization LayerNormalization")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
-import itertools
+import contextlib
 import math
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -30,7 +30,6 @@ from passwright._model.editor import Editor
 
 _MAX_WEIGHT = 48  # a longer expression becomes a new symbol, which bounds the cost of each node
 _MAX_SWEEPS = 3
-_LOOKAHEAD = 64
 _ELEMENT_BOUNDS = {
     ir.DataType.INT64: dims.INT64,
     ir.DataType.INT32: (-(2**31), 2**31 - 1),
@@ -45,18 +44,28 @@ CustomInference = Callable[[Form, ir.Graph], Sequence[Fact] | None]
 class InputSizes:
     """Symbols for the dynamic dimensions of the inputs. What is learnt of them outlives edits."""
 
-    def __init__(self, *, nonempty: bool = False) -> None:
+    def __init__(self, nonempty: frozenset[object] = frozenset()) -> None:
         self.symbols: dict[object, Symbol] = {}
-        self._low = int(nonempty)
+        self._nonempty = nonempty
 
-    def size(self, value: ir.Value, axis: int, dim: int | ir.SymbolicDim) -> Dim:
-        if isinstance(dim, int) and dim >= 0:
-            return dim
-        name = None if isinstance(dim, int) or dim.value in ("", "?", "-1") else dim.value
-        key = name or (value.name, axis)
-        if key not in self.symbols:
-            self.symbols[key] = Symbol(name or f"{value.name}[{axis}]", self._low)
-        return dims.of(self.symbols[key])
+    @staticmethod
+    def keys(values: Iterable[ir.Value]) -> dict[tuple[ir.Value, int], object]:
+        """For each dynamic axis, what it shares with the others that have the same size."""
+        return {
+            (value, axis): (None if isinstance(dim, int) or dim.value in ("?", "-1") else dim.value)
+            or (value.name, axis)
+            for value in values
+            for axis, dim in enumerate(value.shape or ())
+            if not isinstance(dim, int) or dim < 0
+        }
+
+    def shape(self, value: ir.Value) -> list[Dim]:
+        sizes: list[Dim] = [dim if isinstance(dim, int) else 0 for dim in value.shape or ()]
+        for (_, axis), key in self.keys([value]).items():
+            name = key if isinstance(key, str) else f"{value.name}[{axis}]"
+            symbol = self.symbols.setdefault(key, Symbol(name, int(key in self._nonempty)))
+            sizes[axis] = dims.of(symbol)
+        return sizes
 
 
 class Shapes:
@@ -106,27 +115,16 @@ class Shapes:
                 self._learnt.append((symbol, symbol.low, symbol.high))
                 symbol.low, symbol.high = low, high
 
-    def inputs_may_be_empty(self) -> bool:
-        return any(symbol.low < 1 for symbol in self._inputs.symbols.values())
-
-    def rules_out(self, node: ir.Node, branch: ir.Graph) -> bool:
-        """Whether a later node is sure to fail if the If `node` takes `branch`."""
-        graph, facts, symbols = walk.graph_of(node), self._facts, self._symbols
-        supposed = {old: self[new] for old, new in zip(node.outputs, branch.outputs)}
-        self._facts = collections.ChainMap(supposed, facts)
+    @contextlib.contextmanager
+    def supposing(self, facts: dict[ir.Value, Fact]) -> Iterator[None]:
+        """Take `facts` as given, and afterwards forget all that was inferred meanwhile."""
+        known, symbols = self._facts, self._symbols
+        self._facts = collections.ChainMap(facts, known)
         self._symbols = collections.ChainMap({}, symbols)
         try:
-            following = itertools.dropwhile(lambda each: each is not node, graph)
-            for later in itertools.islice(following, 1, _LOOKAHEAD):
-                for inner in walk.subgraphs(later):
-                    self._sweep(inner)
-                self.add(later, graph)
-                shapes = [self[value].shape for value in later.inputs[:2] if value is not None]
-                if _has_wrong_rank(later, [None if s is None else len(s) for s in shapes]):
-                    return True
-            return False
+            yield
         finally:
-            self._facts, self._symbols = facts, symbols
+            self._facts, self._symbols = known, symbols
 
     def __getitem__(self, value: ir.Value | Const) -> Fact:
         if isinstance(value, Const):
@@ -201,8 +199,7 @@ class Shapes:
         # Only the main graph's declared shapes are enforced: a loop's may change as it runs.
         if dtype is None or value.shape is None or value.graph is not self._editor.model.graph:
             return Fact(dtype)
-        shape = [self._inputs.size(value, axis, dim) for axis, dim in enumerate(value.shape)]
-        return self._finish(value, Draft(dtype, shape), None)
+        return self._finish(value, Draft(dtype, self._inputs.shape(value)), None)
 
     def _infer(self, node: ir.Node, graph: ir.Graph) -> list[Fact]:
         if node.op_type == "Constant" and node.outputs:
@@ -219,7 +216,8 @@ class Shapes:
         except _MALFORMED:
             span = None
         drafts += [Draft(None, None)] * (len(node.outputs) - len(drafts))
-        return [self._finish(value, draft, span) for value, draft in zip(node.outputs, drafts)]
+        spans = [span, *[span if form.op == "Split" else None] * len(node.outputs)]
+        return list(map(self._finish, node.outputs, drafts, spans))
 
     def _drafts(self, site: Site, graph: ir.Graph) -> list[Draft]:
         form, node = site.form, site.form.node
@@ -229,6 +227,9 @@ class Shapes:
                 return [found] if isinstance(found, Draft) else found
             if form.op == "If":
                 return self._either_branch(site)
+            if form.op in ("Loop", "Scan"):
+                results = site.attr("body").outputs[form.op == "Loop" :]
+                return [Draft(self[value].dtype, None) for value in results]
         except _MALFORMED:
             pass
         if node.domain and (custom := self._custom(form, graph)) is not None:
@@ -304,13 +305,6 @@ class Shapes:
             lows, highs = zip(*map(dims.bounds, elements))
             span = (min(lows), max(highs)) if low <= min(lows) and max(highs) <= high else span
         return Fact(dtype, static, elements, span)
-
-
-def _has_wrong_rank(node: ir.Node, ranks: Sequence[int | None]) -> bool:
-    if node.domain or not ranks or ranks[0] is None:
-        return False
-    wanted = {"LSTM": 3, "GRU": 3, "RNN": 3, "Conv": ranks[-1], "ConvTranspose": ranks[-1]}
-    return wanted.get(node.op_type) not in (None, ranks[0])
 
 
 def _of_const(const: Const) -> Fact:

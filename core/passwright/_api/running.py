@@ -19,6 +19,7 @@ from passwright._passes.instrument import Instrument
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
 from passwright._pipeline.running import PassFailed
+from passwright._registry.packs import default_registry
 from passwright._rewriting.engine import RuleError
 from passwright._rewriting.journal import Journal
 from passwright._verify import blame as blaming
@@ -194,5 +195,9 @@ def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report
 
 def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]:
     """Run the pipeline up to a pass: where its rules fired, and then their nearest misses."""
-    pipeline = build_pipeline(add=[*names_in(choices.pop("add", ())), pass_name], **choices)
-    return explain_pass(as_model(model), pipeline, pipeline._registry[pass_name].name)
+    given, registry = choices.get("pipeline"), choices.get("registry") or default_registry()
+    if not (isinstance(given, Pipeline) and pass_name in given):
+        pass_name = registry[pass_name].name
+        choices["add"] = [*names_in(choices.get("add", ())), pass_name]
+    pipeline = build_pipeline(**choices)
+    return explain_pass(as_model(model), pipeline, pass_name)

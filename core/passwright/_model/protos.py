@@ -55,8 +55,20 @@ def adopt(
         raise ModelError(f"malformed model: {one_line(error)}") from error
     if "ai.onnx" in model.opset_imports:
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    _check_text(model)
     structure.put_in_order(model)
     return model
+
+
+def _check_text(model: ir.Model) -> None:
+    """Protobuf hands over bytes for a string that is not UTF-8, and would not take them back."""
+    texts: list[object] = [*model.opset_imports]
+    for graph in walk.graphs(model):
+        texts += [value.name for value in walk.values_of(graph)]
+        for node in graph:
+            texts += [node.name, node.domain, node.op_type, *node.attributes.data]
+    if (bad := next((text for text in texts if isinstance(text, bytes)), None)) is not None:
+        raise ModelError(f"malformed model: the name {bad[:60]!r} is not UTF-8")
 
 
 def _check_length(tensor: ir.TensorProtoTensor) -> None:
@@ -97,7 +109,10 @@ def to_proto(
             if where is not None:
                 restore.callback(put, tensor)
                 put(_reference(tensor, where))
-        proto = ir.serde.serialize_model(model)
+        try:
+            proto = ir.serde.serialize_model(model)
+        except ir.serde.SerdeError as error:
+            raise ModelError(f"the model cannot be written: {one_line(error)}") from error
     for body in carried.parts_of(proto)[0]:
         if isinstance(body, onnx.GraphProto):
             _drop_restated_types(body)

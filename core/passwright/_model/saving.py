@@ -74,8 +74,10 @@ def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Pat
 
 
 def is_streamed(tensor: Tensor) -> bool:
-    if isinstance(tensor, ir.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
-        return False  # variable-length integers are smaller as they are
+    if isinstance(tensor, ir.TensorProtoTensor):
+        raw = tensor.raw
+        if raw.int32_data or raw.int64_data or raw.uint64_data:
+            return False  # variable-length integers are smaller as they are
     return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= STREAMED_BYTES
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
+from passwright._analysis import dead_ends
 from passwright._analysis.facts import Fact
 from passwright._analysis.forms import RANDOM, schema_of
+from passwright._analysis.shapes import InputSizes
 from passwright._model import walk
 from passwright._model.const import Const
 from passwright._rewriting import commit
@@ -53,7 +55,7 @@ class Context:
 
     def rules_out(self, node: ir.Node, branch: ir.Graph) -> bool:
         """Whether the model is sure to fail if the If `node` takes `branch`."""
-        return self._workspace.shapes.rules_out(node, branch)
+        return dead_ends.rules_out(self._workspace.shapes, self._workspace.forms, node, branch)
 
     def const(self, value: ir.Value | None) -> Const | None:
         """The value as a constant, if it is one."""
@@ -142,12 +144,16 @@ class Context:
         """State what the pass took for granted, for the summary and the report."""
         self._workspace.journal.assumptions[assumption] = None
 
-    def assume_nonempty(self) -> None:
-        """Let the analysis take it, from here on, that no input has an empty dimension."""
-        shapes = self._workspace.shapes
-        if shapes.inputs_may_be_empty():
-            self.assume(_NONEMPTY)
-            self._workspace.nonempty = True
+    def assume_nonempty(self, sparing: Iterable[tuple[ir.Value, int]] = ()) -> None:
+        """Let the analysis take it, from here on, that no input has an empty dimension.
+
+        `sparing` names the (input, axis) pairs that may be, such as the length of a cache.
+        """
+        keys = InputSizes.keys(self._workspace.model.graph.inputs)
+        spared = {keys[pair] for pair in sparing if pair in keys}
+        if assumed := frozenset(keys.values()) - spared:
+            self.assume(_NONEMPTY + ", caches aside" * bool(spared))
+            self._workspace.nonempty = assumed
             self.refresh()
 
     def warn(self, message: str) -> None:

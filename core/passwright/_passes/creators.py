@@ -198,6 +198,11 @@ def _of_list(members: Sequence[Any], lookup: _Lookup, options: dict[str, Any]) -
         raise UsageError(f"pass {options.get('name')!r} is an empty list")
     if all(isinstance(member, Rule) for member in members):
         return _record(_bare(_Rules, _given=tuple(members)), {"stage": "fuse"} | options)
+    if all(hasattr(member, "apply_to_model") for member in members):  # onnxscript's rules
+        apply = _bare(
+            _Function, _function=lambda model: sum(m.apply_to_model(model) for m in members)
+        )
+        return _record(apply, {"stage": "fuse"} | options)
     parts = [m if isinstance(m, str) else registrar_for(m, lookup) for m in members]
 
     def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:

@@ -90,7 +90,7 @@ def _check(
         raise Refusal("nothing reads the result")
     read = {*pairs.values(), *(value for node in op._nodes for value in node.inputs)}
     if any(value in read for node in nodes for value in node.outputs):
-        raise TypeError("the replacement reads the value that it replaces")
+        raise Refusal("the replacement reads a value that it replaces")
     for old, new in pairs.items():
         if shapes is not None and (problem := contradiction(shapes[old], shapes[new])):
             raise Refusal(problem)

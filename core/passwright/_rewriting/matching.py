@@ -286,6 +286,8 @@ class Matcher:
             if node is not None and node in matched and node not in exempt:
                 exempt.add(node)
                 staying += node.inputs
+        found = [self._bound.get(name) for name in self._rule._operands]
+        operands = [v for each in found for v in (each if isinstance(each, tuple) else [each])]
         for node in self.nodes:
             for value in () if node in exempt else node.outputs:
                 if editor.is_exposed(value):
@@ -293,6 +295,8 @@ class Matcher:
                 other = next((use.node for use in value.uses() if use.node not in matched), None)
                 if other is not None:
                     raise Refusal(f"{node.op_type}'s result is also read by {walk.describe(other)}")
+                if value in operands:
+                    raise Refusal(f"{node.op_type}'s result is also an operand of the match")
                 if node.graph is not self.roots[0].graph:
                     raise Refusal(f"{node.op_type} lies outside the subgraph")
 

@@ -68,6 +68,12 @@ def parse(text: str) -> list[Pattern]:
         raise UsageError(f"bad pattern {' '.join(text.split())[:200]!r}: {reason}") from None
 
 
+def defined_in(text: str) -> set[str]:
+    """The names that a valid pattern gives to inner values."""
+    names = (n for n in ast.walk(ast.parse(inspect.cleandoc(text))) if isinstance(n, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
 class _Parser:
     def __init__(self) -> None:
         self._named: dict[str, Named] = {}

@@ -68,6 +68,7 @@ class Rule:
         for name in [*self._parameters, *(() if isinstance(self._shared, bool) else self._shared)]:
             if name not in known:
                 raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
+        self._operands = self._parameters.keys() - patterns.defined_in(pattern)
         self._calls = patterns.calls_at(self._results[0]) or []
 
     def __repr__(self) -> str:

@@ -33,7 +33,7 @@ class Workspace:
         self.journal = journal or Journal()
         self.operators = {(each.domain, each.name): each for each in operators}
         self.assumed: list[str] = []  # by the rewrite under way, and recorded only if it fires
-        self.nonempty = False
+        self.nonempty: frozenset[object] = frozenset()  # input sizes that are assumed so
         self._sizes: tuple[object, InputSizes] | None = None
         self.reset()
 
@@ -87,7 +87,7 @@ class Workspace:
         graph = self.model.graph
         interface = [(value.name, str(value.shape)) for value in (*graph.inputs, *graph.outputs)]
         if self._sizes is None or self._sizes[0] != (interface, self.nonempty):
-            self._sizes = (interface, self.nonempty), InputSizes(nonempty=self.nonempty)
+            self._sizes = (interface, self.nonempty), InputSizes(self.nonempty)
         return self._sizes[1]
 
     def operator(self, node: ir.Node, opset: int) -> Operator | None:

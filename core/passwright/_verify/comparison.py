@@ -44,7 +44,7 @@ def coarseness(model: ir.Model) -> float:
                 return _QUANTIZED
             if node.op_type == "Cast" and node.attributes["to"].value in _HALVES:
                 found = _HALF
-        if any(value.dtype in _HALVES for value in graph.inputs):
+        if any(value.dtype in _HALVES for value in (*graph.inputs, *graph.initializers.values())):
             found = _HALF
     return found
 
@@ -54,6 +54,7 @@ class Difference(NamedTuple):
     size: float  # of the largest expected element
     problem: str | None
     informative: bool = True
+    excess: float = math.inf  # the largest error, in units of what each element is allowed
 
 
 def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference:
@@ -97,5 +98,8 @@ def _of_floats(expected: Array, actual: Array, tolerance: Tolerance) -> Differen
         typical = np.median(sizes[sizes > 0]) if largest else 0
         allowed = tolerance.relative(expected.dtype) * (sizes + typical)
     error = float(errors.max())
-    fits = (errors <= allowed + tolerance.atol).all()
-    return Difference(error, largest, None if fits else f"off by {error:.3g} of {largest:.3g}")
+    with np.errstate(all="ignore"):
+        shares = np.where(errors > 0, errors / (allowed + tolerance.atol), 0)
+    worst = shares.argmax()
+    problem = f"{wanted[worst]:.6g} became {actual[finite][worst]:.6g}"
+    return Difference(error, largest, problem if shares[worst] > 1 else None, True, shares[worst])

@@ -138,7 +138,7 @@ class Baseline:
         known = {*(value.name or "" for value in model.graph.inputs), *filter(None, former_inputs)}
         for name in {name for feed in self._given for name in feed} - known:
             raise UsageError(f"the feed has {name!r}, which is no input{suggest(name, known)}")
-        self._noise: dict[int, dict[str, float]] = {}
+        self._noise: dict[int, list[dict[str, Any]]] = {}
 
     @functools.cached_property
     def _runnable(self) -> ir.Model:
@@ -206,7 +206,7 @@ class Baseline:
             found = {name: difference(expected[name], actual[name], tolerance) for name in expected}
             errors |= {name: max(errors.get(name, 0.0), d.error) for name, d in found.items()}
             for name, each in found.items():
-                if each.problem and not self._is_noise(index, name, each, coarse):
+                if each.problem and not self._is_noise(index, name, each, tolerance):
                     return Verification(
                         "different", f"output {name!r}: {each.problem}", errors, feed
                     )
@@ -229,13 +229,13 @@ class Baseline:
         moved = other.opset_imports.get("") != self._model.opset_imports.get("")
         return moved and ("NOT_IMPLEMENTED" in reason or "pset" in reason or "IR version" in reason)
 
-    def _is_noise(self, index: int, name: str, found: Difference, coarse: float) -> bool:
+    def _is_noise(self, index: int, name: str, found: Difference, tolerance: Tolerance) -> bool:
         """Whether the first model differs from itself about as much, when rounded otherwise."""
         if not self._by_default:
             return False
         if index not in self._noise:
-            feed, expected = self._cases[index]
-            step = 1 + (coarse / 40 if coarse else 2**-22)
+            feed = self._cases[index][0]
+            step = 1 + (tolerance.coarse / 40 or 2**-22)
             nudged = {
                 key: np.asarray(data * step, data.dtype) if _is_floats(data) else data
                 for key, data in feed.items()
@@ -245,14 +245,10 @@ class Baseline:
                 others = [session.run(feed), session.run(nudged)]
             except Exception:
                 others = []
-            self._noise[index] = {
-                key: max(
-                    (difference(data, o[key], self._tolerance).error for o in others), default=0
-                )
-                for key, data in expected.items()
-            }
-        noise = self._noise[index][name]
-        return noise > 0 and found.error <= _NOISE_MARGIN * noise
+            self._noise[index] = others
+        expected = self._cases[index][1][name]
+        noises = [difference(expected, other[name], tolerance) for other in self._noise[index]]
+        return any(n.error > 0 and found.excess <= _NOISE_MARGIN * n.excess for n in noises)
 
 
 def _is_floats(data: Any) -> bool:

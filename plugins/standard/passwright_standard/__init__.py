@@ -55,7 +55,7 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         passwright.Target(
             "default",
             "Every portable pass that pays",
-            add=[n for n in [*usual, "suggest_freezing", "restore_intermediates"] if n in registry],
+            add=[*usual, "restore_intermediates", "sum_residuals", "suggest_freezing"],
             settings={"inline_functions.may_grow": False},
         )
     )
@@ -63,9 +63,7 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         passwright.Target(
             "opset",
             "What --opset turns on: the conversion, and the fusions that a newer opset allows",
-            add=[
-                name for name in ["convert_opset", *intermediates.OPSET_PASSES] if name in registry
-            ],
+            add=["convert_opset", *intermediates.OPSET_PASSES],
         )
     )
 

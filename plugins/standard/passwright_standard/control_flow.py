@@ -41,15 +41,13 @@ class EliminateFailingBranch(
     kind="replace",
     improves="both",
 ):
-    """Replace an If by one branch if the other gives a rank that a later node rejects.
+    """Replace an If by one branch if the other gives a shape that a node rejects.
 
     Exporters write such an If for each `squeeze` of a dynamic size.
     """
 
     def match(self, node: ir.Node, context: Context) -> bool:
-        if (node.domain, node.op_type) != ("", "If") or len(context.subgraphs(node)) != 2:
-            return False
-        return any(context.fact(value).shape is None for value in node.outputs)
+        return (node.domain, node.op_type) == ("", "If") and len(context.subgraphs(node)) == 2
 
     def transform(self, node: ir.Node, context: Context) -> bool:
         possible = [each for each in context.subgraphs(node) if not context.rules_out(node, each)]

@@ -1,0 +1,55 @@
+"""Small models that careless optimizers break. Each says why in its first line."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import passwright
+from support import assert_same, operators, session
+
+TRAPS = sorted((Path(__file__).parent / "traps").glob("*.onnxtxt"))
+
+
+def sidecar(trap, kind):
+    path = trap.with_suffix(f".{kind}.json")
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def feeds_for(trap, model):
+    stored = {tensor.name for tensor in model.graph.initializer}
+    static = {
+        value.name: {
+            "dtype": onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
+            "shape": [dim.dim_value for dim in value.type.tensor_type.shape.dim],
+        }
+        for value in model.graph.input
+        if value.name not in stored
+    }
+    rng = np.random.default_rng(0)
+
+    def array(dtype, shape, values=None):
+        data = 2 * rng.standard_normal(shape) if values is None else values
+        return np.asarray(data).astype(dtype).reshape(shape)
+
+    specs = sidecar(trap, "feeds") or [static] * 3
+    return [{name: array(**spec) for name, spec in feed.items()} for feed in specs]
+
+
+@pytest.mark.parametrize("trap", TRAPS, ids=lambda path: path.stem)
+def test_trap(trap):
+    before = onnx.parser.parse_model(trap.read_text())
+    after = passwright.optimize(before)
+    onnx.checker.check_model(after, full_check=True)
+    assert passwright.optimize(after) == after
+    assert after.ByteSize() <= before.ByteSize() + 4096
+    expect = sidecar(trap, "expect") or {}
+    for op, least in expect.get("min_op_count", {}).items():
+        assert operators(after).count(op) >= least
+    old, new = session(before), session(after)
+    assert [value.name for value in new.get_inputs()] == [value.name for value in old.get_inputs()]
+    assert list(after.graph.output) == list(before.graph.output)
+    for feed in [] if expect.get("skip_numeric") else feeds_for(trap, before):
+        assert_same(old.run(None, feed), new.run(None, feed))
