@@ -5,14 +5,13 @@ from passwright_ort import activations, attention, matmul, normalization, operat
 
 PASSWRIGHT_API = 1
 
-_RECOGNITION = [
+_STANDARD = [
     "assume_nonempty",
     "recognize_attention",
     "recognize_rotary_embedding",
     "recognize_layer_normalization",
     "recognize_rms_normalization",
     "recognize_gelu",
-    "restore_intermediates",
 ]
 _IN_TARGET = [
     opset.RaiseOpset,
@@ -33,7 +32,7 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     for each in _ON_REQUEST:
         registry.add(each)
     doc = "ONNX Runtime's own operators for transformers"
-    registry.add_target(passwright.Target("ort", doc, add=[*_RECOGNITION, *fusions]))
+    registry.add_target(passwright.Target("ort", doc, add=[*_STANDARD, *fusions]))
 
 
 @passwright.hookimpl

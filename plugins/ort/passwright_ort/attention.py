@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from passwright import Builder, Const, RulePass, Value, need, rank, rule, shape
 from passwright_ort import operators as ort
-from passwright_ort.layout import fixed_size, merged, repeated, split, was_split
+from passwright_ort.layout import fixed_size, merged, need_single, repeated, split, was_split
 
 
 class FuseRotaryEmbedding(
@@ -98,6 +98,7 @@ class FuseAttention(
         bk: Const | None, bv: Const | None, mask: Value | None, heads: int, scale: float,
     ) -> Value:  # fmt: skip
         need(rank(x) == 3 and wq.ndim == wk.ndim == wv.ndim == 2, "the weights are not matrices")
+        need_single(x)
         widths = [w.shape[1] for w in (wq, wk, wv)]
         return op.call(
             ort.Attention, x, op.Concat(wq, wk, wv, axis=1), _joined(op, [bq, bk, bv], widths),
@@ -115,6 +116,7 @@ class FuseAttention(
         axis: int, mask: Value | None, heads: int, scale: float,
     ) -> Value:  # fmt: skip
         need(rank(x) == 3 and w.ndim == 2 and axis % 3 == 2, "it does not split the columns")
+        need_single(x)
         widths = [fixed_size(each, 2) for each in (q, k, v)]
         need(sum(widths) == w.shape[1], "the projection has further parts")
         return op.call(

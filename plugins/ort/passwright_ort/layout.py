@@ -22,9 +22,9 @@ def fixed_size(x: Value, axis: int) -> int:
 
 
 def was_split(x: Value) -> bool:
-    """Whether merging the heads cancels a Transpose instead of adding one."""
+    """Whether the heads can be merged without one more Transpose."""
     node = x.producer()
-    return node is not None and node.op_type == "Transpose"
+    return shape(x)[1] == 1 or (node is not None and node.op_type == "Transpose")
 
 
 def merged(op: Builder, x: Value) -> Value:

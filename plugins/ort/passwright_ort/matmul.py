@@ -46,7 +46,7 @@ class FuseMatmul(
         return _fused(op, a, b, attrs, alpha=attrs.get("alpha", 1.0) * factor)
 
 
-def _fused(op: Builder, a: Value, b: Value, attrs: dict[str, Any], **changed: float) -> Value:
+def _fused(op: Builder, a: Value, b: Value, attrs: dict[str, Any], **changed: Any) -> Value:
     need_single(a)
     need(attrs.keys() <= {"alpha", "transA", "transB"}, "it transposes batch axes")
     need(min(rank(a), rank(b)) >= 2, "an operand is a vector")

@@ -7,7 +7,7 @@ from passwright_ort import operators as ort
 from passwright_ort.layout import fixed_size, need_single
 
 # The sum comes first, so that the new node stands before whatever else reads it.
-_SUM = "total = Add(Add(x, bias) | x, skip)"
+_SUM = "total = (Add | Sum)(Add(x, bias) | x, skip) | Sum(x, bias, skip)"
 _LAYER_NORM = "(LayerNormalization | passwright.LayerNormalization)"
 
 
@@ -88,7 +88,7 @@ class FuseEmbedLayerNormalization(
     @rule(
         f"""
         tokens = Gather(words, ids) | Add(Gather(words, ids), Gather(segments, segment_ids))
-        total = Add(tokens, Gather(positions, position_ids))
+        total = (Add | Sum)(tokens, Gather(positions, position_ids))
         {_LAYER_NORM}(total, gamma, beta, axis=axis, epsilon=epsilon)
         """
     )
@@ -107,11 +107,12 @@ class FuseEmbedLayerNormalization(
         )
         if shape(position_ids) not in ((batch, length), (1, length)):
             position_ids = op.Expand(position_ids, op.Shape(ids))
-        return op.call(
+        y, _ = op.call(
             ort.EmbedLayerNormalization, _rows(op, ids, words),
             segments and segment_ids and _rows(op, segment_ids, segments), words, positions,
             segments, gamma, beta, None, _rows(op, position_ids, positions), epsilon=epsilon,
         )  # fmt: skip
+        return y
 
 
 def _rows(op: Builder, ids: Value, table: Const) -> Value:

@@ -126,14 +126,14 @@ def EmbedLayerNormalization(
     op: Builder, input_ids: Value, segment_ids: Optional, words: Value, positions: Value,
     segments: Optional, gamma: Value, beta: Value, mask: Optional = None,
     position_ids: Optional = None, *, epsilon: float = 1e-12,
-) -> Value:  # fmt: skip
-    """Normalization of the sum of word, position and segment embeddings."""
+) -> tuple[Value, Value]:  # fmt: skip
+    """Normalization of the sum of word, position and segment embeddings, and a mask's lengths."""
     _unused(mask)
     position_ids = position_ids or op.Range(0, op.Gather(op.Shape(input_ids), 1), 1)
     total = op.Add(op.Gather(words, input_ids), op.Gather(positions, position_ids))
     total = _biased(op, total, segments and op.Gather(segments, segment_ids))
     y, _ = _normalized(op, op.Sub(total, op.ReduceMean(total, [-1])), gamma, epsilon)
-    return op.Add(y, beta)
+    return op.Add(y, beta), op.Mul(op.Gather(input_ids, 0, axis=1), 0)
 
 
 def _gated(op: Builder, x: Value, gate: Value) -> Value:

@@ -10,6 +10,7 @@ from passwright_standard.intermediates.elementwise import (
 )
 from passwright_standard.intermediates.nonempty import AssumeNonempty
 from passwright_standard.intermediates.operators import OPERATORS
+from passwright_standard.intermediates.residuals import SumResiduals
 from passwright_standard.intermediates.restoring import RestoreIntermediates
 from passwright_standard.intermediates.rotary import RecognizeRotaryEmbedding
 
@@ -17,11 +18,11 @@ __all__ = ["OPERATORS", "OPSET_PASSES", "register"]
 
 # What `--opset` turns on beside the conversion.
 OPSET_PASSES = [
+    "assume_nonempty",
     "recognize_attention",
     "recognize_rotary_embedding",
     "fuse_attention",
     "fuse_rotary_embedding",
-    "restore_intermediates",
 ]
 
 
@@ -30,6 +31,6 @@ def register(registry: passwright.PassRegistry) -> None:
     for each in (
         AssumeNonempty, RecognizeAttention, RecognizeGelu, RecognizeLayerNormalization,
         RecognizeRmsNormalization, RecognizeRotaryEmbedding, FuseAttention, FuseRotaryEmbedding,
-        RestoreIntermediates,
+        SumResiduals, RestoreIntermediates,
     ):  # fmt: skip
         registry.add(each)

@@ -14,9 +14,9 @@ _MINIMUM = np.finfo(np.float32).min
 
 
 def _was_split(x: Value) -> bool:
-    """Whether merging the heads cancels a Transpose instead of adding one."""
+    """Whether the heads can be merged without one more Transpose."""
     node = x.producer()
-    return node is not None and node.op_type == "Transpose"
+    return shape(x)[1] == 1 or (node is not None and node.op_type == "Transpose")
 
 
 def _merged(op: Builder, x: Value) -> Value:

@@ -1,18 +1,36 @@
 """The assumption that targets may make."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
-from passwright import Context, Pass
+from passwright import Context, Pass, Value
+
+_COPIES = ("Identity", "Cast", "CastLike")
 
 
 class AssumeNonempty(Pass, name="assume_nonempty", stage="prepare", after=["*"], kind="immutable"):
     """Let later passes assume that no input has an empty dimension.
 
-    A model that appends to an input is exempt, since a key/value cache starts out empty.
+    An axis along which the model appends to an input is spared: a key/value cache starts empty.
     """
 
     def run(self, model: ir.Model, context: Context) -> int:
-        readers = (node for value in model.graph.inputs for node in value.consumers())
-        if not any(node.op_type == "Concat" for node in readers):
-            context.assume_nonempty()
+        caches = [
+            (value, axis % len(value.shape))
+            for value in model.graph.inputs
+            if value.shape
+            for axis in _joined_axes(context, value)
+        ]
+        context.assume_nonempty(sparing=caches)
         return 0
+
+
+def _joined_axes(context: Context, value: Value) -> Iterator[int]:
+    pending = [value]
+    while pending:
+        for node in pending.pop().consumers():
+            if node.op_type in _COPIES:
+                pending += node.outputs
+            elif node.op_type == "Concat" and (axis := context.attr(node, "axis")) is not None:
+                yield axis

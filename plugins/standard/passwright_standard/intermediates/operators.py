@@ -19,8 +19,8 @@ def weighted_values(
 ) -> Value:
     """Attention over the last two axes."""
     *batch, rows, columns = range(rank(k))
+    q = q if scale == 1 else op.Mul(q, scale)  # from here a scale can move into the weights
     scores = op.MatMul(q, op.Transpose(k, perm=[*batch, columns, rows]))
-    scores = scores if scale == 1 else op.Mul(scores, scale)
     weights = op.Softmax(scores if mask is None else op.Add(scores, mask), axis=-1)
     return op.MatMul(op.Where(op.IsNaN(weights), 0.0, weights) if zero_rows else weights, v)
 

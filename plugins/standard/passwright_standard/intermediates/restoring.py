@@ -2,9 +2,11 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, RulePass, Value, need, rule, shape
+from passwright import Builder, Context, RulePass, Value, applied_passes, need, rank, rule, shape
+from passwright_standard.arithmetic import MoveScalesToWeights
 from passwright_standard.intermediates.operators import DOMAIN, OPERATORS, weighted_values
 from passwright_standard.intermediates.recognition import UNRECOGNIZED
+from passwright_standard.intermediates.rotary import has_equal_halves
 from passwright_standard.intermediates.structure import same_structure
 
 _ANY = " | ".join(f"{DOMAIN}.{each.name}" for each in OPERATORS)
@@ -21,12 +23,14 @@ class RestoreIntermediates(
             return 0
         count = super().run(model, context)
         if count:
+            if MoveScalesToWeights().name in applied_passes(model):
+                MoveScalesToWeights().run(model, context)
             context.simplify()
         if stuck := next((node for node in context.nodes() if node.domain == DOMAIN), None):
             context.warn(f"{DOMAIN}::{stuck.op_type} {stuck.name!r} could not be spelt out")
             return count
-        for owner in (model, *model.functions.values()):
-            owner.opset_imports.pop(DOMAIN, None)
+        for graph in (model.graph, *(function.graph for function in model.functions.values())):
+            graph.opset_imports.pop(DOMAIN, None)
         # A round trip renames values, and a second run must give the same bytes.
         if count and earlier is not None and same_structure(model, earlier):
             earlier.graph.meta.update(model.graph.meta)
@@ -51,11 +55,17 @@ class RestoreIntermediates(
         scale: float, zero: int,
     ) -> Value:  # fmt: skip
         need(shape(q) == (*shape(flat)[:1], 1, *shape(flat)[1:]), "it has an axis of heads")
-        if mask is not None and len(shape(mask)) > 2:
-            mask = op.Squeeze(mask, [-3 + len(shape(mask))])
+        if mask is not None and rank(mask) > 2:
+            mask = op.Squeeze(mask, [rank(mask) - 3])
         k, v = op.Squeeze(k, [1]), op.Squeeze(v, [1])
         return op.Unsqueeze(weighted_values(op, flat, k, v, mask, scale, zero), [1])
 
     @rule(f"node = ({_ANY})(*_, **_)", may_grow=True)
     def body(self, op: Builder, node: ir.Node) -> list[Value]:
         return op.inline(node)
+
+    @rule("y = Concat(half := Slice(table, [0], _, [2]), half, axis=2)", shared=True)
+    def whole_table(self, op: Builder, y: Value, table: Value) -> Value:
+        need(shape(y) == shape(table) and rank(y) == 3, "it does not double half of each row")
+        need(has_equal_halves(table), "the two halves of a row may differ")
+        return table

@@ -78,13 +78,13 @@ def _half_table(op: Builder, table: Value, x: Value) -> Value:
     batch, heads, *rest = (1,) * (4 - rank(table)) + shape(table)
     need(heads == 1 and tuple(rest) == shape(x)[2:], "the angles are not one row per position")
     need(batch in (1, shape(x)[0]), "the angles may have another batch")
-    need(_has_equal_halves(table), "the two halves of a row of angles may differ")
+    need(has_equal_halves(table), "the two halves of a row of angles may differ")
     if rank(table) != 3:
         table = op.Squeeze(table, [1]) if rank(table) == 4 else op.Unsqueeze(table, [0])
     return op.Slice(table, [0], [fixed_size(x, 3) // 2], [2])
 
 
-def _has_equal_halves(table: Value) -> bool:
+def has_equal_halves(table: Value) -> bool:
     """Follow the rows back to where they were doubled."""
     width = fixed_size(table, -1)
     while (found := const(table)) is None:
@@ -108,6 +108,6 @@ def _has_equal_halves(table: Value) -> bool:
             return False
         table = source
     return all(
-        np.array_equal(*np.split(block, 2, axis=-1))
+        np.array_equal(block[..., : width // 2], block[..., width // 2 :])
         for block in (found.blocks() if found.ndim > 1 else [found.numpy()])
     )

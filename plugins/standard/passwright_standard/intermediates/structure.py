@@ -67,7 +67,7 @@ class _Numbering:
             return id(tensor)
         if id(tensor) in self._shared and tensor.nbytes > 1024:
             return id(tensor)
-        return tensor.dtype, tuple(tensor.shape), hashlib.sha256(tensor.tobytes()).digest()
+        return tensor.dtype, str(tensor.shape), hashlib.sha256(tensor.tobytes()).digest()
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from standard.intermediates.blocks import MASKS, Block, optimized, padded
+from support import assert_same, normal, operators, proto, run
+
+pytest.importorskip("passwright_ort")
+
+CHOICES = [
+    *((Block(mask), "Attention") for mask in MASKS),
+    *((Block(mask, shared=2), "GroupQueryAttention") for mask in MASKS),
+    *((Block(mask, cache=True), "MultiHeadAttention") for mask in MASKS),
+    (Block(biased=False, heads=2, shared=2, size=4), "Attention"),
+    (Block(rotated=8), "MultiHeadAttention"),
+    (Block(rotated=4, own_positions=True), "MultiHeadAttention"),
+    (Block(shared=1, rotated=8), "GroupQueryAttention"),
+    (Block(shared=2, size=6), "MultiHeadAttention"),
+    (Block(shared=2, rotated=8, cache=True), "MultiHeadAttention"),
+]
+
+
+@pytest.mark.parametrize(("block", "kernel"), CHOICES, ids=str)
+def test_the_kernel_whose_limits_hold_is_chosen(block, kernel):
+    found = operators(optimized(block.proto(), block.feeds(), target="ort"))
+    assert [name for name in found if name.endswith(("Attention", "Softmax"))] == [kernel]
+    assert found.count("RotaryEmbedding") == (2 if block.rotated else 0)
+
+
+@pytest.mark.parametrize("choices", [{"target": "ort"}, {"opset": 23}], ids=str)
+def test_a_decoder_matches_on_its_prompt_and_on_each_next_token(choices):
+    block = Block(shared=2, rotated=8, cache=True)
+    original = block.proto()
+    fused = optimized(original, [], **choices)
+    assert "Softmax" not in operators(fused)
+    tokens, mask = normal(4, 9, 16), padded(4, 9)
+
+    def generate(model):
+        k = v = normal(4, 2, 0, 8)
+        for start, end in [(0, 6), (6, 7), (7, 8), (8, 9)]:
+            y, k, v = run(model, x=tokens[:, start:end], mask=mask[:, :end], past_k=k, past_v=v)
+            yield [y, k, v]
+
+    assert_same(list(generate(original)), list(generate(fused)))
+
+
+def cross_attention(value_size):
+    return proto(
+        """g (float[B,S,8] a, float[B,T,8] b, float[B,T,WIDTH] c, float[B,1,1,T] mask)
+            => (float[B,S,WIDTH] y)
+        <int64[4] apart = {0, 0, 2, -1}, int64[3] joined = {0, 0, -1}>
+        { q1 = Add(a, bq)  q2 = Reshape(q1, apart)  q = Transpose<perm=[0,2,1,3]>(q2)
+          k1 = Add(b, bk)  k2 = Reshape(k1, apart)  k = Transpose<perm=[0,2,3,1]>(k2)
+          v1 = Add(c, bv)  v2 = Reshape(v1, apart)  v = Transpose<perm=[0,2,1,3]>(v2)
+          s = MatMul(q, k)  m = Add(s, mask)  p = Softmax(m)  o = MatMul(p, v)
+          t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, joined) }""".replace(
+            "WIDTH", str(2 * value_size)
+        ),
+        bq=normal(8), bk=normal(8, seed=1), bv=normal(2 * value_size, seed=2),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("value_size", [4, 3])
+def test_cross_attention_takes_its_biases_in(value_size):
+    mask = np.where(padded(4, 5), 0, -1e4).astype(np.float32)[:, None, None] / 1000
+    feed = {"a": normal(4, 3, 8), "b": normal(4, 5, 8), "c": normal(4, 5, 2 * value_size)}
+    found = operators(optimized(cross_attention(value_size), [feed | {"mask": mask}], target="ort"))
+    assert "MultiHeadAttention" in found
+    assert not {"Add", "Transpose", "Reshape"} & set(found)
+
+
+def test_one_projection_for_queries_keys_and_values():
+    original = proto(
+        """g (float[B,S,6] x) => (float[B,S,4] y)
+        <int64[4] apart = {0, 0, 2, -1}, int64[3] joined = {0, 0, -1}, int64[3] n = {8, 8, 4}>
+        { p0 = MatMul(x, w)  p1 = Add(p0, b)  q1, k1, v1 = Split<axis=2>(p1, n)
+          q2 = Reshape(q1, apart)  q = Transpose<perm=[0,2,1,3]>(q2)
+          k2 = Reshape(k1, apart)  k = Transpose<perm=[0,2,3,1]>(k2)
+          v2 = Reshape(v1, apart)  v = Transpose<perm=[0,2,1,3]>(v2)
+          s = MatMul(q, k)  p = Softmax(s)  o = MatMul(p, v)
+          t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, joined) }""",
+        w=normal(6, 20) / 2,
+        b=normal(20),
+    )
+    assert operators(optimized(original, [{"x": normal(3, 5, 6)}], target="ort")) == ["Attention"]
