@@ -172,11 +172,10 @@ def test_several_results_need_their_inputs_in_time():
 
     io = "g (float[2] x, float[2] z) => (float[2] p, float[2] q)"
     assert apply(both, model(io + "{ p = Add(x, z)  q = Sub(x, z) }"))[0] == ["Sum", "Neg", "Sum"]
-    assert (
-        "reads a value that it replaces" in apply(both, model(io + "{ p = Add(x, z)  q = Sub(x, p) }"))[1]
+    nested = model(io + "{ p = Add(x, z)  q = Sub(x, p) }")
+    assert "reads a value that it replaces" in apply(both, nested)[1]
     late = model(io + "{ p = Add(x, z)  n = Sin(z)  q = Sub(x, n) }")
     assert "computed after the first" in apply(both, late)[1]
-    )
 
 
 def test_new_constants_under_ir_version_3():

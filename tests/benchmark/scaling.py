@@ -1,0 +1,115 @@
+"""How cost grows with the work, and what a model of 5 GB takes."""
+
+import argparse
+import json
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from judge import command, run
+
+import passwright
+
+LAYER = """
+    s{i} = Shape(v{i})  n{i} = Slice(s{i}, zero, two)  t{i} = Concat<axis = 0>(n{i}, heads)
+    r{i} = Reshape(v{i}, t{i})  p{i} = Transpose<perm = [0, 1, 3, 2]>(r{i})  e{i} = Tanh(p{i})
+    q{i} = Transpose<perm = [0, 1, 3, 2]>(e{i})  b{i} = Reshape(q{i}, s{i})  c{i} = Identity(b{i})
+    v{j} = Add(c{i}, v{i})
+"""
+HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>'
+SIZES = "int64[1] zero = {0}, int64[1] two = {2}, int64[2] heads = {2, 4}"
+
+
+def stack(count, layer, functions=""):
+    body = "".join(layer.format(i=i, j=i + 1) for i in range(count))
+    graph = f"g (float[B,S,8] v0) => (float[B,S,8] v{count}) <{SIZES}> {{ {body} }}"
+    return onnx.parser.parse_model(f"{HEADER} {graph} {functions}")
+
+
+def layers(count):
+    return stack(count, LAYER), []
+
+
+def calls(count):
+    function = (
+        '<domain: "local", opset_import: ["" : 18]> f (a) => (b) { t = Tanh(a)  b = Add(t, a) }'
+    )
+    return stack(count, "v{j} = local.f(v{i})\n", function), [
+        "--set",
+        "inline_functions.may_grow=true",
+    ]
+
+
+def whole_process(make, count, folder):
+    model, flags = make(count)
+    onnx.save(model, folder / "in.onnx")
+    error, seconds, _ = run(
+        [*command("passwright", folder / "in.onnx", folder / "out.onnx"), *flags]
+    )
+    assert not error, error
+    return seconds
+
+
+def registered(count):
+    """Seconds to register that many rule passes, and run them all on 5,000 nodes."""
+    model, start = stack(500, LAYER), time.perf_counter()
+    registry = passwright.PassRegistry()
+    for index in range(count):
+        never = passwright.rule(f"Tanh(Mul(x, {index + 2}))")(lambda op, x: x)
+        registry.add(never, name=f"p{index}")
+    passwright.optimize(model, passes=list(registry), registry=registry)
+    return time.perf_counter() - start
+
+
+def five_gigabytes(folder, width=4096, count=80):
+    """Every weight is transposed and scaled on its way through."""
+    block = np.random.default_rng(0).standard_normal((width, width), np.float32)
+    layer = "t{i} = Transpose(w{i})  m{i} = MatMul(v{i}, t{i})  k{i} = Mul(m{i}, k)  v{j} = Relu(k{i})\n"
+    body = "".join(layer.format(i=i, j=i + 1) for i in range(count))
+    graph = (
+        f"g (float[B,{width}] v0) => (float[B,{width}] v{count}) <float k = {{0.02}}> {{ {body} }}"
+    )
+    model = onnx.parser.parse_model(f"{HEADER} {graph}")
+    with (folder / "big.onnx.data").open("wb") as data:
+        for index in range(count):
+            tensor = model.graph.initializer.add(name=f"w{index}", data_type=1, dims=block.shape)
+            tensor.data_location = tensor.EXTERNAL
+            for key, value in {"location": "big.onnx.data", "offset": data.tell()}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            block[0, 0] = index
+            block.tofile(data)
+    (folder / "big.onnx").write_bytes(model.SerializeToString())
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    error, seconds, peak = run(command("passwright", folder / "big.onnx", folder / "out.onnx"))
+    assert not error, error
+    result = onnx.load(folder / "out.onnx", load_external_data=False)
+    assert len(result.graph.node) == 2 * count
+    return {"bytes": count * block.nbytes, "seconds": round(seconds, 1), "peak_mib": peak}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jsonl", type=argparse.FileType("a"), default=sys.stdout)
+    output = parser.parse_args().jsonl
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for work, small, measure in [
+            ("layers of 10 nodes", 600, lambda n: whole_process(layers, n, folder)),
+            ("function calls", 3000, lambda n: whole_process(calls, n, folder)),
+            ("registered passes", 100, registered),
+        ]:
+            seconds = [round(measure(count), 2) for count in (small, 10 * small)]
+            print(
+                json.dumps({"work": work, "count": small, "seconds": seconds}),
+                file=output,
+                flush=True,
+            )
+        print(json.dumps({"large": five_gigabytes(folder)}), file=output)
+
+
+if __name__ == "__main__":
+    main()
