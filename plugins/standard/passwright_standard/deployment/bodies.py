@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, Value, need
+from passwright_standard.deployment.freezing import require_ir_version
 from passwright_standard.deployment.messages import named
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 8, 10
@@ -50,10 +51,8 @@ def _add(model: ir.Model, variants: Sequence[ir.Function]) -> None:
         while function.identifier() in model.functions or (variants[1:] and not function.overload):
             function.overload = f"v{next(numbers)}"
         model.functions[function.identifier()] = function
-        if model.ir_version < 4:  # later versions would let callers override the weights
-            model.graph.inputs[:] = [v for v in model.graph.inputs if not v.is_initializer()]
         needed = _IR_WITH_OVERLOADS if function.overload else _IR_WITH_FUNCTIONS
-        model.ir_version = max(model.ir_version, needed)
+        require_ir_version(model, needed)
 
 
 def _function(node: ir.Node, context: Context) -> ir.Function | None:

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, UsageError, Value, dtype
+from passwright_standard.deployment.freezing import require_ir_version
 from passwright_standard.deployment.half.precision import HALF, SINGLE, WEIGHT_SIZE, Precision
 from passwright_standard.deployment.messages import nearest
 from passwright_standard.functions import InlineFunctions, RemoveUnusedFunctions
@@ -38,9 +39,8 @@ class ConvertToFloat16(
         precision = Precision(model, context, self.keep_float32)
         editor = _Retyping(precision, context)
         editor.convert(model.graph, half_interface=not self.keep_io_types)
-        if editor.casts and model.ir_version < 4:
-            model.graph.inputs[:] = [v for v in model.graph.inputs if not v.is_initializer()]
-            model.ir_version = 4
+        if editor.casts:
+            require_ir_version(model, 4)
         context.refresh()
         editor.tidy()
         return count + editor.count

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, Refusal, UsageError, need
+from passwright_standard.deployment.freezing import require_ir_version
 from passwright_standard.deployment.messages import named
 from passwright_standard.deployment.opsets import expansions, history
 from passwright_standard.deployment.opsets.history import Old
@@ -209,10 +210,8 @@ def _inline(model: ir.Model, context: Context, plan: _Plan) -> bool:
 def _restate_ir_version(model: ir.Model, *, lowered: bool) -> None:
     imports = [onnx.helper.make_opsetid(*each) for each in model.opset_imports.items()]
     needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    if model.ir_version < 4 <= needed:  # later versions would let callers override the weights
-        model.graph.inputs[:] = [v for v in model.graph.inputs if not v.is_initializer()]
     # Tools that want an old opset mostly refuse a new file format too.
     is_plain = model.opset_imports.keys() == {""} and not model.device_configurations
     if lowered and is_plain and not model.functions:
         model.ir_version = min(model.ir_version, max(needed, 4))
-    model.ir_version = max(model.ir_version, needed)
+    require_ir_version(model, needed)
