@@ -7,9 +7,10 @@ import pytest
 import passwright
 from passwright.testing import golden_cases
 from standard.intermediates.blocks import MASKS, Block, optimized
-from support import assert_same, normal, operators, proto, run
+from support import ROOT, assert_same, normal, operators, proto, run
 
 RECOGNIZERS = [name for name in passwright.default_registry() if name.startswith("recognize_")]
+ASSUMING = {"add": "assume_nonempty", "settings": {"assume_nonempty.always": True}}
 BLOCKS = [
     *(Block(mask) for mask in MASKS),
     Block(shared=2, rotated=8),
@@ -90,7 +91,7 @@ def test_a_cache_is_not_assumed_to_hold_anything():
           sizes = Shape(past)  length = Gather(sizes, one)  first = Equal(length, zero) }"""
     )
     feed = {"past": normal(2, 0), "x": normal(2, 3)}
-    result = optimized(original, [feed], add="assume_nonempty")
+    result = optimized(original, [feed], **ASSUMING)
     assert_same(run(result, **feed)[1:], [np.array(True)])
 
 
@@ -99,4 +100,16 @@ def test_other_dimensions_are_assumed_to_hold_something():
         """g (float[B] x) => (bool[1] empty) <int64 zero = {0}>
         { sizes = Shape(x)  empty = Equal(sizes, zero) }"""
     )
-    assert "Equal" not in operators(optimized(original, [{"x": normal(2)}], add="assume_nonempty"))
+    assert "Equal" not in operators(optimized(original, [{"x": normal(2)}], **ASSUMING))
+    assert "Equal" in operators(optimized(original, [{"x": normal(0)}], opset=23))
+
+
+def test_the_claim_in_the_docs_works():
+    page = (ROOT / "docs/intermediate-operators.md").read_text(encoding="utf-8")
+    example = {"__name__": __name__}
+    exec(page.split("```python")[1].split("```")[0], example)
+    passes = ["recognize_attention", example["FuseAttention"](), "restore_intermediates"]
+    for mask, kept in ("none", "Attend"), ("padding", "Softmax"):
+        model = ir.from_proto(passwright.optimize(Block(mask).proto()))
+        passwright.Pipeline(passes).run(model)
+        assert kept in operators(model)

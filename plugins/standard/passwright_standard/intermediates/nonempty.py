@@ -1,6 +1,7 @@
 """The assumption that targets may make."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import onnx_ir as ir
 
@@ -15,7 +16,12 @@ class AssumeNonempty(Pass, name="assume_nonempty", stage="prepare", after=["*"],
     An axis along which the model appends to an input is spared: a key/value cache starts empty.
     """
 
+    always: Annotated[bool, "Also for a model that cannot hold attention"] = False
+
     def run(self, model: ir.Model, context: Context) -> int:
+        operators = {node.op_type for node in context.nodes()}
+        if not (self.always or {"MatMul", "Softmax"} <= operators):
+            return 0
         caches = [
             (value, axis % len(value.shape))
             for value in model.graph.inputs
