@@ -22,8 +22,6 @@ from passwright._pipeline.pipeline import Pipeline
 _Model = TypeVar("_Model", ir.Model, onnx.ModelProto)
 ShouldFold = Callable[[ir.Node], bool | None]
 
-_FOLDERS = ("fold_constants", "fold_constant_regions")
-
 
 def optimize(
     model: _Model,
@@ -64,7 +62,7 @@ def optimize(
 
 def _limits(inputs: int | None, outputs: int | None, choice: ShouldFold | None) -> dict[str, Any]:
     given = {"input_size_limit": inputs, "output_size_limit": outputs, "should_fold": choice}
-    return {f"{name}.{key}": v for name in _FOLDERS for key, v in given.items() if v is not None}
+    return {f"fold_constants.{key}": v for key, v in given.items() if v is not None}
 
 
 def _adjusted(
@@ -130,7 +128,12 @@ def fold_constants(
     should_fold: ShouldFold | None = None,
 ) -> FoldConstantsResult:
     """Fold constants, known sizes and decided branches, in place."""
-    passes = [*_FOLDERS, "eliminate_shape_op", "eliminate_if_with_const_cond", "eliminate_identity"]
+    passes = [
+        "fold_constants",
+        "eliminate_shape_op",
+        "eliminate_if_with_const_cond",
+        "eliminate_identity",
+    ]
     pipeline = _adjusted(
         build_pipeline(passes=[*passes, "eliminate_nop_cast", "infer_shapes"]),
         _limits(input_size_limit, output_size_limit, should_fold),

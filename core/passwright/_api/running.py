@@ -16,6 +16,7 @@ from passwright._errors import UsageError
 from passwright._model.loading import DATA_FILES, MODEL_FILE, load
 from passwright._model.saving import save, write_atomically
 from passwright._passes.instrument import Instrument
+from passwright._pipeline.checking import problem_with
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
 from passwright._pipeline.running import PassFailed
@@ -157,6 +158,8 @@ class Job:
         blame = blaming.write_reproducer(
             output, original, pipeline, blame, None, flags, alone=alone
         )
+        if problem := problem_with(original):
+            error.args = (f"{error}\nthe input itself fails ONNX's checker: {problem}",)
         if blame.reproducer:
             error.args = (f"{error}\nreproducer: {blame.reproducer}",)
 

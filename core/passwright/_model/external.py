@@ -18,7 +18,7 @@ class DataFolder:
         self._folder = folder
         self._allowed = [folder.resolve()]
         # A Hugging Face cache links each file of a snapshot into one folder of blobs.
-        if model_file is not None and model_file.resolve().parent.name == "blobs":
+        if model_file is not None:
             self._allowed.append(model_file.resolve().parent)
         self._sources: dict[str, Source] = {}
 

@@ -33,8 +33,8 @@ def adopt(
     proto: onnx.ModelProto, locate: Callable[[ir.ExternalTensor], Tensor] | None = None
 ) -> ir.Model:
     """Convert a proto, which the result aliases and edits. `locate` finds external data."""
-    if not proto.HasField("graph") or not (proto.opset_import or 0 < proto.ir_version < 3):
-        raise ModelError("not an ONNX model: it has no graph or no opset")
+    if not (proto.HasField("graph") and proto.ir_version and proto.opset_import):
+        raise ModelError("not an ONNX model: it lacks a graph, an IR version or an opset")
     try:
         sparse = carried.disguise(proto)
         with _quietly():
@@ -55,6 +55,8 @@ def adopt(
         raise ModelError(f"malformed model: {one_line(error)}") from error
     if "ai.onnx" in model.opset_imports:
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    if not model.graph.outputs:
+        raise ModelError("the graph has no outputs")
     _check_text(model)
     structure.put_in_order(model)
     return model

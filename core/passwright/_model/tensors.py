@@ -69,6 +69,7 @@ class Streamed(ir.LazyTensor):
     """A tensor whose data is produced on request and never kept."""
 
     cost = 1  # how many tensors are read or computed to produce this one
+    rereads = False  # whether each run of rows reads all of some source
 
     def __init__(self, dtype: ir.DataType, shape: Sequence[int]) -> None:
         super().__init__(lambda: ir.Tensor(self.numpy(), dtype), dtype, ir.Shape(shape))
@@ -134,7 +135,9 @@ class Derived(Streamed):
         self._compute = compute
         self._sources = sources
         self._elementwise = elementwise
-        self.cost = 1 + sum(source.cost for source in sources if isinstance(source, Streamed))
+        streamed = [source for source in sources if isinstance(source, Streamed)]
+        self.cost = 1 + sum(source.cost for source in streamed)
+        self.rereads = any(source.rereads for source in streamed)
 
     def _spans_rows(self, source: Tensor | None) -> bool:
         if source is None or not self._elementwise:
@@ -162,6 +165,8 @@ class Derived(Streamed):
 
 class Transposed(Streamed):
     """A matrix turned over, gathered in strips so that neither it nor its source is held whole."""
+
+    rereads = True
 
     def __init__(self, source: Tensor) -> None:
         super().__init__(source.dtype, dims_of(source)[::-1])
@@ -212,8 +217,7 @@ def blocks(tensor: Tensor) -> Iterator[Array]:
     if not (isinstance(tensor, Streamed) and tensor.by_rows and tensor.nbytes):
         yield tensor.numpy()
         return
-    # Each strip of a transposed matrix reads all of its source, so those are fewer and larger.
-    limit = BLOCK_BYTES * (4 if isinstance(tensor, Transposed) else 1)
+    limit = BLOCK_BYTES * (3 if tensor.rereads else 1)
     count = tensor.dims[0]
     step = max(1, limit * count // tensor.nbytes)
     for start in range(0, count, step):

@@ -11,108 +11,23 @@ import onnx_ir as ir
 
 from passwright import _attributes
 from passwright._errors import UsageError
+from passwright._passes.adapters import (
+    ForeignPass,
+    FunctionPass,
+    PassList,
+    RuleList,
+    creator_of,
+    is_context,
+)
 from passwright._passes.base import (
     Pass,
-    PassResult,
-    applied_passes,
     construct,
-    record_applied,
-    transplant,
 )
-from passwright._passes.context import Context
 from passwright._passes.local import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
 from passwright._rewriting.rules import Rule
 
 _Lookup = Callable[[str], Pass]
-
-
-class _Function(Pass):
-    """`function(model)` or `function(model, context)`, with attributes as keywords."""
-
-    _function: Callable[..., Any]
-
-    def run(self, model: ir.Model, context: Context) -> Any:
-        outcome = construct(
-            self._function, self._attrs() | _context_for(self._function, context), model
-        )
-        result = outcome.model if isinstance(outcome, ir.passes.PassResult) else outcome
-        if isinstance(result, ir.Model):
-            transplant(model, result)
-            return None if outcome is result else int(outcome.modified)
-        return outcome
-
-
-def _context_for(function: Callable[..., Any], context: Context) -> dict[str, Context]:
-    return {
-        name: context
-        for name, each in inspect.signature(function).parameters.items()
-        if _is_context(each)
-    }
-
-
-def _is_context(parameter: inspect.Parameter) -> bool:
-    return parameter.name in ("context", "ctx") or "Context" in str(parameter.annotation)
-
-
-class _Foreign(Pass):
-    """Any other `PassBase`, made when it is needed so that it sees the latest attributes."""
-
-    _make: Callable[[Mapping[str, Any]], ir.passes.PassBase]
-
-    def _inner(self) -> ir.passes.PassBase:
-        attrs = self._attrs()
-        made = vars(self).get("_made")
-        if made is None or any(made[0][name] is not value for name, value in attrs.items()):
-            made = vars(self)["_made"] = attrs, self._make(attrs)
-        return made[1]
-
-    @property
-    def in_place(self) -> bool:
-        return self._inner().in_place
-
-    @property
-    def changes_input(self) -> bool:
-        return self._inner().changes_input
-
-    def run(self, model: ir.Model, context: Context) -> Any:
-        return self._inner()(model)
-
-
-class _Rules(RulePass):
-    _given: Sequence[Rule]
-
-    def _rules(self) -> Sequence[Rule]:
-        return self._given
-
-
-class _Chain(Pass):
-    """Several passes under one name, run in order."""
-
-    _members: Sequence[Pass]
-
-    def run(self, model: ir.Model, context: Context) -> Any:
-        results = []
-        for member in self._members:
-            context._workspace.operators |= {
-                (each.domain, each.name): each for each in member._registrar._operators
-            }
-            member._check_ready(model)
-            results.append(member._call_in(context, model))
-            transplant(model, results[-1].model)
-            record_applied(model, (*applied_passes(model), member.name))
-            context.refresh()
-        counts = [result.count for result in results if isinstance(result, PassResult)]
-        return PassResult(model, any(result.modified for result in results), sum(counts))
-
-
-def _bare(cls: type[Pass], **private: Any) -> Callable[[PassRegistrar, Mapping[str, Any]], Pass]:
-    def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
-        instance = cls.__new__(cls)
-        vars(instance).update(private)
-        return instance._adopt(registrar, attrs)
-
-    return create
 
 
 def registrar_for(
@@ -129,10 +44,10 @@ def registrar_for(
         return _of_list(thing, lookup, options)
     if isinstance(thing, ir.passes.PassBase):
         options = {"name": cls.__name__, "doc": cls.__doc__} | options
-        create = _bare(_Foreign, _make=lambda _: copy.deepcopy(thing) if copies else thing)
+        create = creator_of(ForeignPass, _make=lambda _: copy.deepcopy(thing) if copies else thing)
         return _record(create, options)
     if hasattr(thing, "apply_to_model"):  # a rule or a rule set of onnxscript's rewriter
-        create = _bare(_Function, _function=thing.apply_to_model)
+        create = creator_of(FunctionPass, _function=thing.apply_to_model)
         return _record(create, {"stage": "fuse"} | options)
     if callable(thing) and (not isinstance(thing, type) or issubclass(thing, ir.passes.PassBase)):
         return _of_callable(thing, options)
@@ -197,17 +112,20 @@ def _of_list(members: Sequence[Any], lookup: _Lookup, options: dict[str, Any]) -
     if not members:
         raise UsageError(f"pass {options.get('name')!r} is an empty list")
     if all(isinstance(member, Rule) for member in members):
-        return _record(_bare(_Rules, _given=tuple(members)), {"stage": "fuse"} | options)
+        return _record(creator_of(RuleList, _given=tuple(members)), {"stage": "fuse"} | options)
     if all(hasattr(member, "apply_to_model") for member in members):  # onnxscript's rules
-        apply = _bare(
-            _Function, _function=lambda model: sum(m.apply_to_model(model) for m in members)
+        apply = creator_of(
+            FunctionPass, _function=lambda model: sum(m.apply_to_model(model) for m in members)
         )
         return _record(apply, {"stage": "fuse"} | options)
     parts = [m if isinstance(m, str) else registrar_for(m, lookup) for m in members]
 
     def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
-        passes = [lookup(part) if isinstance(part, str) else part.create() for part in parts]
-        return _bare(_Chain, _members=passes)(registrar, attrs)
+        try:
+            passes = [lookup(part) if isinstance(part, str) else part.create() for part in parts]
+        except RecursionError:
+            raise UsageError(f"{registrar._owner} is a list that contains itself") from None
+        return creator_of(PassList, _members=passes)(registrar, attrs)
 
     return _record(create, options)
 
@@ -229,25 +147,19 @@ def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassR
         made = construct(function, attrs)
         if not isinstance(made, ir.passes.PassBase):
             raise UsageError(f"the creator of {options['name']!r} returned {made!r}, not a pass")
-        if isinstance(made, Pass):
-            vars(made).update(
-                {n: v for n, v in attrs.items() if n not in made._registrar.attributes}
-            )
-            made._adopt(
-                made._registrar, {n: attrs[n] for n in attrs.keys() & made._registrar.attributes}
-            )
+        if isinstance(made, Pass):  # it keeps its own attributes beside the declared ones
+            merged = copy.copy(registrar)
+            merged.attributes = made._registrar.attributes | registrar.attributes
+            made._adopt(merged, attrs)
         return made
 
     def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
         if takes_model(registrar):
-            return _bare(_Function, _function=function)(registrar, attrs)
-        waiting = _bare(_Foreign, _make=make)(registrar, attrs)
-        if any(not waiting.has_attr(name) for name in registrar.attributes):
-            return waiting
-        made = make(waiting._attrs())
-        if not isinstance(made, Pass) or made._registrar.attributes.keys() - registrar.attributes:
-            return waiting
-        return made._adopt(registrar, {})
+            own = function if inspect.isroutine(function) else copy.deepcopy(function)
+            return creator_of(FunctionPass, _function=own)(registrar, attrs)
+        waiting = creator_of(ForeignPass, _make=make)(registrar, attrs)
+        made = make(waiting._attrs()) if all(map(waiting.has_attr, registrar.attributes)) else None
+        return made if isinstance(made, Pass) else waiting
 
     registrar = _record(create, options)
     try:
@@ -262,7 +174,7 @@ def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassR
             and types.get(each.name) in (None, ir.Model)
         )
         if not (
-            is_model or _is_context(each) or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            is_model or is_context(each) or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         ):
             registrar._declare(each.name, types.get(each.name, Any), each.default, "")
     return registrar

@@ -53,5 +53,10 @@ class RulePass(Pass, stage="fuse"):
     def _entries(self) -> list[engine.Entry]:
         return [engine.Entry(self.name, self, rule) for rule in self._rules()]
 
+    def finalize(self, model: ir.Model, context: Context) -> int:
+        """Runs after each sweep, for work that no pattern can state. Returns its changes."""
+        return 0
+
     def run(self, model: ir.Model, context: Context) -> int:
-        return engine.sweep(context._workspace, self._entries()).total()
+        count = engine.sweep(context._workspace, self._entries()).total()
+        return count + self.finalize(model, context)

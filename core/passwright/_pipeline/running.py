@@ -191,9 +191,8 @@ class Run:
             with self._blaming(each):
                 each._check_ready(model)
                 each.requires(model)
-        entries = [
-            entry for each in group if isinstance(each, RulePass) for entry in each._entries()
-        ]
+        members = [each for each in group if isinstance(each, RulePass)]
+        entries = [entry for each in members for entry in each._entries()]
         by_name = {each.name: each for each in group}
         try:
             with self._workspace.activated():
@@ -201,8 +200,12 @@ class Run:
         except engine.RuleError as error:
             with self._blaming(by_name[error.pass_name]):
                 raise
-        for each in group:
-            with self._blaming(each):
+        for each in members:
+            with self._blaming(each), self._workspace.activated():
+                if extra := each.finalize(model, Context(self._workspace, each.name)):
+                    self._workspace.reset()
+                    counts[each.name] += extra
+                    journal.record(Rewrite(each.name, None, ()))
                 each.ensures(model)
             self._note_applied(each)
             journal.passes[each.name].changes += counts[each.name]

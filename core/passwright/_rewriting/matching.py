@@ -76,7 +76,7 @@ class Matcher:
     def _near(self, index: int) -> list[ir.Value]:
         """Where a further result can lie: downstream of a value that is already bound."""
         found = [value for node in self.nodes for value in node.outputs]
-        for name, depth in self._rule._names[index]:
+        for name, depth, _ in self._rule._names[index]:
             start = self._bound.get(name)
             if depth and isinstance(start, ir.Value):
                 level = [start]
@@ -275,7 +275,7 @@ class Matcher:
     def check_readers(self) -> None:
         """Refuse if an inner value must outlive the match, and the rule does not allow that."""
         shared, editor = self._rule._shared, self._workspace.editor
-        if shared is True:
+        if shared is True or len(self.nodes) == 1:
             return
         matched, replaced = set(self.nodes), {root.producer() for root in self.roots}
         staying = [self._bound.get(name) for name in shared or ()]

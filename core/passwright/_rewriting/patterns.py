@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import inspect
+import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -56,22 +56,22 @@ class Either:
 Pattern = Variable | Literal | Output | Named | Either
 
 
+class Mention(NamedTuple):
+    name: str
+    depth: int | None = None  # how many nodes lie between it and the result; None for an attribute
+    is_operand: bool = False  # an input of the whole pattern
+
+
 def parse(text: str) -> list[Pattern]:
     """The pattern's results. Earlier statements name the values that later ones share."""
     try:
         if len(text) > MAX_LENGTH:
             raise SyntaxError(f"it is longer than the limit of {MAX_LENGTH} characters")
-        return _Parser().results(ast.parse(inspect.cleandoc(text)).body)
+        return _Parser().results(ast.parse(text).body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error) or "it nests too deep"
         reason += "; write a custom operator as domain.Name" * ("::" in text)
         raise UsageError(f"bad pattern {' '.join(text.split())[:200]!r}: {reason}") from None
-
-
-def defined_in(text: str) -> set[str]:
-    """The names that a valid pattern gives to inner values."""
-    names = (n for n in ast.walk(ast.parse(inspect.cleandoc(text))) if isinstance(n, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 class _Parser:
@@ -102,7 +102,7 @@ class _Parser:
                     raise SyntaxError(f"expected 'name = Op(...)', got {ast.unparse(statement)!r}")
         if not results or not all(map(_is_computed, results)):
             raise SyntaxError("it must end in an operator")
-        used = {name for result in results for name, _ in names_in(result)}
+        used = {each.name for result in results for each in names_in(result)}
         if unused := [n for n in self._named if n not in used and n != ANY]:
             raise SyntaxError(f"{unused[0]!r} is never used")
         return results
@@ -178,9 +178,14 @@ def _operators(node: ast.expr) -> tuple[str, ...]:
     raise SyntaxError(f"{ast.unparse(node)!r} is not an operator")
 
 
+@functools.cache
+def _attributes_of(op: str) -> list[str]:
+    return list(onnx.defs.get_schema(op).attributes)
+
+
 def _check_attribute(operators: tuple[str, ...], name: str) -> None:
     if operators and all("::" not in op for op in operators):
-        known = {each for op in operators for each in onnx.defs.get_schema(op).attributes}
+        known = {each for op in operators for each in _attributes_of(op)}
         if name not in known:
             hint = (
                 suggest(name, known) or "; patterns use the newest form, where it may be an input"
@@ -209,8 +214,7 @@ def calls_at(pattern: Pattern) -> list[Call] | None:
     return None
 
 
-def names_in(pattern: Pattern) -> Iterator[tuple[str, int | None]]:
-    """Each name, with how many nodes lie between it and the result; None for an attribute."""
+def names_in(pattern: Pattern) -> Iterator[Mention]:
     pending, seen = [(pattern, 0)], set()
     while pending:
         item = pending.pop()
@@ -220,15 +224,15 @@ def names_in(pattern: Pattern) -> Iterator[tuple[str, int | None]]:
         pattern, depth = item
         match pattern:
             case Variable(name):
-                yield name, depth
+                yield Mention(name, depth, is_operand=True)
             case Named(name, inner):
-                yield name, depth
+                yield Mention(name, depth)
                 pending.append((inner, depth))
             case Either(options):
                 pending += [(option, depth) for option in options]
             case Output(call):
                 pending += [(each, depth + 1) for each in call.inputs]
                 yield from (
-                    (a.name, None) for a in call.attributes.values() if isinstance(a, Variable)
+                    Mention(a.name) for a in call.attributes.values() if isinstance(a, Variable)
                 )
-                yield from [(call.rest, None)] if call.rest else []
+                yield from [Mention(call.rest)] if call.rest else []

@@ -49,11 +49,11 @@ class Rule:
         may_grow: bool,
     ) -> None:
         self.name = function.__name__
-        self.pattern = inspect.cleandoc(pattern)
+        self.pattern = inspect.cleandoc(pattern).strip()
         self.__doc__ = inspect.getdoc(function)
         self._function, self._tolerance, self._may_grow = function, tolerance, may_grow
         self._shared = {shared} if isinstance(shared, str) else shared
-        self._results = patterns.parse(pattern)
+        self._results = patterns.parse(self.pattern)
         owner = f"rule {self.name!r}"
         annotations = _attributes.annotations_of(owner, function)
         names = list(inspect.signature(function).parameters)
@@ -62,13 +62,14 @@ class Rule:
             name: Parameter.read(annotations.get(name)) for name in names[1 + self._is_method :]
         }
         self._names = [dict.fromkeys(patterns.names_in(result)) for result in self._results]
-        known = {name for names in self._names for name, _ in names}
+        mentions = [each for names in self._names for each in names]
+        known = {each.name for each in mentions}
         if not names[self._is_method :] or names[self._is_method] in known:
             raise UsageError(f"{owner}: its first parameter must be the builder, op")
         for name in [*self._parameters, *(() if isinstance(self._shared, bool) else self._shared)]:
             if name not in known:
                 raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
-        self._operands = self._parameters.keys() - patterns.defined_in(pattern)
+        self._operands = self._parameters.keys() & {m.name for m in mentions if m.is_operand}
         self._calls = patterns.calls_at(self._results[0]) or []
 
     def __repr__(self) -> str:

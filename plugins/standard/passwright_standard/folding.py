@@ -12,7 +12,6 @@ from passwright import (
     Builder,
     Const,
     Context,
-    Pass,
     RulePass,
     Value,
     const,
@@ -25,7 +24,15 @@ _MAX_SOURCES = 256  # names recorded under FOLDED_FROM_KEY
 _REGION_BYTES = 16 << 20  # of inner results that are computed on the way and then dropped
 
 
-class _Limits(Pass):
+class FoldConstants(
+    RulePass, name="fold_constants", stage="simplify", kind="replace", improves="compute"
+):
+    """Replace nodes whose inputs are all constant by their results, where the file does not grow.
+
+    Nodes that pay only together, such as the slices of one weight, are folded together. Random
+    operators, quantization, and results on which runtimes disagree are left alone.
+    """
+
     input_size_limit: Annotated[int | None, "Leave nodes with an input of more elements"] = None
     output_size_limit: Annotated[int | None, "Leave nodes with a result of more elements"] = None
     should_fold: Annotated[
@@ -53,15 +60,6 @@ class _Limits(Pass):
             result.meta[FOLDED_FROM_KEY] = set(sorted(filter(None, sources))[:_MAX_SOURCES])
         return results
 
-
-class FoldConstants(
-    RulePass, _Limits, name="fold_constants", stage="simplify", kind="replace", improves="compute"
-):
-    """Replace a node whose inputs are all constant by its result, where the file does not grow.
-
-    Random operators, quantization, and results on which runtimes disagree are left alone.
-    """
-
     @rule("node = _(first, *rest, **_)")
     def fold(
         self, op: Builder, node: ir.Node, first: Const, rest: list[Const | None]
@@ -69,22 +67,7 @@ class FoldConstants(
         inputs = [first, *rest]
         return self._fold(op, node, inputs, sum(c.nbytes for c in inputs if c) + _SMALL_BYTES)
 
-
-class FoldConstantRegions(
-    _Limits,
-    name="fold_constant_regions",
-    stage="simplify",
-    after=["*"],
-    kind="replace",
-    complete=True,
-    improves="compute",
-):
-    """Fold groups of constant nodes that pay only together.
-
-    Such are the slices of one weight, or a large table of which only a small part is used.
-    """
-
-    def run(self, model: ir.Model, context: Context) -> int:
+    def finalize(self, model: ir.Model, context: Context) -> int:
         return sum(self._fold_region(context, region) for region in _regions(context))
 
     def _fold_region(self, context: Context, region: Sequence[ir.Node]) -> int:

@@ -59,6 +59,7 @@ class FuseLayerNormalization(
 
     @rule(LAYER_NORM)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        need(op.has("LayerNormalization"), f"opset {op.opset} has no LayerNormalization")
         sizes = normalized_shape(x, axes, epsilon)
         return op.LayerNormalization(x, ones(op, sizes, x), axis=-len(axes), epsilon=epsilon.item())
 
@@ -83,6 +84,7 @@ class FuseRmsNormalization(
 
     @rule(RMS_NORM)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        need(op.has("RMSNormalization"), f"opset {op.opset} has no RMSNormalization")
         sizes = normalized_shape(x, axes, epsilon)
         return op.RMSNormalization(x, ones(op, sizes, x), axis=-len(axes), epsilon=epsilon.item())
 

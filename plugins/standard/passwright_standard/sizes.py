@@ -23,12 +23,16 @@ class EliminateShapeOp(
     @rule(
         """
         y = (Shape | Size | Gather | Slice | Cast | Sub | Div | Mod | Min | Max | Where | And | Or
-            | Equal | Less | LessOrEqual | Greater | GreaterOrEqual | ReduceProd)(*_, **_)
+            | Equal | Less | LessOrEqual | Greater | GreaterOrEqual | ReduceProd)(*inputs, **_)
         """
     )
-    def decided(self, op: Builder, y: Value) -> Value:
+    def decided(self, op: Builder, y: Value, inputs: list[Value | None]) -> Value:
         dtype, sizes, content, _ = fact(y)
         need(content is not None, "the result is not a small tensor of integers")
+        need(
+            len(inputs) == 1 or not all(map(const, filter(None, inputs))),
+            "it is for fold_constants",
+        )
         need(all(isinstance(each, int) for each in content or ()), "it depends on the input")
         return op.constant(np.reshape(np.array(content, np.int64), sizes), dtype)
 
