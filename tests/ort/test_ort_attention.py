@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import passwright
 from standard.intermediates.blocks import MASKS, Block, optimized, padded
 from support import assert_same, normal, operators, proto, run
 
@@ -82,3 +83,41 @@ def test_one_projection_for_queries_keys_and_values():
         b=normal(20),
     )
     assert operators(optimized(original, [{"x": normal(3, 5, 6)}], target="ort")) == ["Attention"]
+
+
+@pytest.mark.parametrize("choices", [{"target": "ort"}, {"opset": 23}], ids=str)
+def test_a_partial_rotation_with_the_heads_apart(choices):
+    original = proto(
+        """g (float[B,2,S,6] x, float[B,1,S,2] angles) => (float[B,2,S,6] y)
+        <int64[2] parts = {4, 2}>
+        { d = Concat<axis=-1>(angles, angles)  c = Cos(d)  s = Sin(d)
+          head, rest = Split<axis=3>(x, parts)  a, b = Split<axis=3, num_outputs=2>(head)
+          n = Neg(b)  r = Concat<axis=3>(n, a)  p = Mul(head, c)  q = Mul(r, s)  t = Add(p, q)
+          y = Concat<axis=3>(t, rest) }"""
+    )
+    feed = {"x": normal(3, 2, 5, 6), "angles": normal(3, 1, 5, 2)}
+    assert operators(optimized(original, [feed], **choices))[-1] == "RotaryEmbedding"
+
+
+@pytest.mark.parametrize("choices", [{"target": "ort"}, {"opset": 23}], ids=str)
+def test_attention_in_a_branch(choices):
+    original = proto(
+        """g (float[B,2,S,4] q, float[B,2,4,T] k, float[B,2,T,4] v, float[B,1,1,T] m, bool go)
+            => (float[B,2,S,4] y)
+        { y = If(go) <
+            then_branch = a () => (float[B,2,S,4] o)
+              { s = MatMul(q, k)  t = Add(s, m)  p = Softmax(t)  o = MatMul(p, v) },
+            else_branch = b () => (float[B,2,S,4] n) { n = Neg(q) }> }"""
+    )
+    feed = {"q": normal(2, 2, 3, 4), "k": normal(2, 2, 4, 5), "v": normal(2, 2, 5, 4)}
+    feed |= {"m": normal(2, 1, 1, 5), "go": np.array(True)}
+    result = str(optimized(original, [feed], **choices))
+    assert "Attention" in result
+    assert 'op_type: "Softmax"' not in result
+
+
+def test_fixed_shapes():
+    block = Block(shared=2, rotated=8)
+    pinned = passwright.optimize(block.proto(), pin={"B": 4, "S": 7})
+    result = optimized(pinned, [block.feed(4, 7)], target="ort")
+    assert not {"Softmax", "Shape", "Neg"} & set(operators(result))

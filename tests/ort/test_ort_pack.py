@@ -125,3 +125,19 @@ def test_the_command_verifies_and_writes_the_same_bytes_each_time(tmp_path):
         done = command("optimize", *arguments, "--verify")
         assert done.returncode == 0, done.stderr
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+
+
+def test_fusions_outside_attention_take_empty_inputs():
+    original = proto(
+        """g (float[B,S,4] x) => (float[B,S,4] y, float[B,S,S] z)
+        <float two = {2}, float epsilon = {1e-5}, int64[1] last = {-1}>
+        { a = Add(x, bias)  g = Gelu(a)  s = Sigmoid(g)  silu = Mul(g, s)  sum = Add(silu, x)
+          p = Pow(sum, two)  m = ReduceMean(p, last)  e = Add(m, epsilon)  r = Sqrt(e)
+          d = Div(sum, r)  y = Mul(d, bias)  t = Transpose<perm=[0,2,1]>(x)  z = MatMul(y, t) }""",
+        opset=20,
+        bias=normal(4),
+    )
+    feeds = [{"x": normal(*sizes, 4)} for sizes in [(0, 3), (2, 0), (2, 3)]]
+    assert operators(optimized(original, feeds, target="ort")) == [
+        "BiasGelu", "QuickGelu", "SkipSimplifiedLayerNormalization", "FusedMatMul"
+    ]  # fmt: skip

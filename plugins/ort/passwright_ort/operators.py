@@ -172,6 +172,7 @@ def FusedMatMul(
     op: Builder, a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Value:
     """`alpha * a @ b`, where either may have its last two axes swapped first."""
+    need(min(rank(a), rank(b)) >= 2, "an operand is a vector")
     a, b = (
         op.Transpose(x, perm=last_two_swapped(rank(x))) if turned else x
         for x, turned in ((a, transA), (b, transB))
