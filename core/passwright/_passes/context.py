@@ -106,6 +106,10 @@ class Context:
             return False
         return True
 
+    def fold(self, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int) -> list[ir.Value]:
+        """As the builder's `fold`. The results enter the model only through a rewrite."""
+        return Builder(self._workspace, walk.graph_of(node)).fold(node, inputs, max_bytes)
+
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Have the readers of `old` read `new`, and remove what nothing needs any more."""
         editor = self._workspace.editor

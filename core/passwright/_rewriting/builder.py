@@ -102,17 +102,14 @@ class Builder:
             attrs.setdefault("axis", form.defaults["axis"])
         return self._standard(node.op_type, *inputs, **attrs)
 
-    def fold(
-        self, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int
-    ) -> list[ir.Value] | None:
-        """The results of `node` on constants, unless they are in doubt or over `max_bytes`."""
+    def fold(self, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int) -> list[ir.Value]:
+        """The results of `node` on constants; none if they are in doubt or over `max_bytes`."""
         workspace = self._workspace
         form = workspace.forms.of(node, self._graph)
         if form is None:
-            return None
+            return []
         facts = [workspace.shapes[value] for value in node.outputs]
-        tensors = evaluation.evaluate(form, inputs, facts, max_bytes)
-        return None if tensors is None else [loose(tensor) for tensor in tensors]
+        return list(map(loose, evaluation.evaluate(form, inputs, facts, max_bytes) or ()))
 
     def inline(self, node: ir.Node, body: ir.Graph | ir.Function | None = None) -> list[Any]:
         """The results of a copy of what `node` runs.

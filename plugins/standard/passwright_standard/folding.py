@@ -1,9 +1,8 @@
 """Computing now what does not depend on any input."""
 
-import collections
 import functools
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
@@ -12,126 +11,106 @@ from passwright import (
     Builder,
     Const,
     Context,
+    Refusal,
     RulePass,
     Value,
     const,
     need,
     rule,
 )
+from passwright_standard import regions
 
-_SMALL_BYTES = 128
 _MAX_SOURCES = 256  # names recorded under FOLDED_FROM_KEY
-_REGION_BYTES = 16 << 20  # of inner results that are computed on the way and then dropped
+_SCRATCH_BYTES = 32 << 20  # of inner results that are computed on the way and then dropped
+_SPENT = "standard.folded_bytes"  # a graph attribute: by how much folding has grown the model
 
 
 class FoldConstants(
     RulePass, name="fold_constants", stage="simplify", kind="replace", improves="compute"
 ):
-    """Replace nodes whose inputs are all constant by their results, where the file does not grow.
+    """Replace nodes whose inputs are all constant by their results.
 
-    Nodes that pay only together, such as the slices of one weight, are folded together. Random
-    operators, quantization, and results on which runtimes disagree are left alone.
+    Nodes that pay only together, such as the slices of one weight, are folded together. Results may
+    add half a percent to the weights, or 1 KiB. Random operators, quantization, and results on
+    which runtimes disagree are left alone.
     """
 
     input_size_limit: Annotated[int | None, "Leave nodes with an input of more elements"] = None
     output_size_limit: Annotated[int | None, "Leave nodes with a result of more elements"] = None
     should_fold: Annotated[
         Callable[[ir.Node], bool | None] | None,
-        "From Python: False leaves a node, True lifts the limits",
+        "From Python: False leaves a node, and True lifts every limit",
     ] = None
 
+    @rule("node = _(first, *rest, **_)")
+    def fold(self, op: Builder, node: ir.Node, first: Const, rest: list[Const | None]) -> Any:
+        inputs = [first, *rest]
+        room = sum(each.nbytes for each in inputs if each) + regions.SMALL_BYTES
+        return self._fold(op, node, inputs, room)
+
     def _fold(
-        self, op: Builder, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int
-    ) -> list[Value]:
+        self, op: Builder | Context, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int
+    ) -> list[Const]:
         choice = self.should_fold(node) if self.should_fold else None
         need(choice is not False, "should_fold says no")
         given = [each for each in inputs if each is not None]
         if self.input_size_limit is not None and not choice:
             need(all(c.size <= self.input_size_limit for c in given), "an input is over the limit")
-        results = op.fold(node, inputs, 1 << 31 if choice else max_bytes) or []
+        results = [
+            c for c in map(const, op.fold(node, inputs, 1 << 31 if choice else max_bytes)) if c
+        ]
         need(results, "it has no safe kernel here, or its result is larger than its inputs")
         if self.output_size_limit is not None and not choice:
-            sizes = [each.size for each in map(const, results) if each]
-            need(max(sizes) <= self.output_size_limit, "the result is over the limit")
-        sources = {
-            name for c in given for name in (c.value.name, *c.value.meta.get(FOLDED_FROM_KEY, ()))
-        }
+            need(
+                all(c.size <= self.output_size_limit for c in results), "a result is over the limit"
+            )
+        sources = {n for c in given for n in (c.value.name, *c.value.meta.get(FOLDED_FROM_KEY, ()))}
         for result in results:
-            result.meta[FOLDED_FROM_KEY] = set(sorted(filter(None, sources))[:_MAX_SOURCES])
+            result.value.meta[FOLDED_FROM_KEY] = set(sorted(filter(None, sources))[:_MAX_SOURCES])
         return results
 
-    @rule("node = _(first, *rest, **_)")
-    def fold(
-        self, op: Builder, node: ir.Node, first: Const, rest: list[Const | None]
-    ) -> list[Value]:
-        inputs = [first, *rest]
-        return self._fold(op, node, inputs, sum(c.nbytes for c in inputs if c) + _SMALL_BYTES)
-
     def finalize(self, model: ir.Model, context: Context) -> int:
-        return sum(self._fold_region(context, region) for region in _regions(context))
-
-    def _fold_region(self, context: Context, region: Sequence[ir.Node]) -> int:
-        members = set(region)
-
-        def is_read_outside(value: Value) -> bool:
-            return context.is_exposed(value) or not members.issuperset(value.consumers())
-
-        sources = {c for node in region for c in map(context.const, node.inputs) if c is not None}
-        freed = sum(each.nbytes for each in sources if not is_read_outside(each.value))
-        known: dict[Value | None, Const | None] = {}
-
-        def evaluate(op: Builder) -> list[Const | None]:
-            spare = freed + _REGION_BYTES
-            for node in region:
-                inputs = [
-                    known.get(value) or context.const(value) for value in context.inputs(node)
-                ]
-                results = [const(value) for value in self._fold(op, node, inputs, spare)]
-                spare -= sum(each.nbytes for each in results if each) // 4
-                known.update(zip(node.outputs, results))
-            added = sum(
-                c.nbytes for value, c in known.items() if value and c and is_read_outside(value)
-            )
-            is_forced = self.should_fold and all(map(self.should_fold, region))
-            need(added <= freed + _SMALL_BYTES or is_forced, "the file would grow")
-            return _results(known, region[-1], op)
-
-        if not context.rewrite(region[-1], evaluate):
+        known = self._evaluate_all(context)
+        if not known:
             return 0
-        for node in reversed(region):
+        weights = sum(c.nbytes for c in map(context.const, model.graph.initializers.values()) if c)
+        spent = context.graph_attrs.get(_SPENT, 0)
+        spare = max(1024, weights // 200) - spent
+        growth = {
+            region: 0 if self._is_forced(region) else regions.growth(context, region, known)
+            for region in regions.group(context, known)
+        }
+        # All of the affordable regions or none of them, so that a second run finds none.
+        total = sum(extra for extra in growth.values() if 0 < extra <= spare)
+        limit = spare if total <= spare else 0
+        context.graph_attrs[_SPENT] = spent + (total if limit else 0)
+        chosen = [node for region, extra in growth.items() if extra <= limit for node in region]
+        for node in reversed(chosen):
             if node.graph is not None:
                 context.rewrite(node, functools.partial(_results, known, node))
-        return len(region)
+        return sum(node.graph is None for node in chosen)
 
+    def _is_forced(self, region: Sequence[ir.Node]) -> bool:
+        return self.should_fold is not None and all(map(self.should_fold, region))
 
-def _results(
-    known: dict[Value | None, Const | None], node: ir.Node, op: Builder
-) -> list[Const | None]:
-    return [known[value] for value in node.outputs]
-
-
-def _regions(context: Context) -> list[list[ir.Node]]:
-    """Nodes that depend only on constants, grouped by the large values that they share."""
-    leader: dict[object, object] = {}
-
-    def find(item: object) -> object:
-        while leader.setdefault(item, item) is not item:
-            leader[item] = leader[leader[item]]
-            item = leader[item]
-        return item
-
-    nodes: dict[ir.Node, None] = {}
-    for node in context.nodes():
-        inputs = [value for value in node.inputs if value is not None]
-        if inputs and all(value.producer() in nodes or context.const(value) for value in inputs):
-            if node.op_type.endswith("uantizeLinear") or not context.is_pure(node):
+    def _evaluate_all(self, context: Context) -> dict[Value, Const]:
+        """The results of every node that depends only on constants and can be folded."""
+        known: dict[Value, Const] = {}
+        room = _SCRATCH_BYTES
+        for node in context.nodes():
+            given = [value for value in node.inputs if value is not None]
+            if not given or not all(value in known or context.const(value) for value in given):
                 continue
-            nodes[node] = None
-            for value in inputs:
-                found = context.const(value)
-                if found is None or found.nbytes > _SMALL_BYTES:
-                    leader[find(value if found else value.producer())] = find(node)
-    regions = collections.defaultdict(list)
-    for node in nodes:
-        regions[find(node)].append(node)
-    return list(regions.values())
+            inputs = [known[v] if v in known else context.const(v) for v in context.inputs(node)]
+            size = sum(each.nbytes for each in inputs if each)
+            try:
+                results = self._fold(context, node, inputs, size + room)
+            except Refusal:
+                continue
+            room -= max(0, sum(each.nbytes for each in results) - size)
+            known.update(zip(node.outputs, results))
+        return known
+
+
+def _results(known: dict[Value, Const], node: ir.Node, op: Builder) -> list[Const]:
+    return [known[value] for value in node.outputs]

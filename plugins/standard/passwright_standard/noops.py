@@ -91,6 +91,16 @@ class EliminateNopSlice(_Nop, name="eliminate_nop_slice"):
         return updates
 
 
+class EliminateNopResize(_Nop, name="eliminate_nop_resize"):
+    """Remove a Resize to the same size."""
+
+    @rule("y = Resize(x, _, scales, _, coordinate_transformation_mode=mode, **_)")
+    def same_size(self, op: Builder, x: Value, y: Value, scales: Const | None, mode: str) -> Value:
+        need(not mode.startswith("tf_"), "the mode shifts or crops")
+        need(scales is None or scales.is_all(1), "it scales")
+        return _unchanged(x, y)
+
+
 class EliminateNopTranspose(_Nop, name="eliminate_nop_transpose"):
     """Remove a Transpose that keeps the order of the axes."""
 

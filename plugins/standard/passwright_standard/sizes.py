@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ class EliminateShapeOp(
     """Replace a small integer or boolean tensor by a constant if it is the same for every input.
 
     That covers Shape and Size, what is gathered or sliced from them, and comparisons of sizes.
+    A list of sizes that is only shuffled after its Concat is made in its final order.
     """
 
     @rule(
@@ -35,6 +37,44 @@ class EliminateShapeOp(
         )
         need(all(isinstance(each, int) for each in content or ()), "it depends on the input")
         return op.constant(np.reshape(np.array(content, np.int64), sizes), dtype)
+
+    @rule(
+        """
+        listed = (Concat | Reshape | Transpose | Slice)(*_, **_)
+        y = (Reshape | Slice | Gather | Abs)(listed, *_, **_) | Where(_, _, listed)
+        """,
+        shared=True,
+    )
+    def rearranged(self, op: Builder, y: Value) -> Value:
+        dtype, sizes, content, _ = fact(y)
+        need(
+            content and dtype == ir.DataType.INT64 and len(sizes or ()) == 1,
+            "it is no list of sizes",
+        )
+        pieces = _concatenated_sizes(y)
+        wanted = [size for size in content or () if not isinstance(size, int)]
+        need(wanted and pieces.keys() >= set(wanted), "no Concat before it has these sizes")
+        parts: list[Value | list[int]] = []
+        for is_fixed, group in itertools.groupby(content or (), lambda n: isinstance(n, int)):
+            run = list(group)
+            parts += [list(map(int, run))] if is_fixed else [pieces[size] for size in run]
+        return op.Concat(*parts, axis=0)
+
+
+def _concatenated_sizes(value: Value) -> dict[Dim, Value]:
+    """The single sizes that go into a Concat shortly before `value`."""
+    pieces: dict[Dim, Value] = {}
+    level = [value]
+    for _ in range(6):
+        nodes = dict.fromkeys(
+            node for each in level if fact(each).content and (node := each.producer())
+        )
+        level = [each for node in nodes for each in node.inputs if each is not None]
+        for each in (v for node in nodes if node.op_type == "Concat" for v in node.inputs if v):
+            dtype, sizes, content, _ = fact(each)
+            if content and (dtype, sizes) == (ir.DataType.INT64, (1,)):
+                pieces.setdefault(content[0], each)
+    return pieces
 
 
 class FuseConcatIntoReshape(
