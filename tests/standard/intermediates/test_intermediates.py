@@ -113,3 +113,9 @@ def test_the_claim_in_the_docs_works():
         model = ir.from_proto(passwright.optimize(Block(mask).proto()))
         passwright.Pipeline(passes).run(model)
         assert kept in operators(model)
+
+
+def test_a_second_run_assumes_what_the_first_did():
+    model, pipeline = ir.from_proto(Block().proto()), passwright.build_pipeline(opset=23)
+    for _ in range(2):
+        assert "no input has an empty dimension" in pipeline.run(model).assumptions

@@ -20,7 +20,8 @@ class AssumeNonempty(Pass, name="assume_nonempty", stage="prepare", after=["*"],
 
     def run(self, model: ir.Model, context: Context) -> int:
         operators = {node.op_type for node in context.nodes()}
-        if not (self.always or {"MatMul", "Softmax"} <= operators):
+        is_fused = any(name.endswith("Attention") for name in operators)  # as in a second run
+        if not (self.always or is_fused or {"MatMul", "Softmax"} <= operators):
             return 0
         caches = [
             (value, axis % len(value.shape))
