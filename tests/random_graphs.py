@@ -228,9 +228,9 @@ class RandomGraph:
         if self.opset < 10:
             return self.op("Slice", x, [start], [end], [self.axis(shape)])
         bound = self.pick([[end], [end], self.size_like(self.pick(shape))])
-        return self.op(
-            "Slice", x, [start], bound, [self.axis(shape)], [self.pick([1, 1, 1, 2, -1])]
-        )
+        # onnxruntime's kernel and its own inference disagree on a reverse Slice that ends at BIG.
+        step = self.pick([1, 1, 1, 2, 1 if end == BIG else -1])
+        return self.op("Slice", x, [start], bound, [self.axis(shape)], [step])
 
     def motif_halves(self, x, shape):
         axis, cut = self.axis(shape), self.pick([1, 2])
@@ -246,7 +246,8 @@ class RandomGraph:
         return self.pick([parts[0], self.op("Concat", *parts[:: self.pick([1, -1])], axis=axis)])
 
     def motif_concat(self, x, shape):
-        others = [self.pick([x, self.pick(self.shapes)]) for _ in range(self.rng.randint(0, 2))]
+        # onnxruntime fills the result with garbage if an empty input has other sizes.
+        others = [self.pick([x, self.op("Neg", x)]) for _ in range(self.rng.randint(0, 2))]
         return self.op("Concat", x, *others, axis=self.axis(shape))
 
     def motif_gather(self, x, shape):
@@ -403,8 +404,8 @@ class RandomGraph:
         condition = self.condition()
         motifs = [
             self.motif_unary,
-            self.motif_constant_arithmetic,
-            self.motif_reshape,
+            self.motif_transpose,
+            self.motif_clip,
             self.motif_slice,
         ]
         return self.op(

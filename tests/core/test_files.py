@@ -296,3 +296,16 @@ def test_a_bad_file_gets_one_line(tmp_path, cli, cause):
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err.removeprefix(f"error: {path}")
     assert not (tmp_path / "b.onnx").exists()
+
+
+def test_compactly_stored_integers_do_not_grow():
+    table = helper.make_tensor(
+        "w", onnx.TensorProto.INT64, [100, 100], [i % 100 for i in range(10_000)]
+    )
+    listed = [i % 100 for i in range(5000)]
+    model = proto(
+        "g (int64[N] x) => (int64[N,100] y, int64[N] z) { t = Transpose(w)  y = Gather(t, x)"
+        f"  c = Constant<value_ints = {listed}>()  z = Gather(c, x) }}"
+    )
+    model.graph.initializer.append(table)
+    assert passwright.optimize(model).ByteSize() <= model.ByteSize() + 4096

@@ -95,6 +95,7 @@ def test_feeds_dims_and_tolerances_override(tmp_path, cli):
     status, out, _ = cli("verify", *files, "--feed", tmp_path / "feed.npz")
     assert status == 1 and out.split()[3:5] == ["y", "0.01"]
     assert cli("verify", *files, "--dim", "n=3")[0] == 2
+    assert verdict("{ y = Sin(x) }", "{ y = Cos(x) }", dims={"N": 0}) == "could not check"
     assert cli("verify", *files, "--feed", files[0])[0] == 2
 
 

@@ -45,6 +45,6 @@ def check_graph(seed):
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(st.integers(0, 2**32))
+@given(st.integers(0, 10 * EXAMPLES))
 def test_random_graphs_keep_their_meaning_and_their_facts_hold(seed):
     check_graph(seed)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from passwright._analysis.facts import numbers
-from passwright._analysis.forms import Forms
+from passwright._analysis.forms import REDUCTIONS, Form, Forms
 from passwright._analysis.shapes import Shapes
 from passwright._model import walk
 
@@ -33,15 +35,41 @@ def rules_out(shapes: Shapes, forms: Forms, node: ir.Node, branch: ir.Graph) -> 
     return False
 
 
+def _named_axes(shapes: Shapes, form: Form) -> Sequence[int]:
+    """The axes of its first input that a node works on."""
+    if form.op in ("Gather", "Concat", "Split", "Softmax", "ArgMax") and "axis" in form.given:
+        return [form.attr("axis")]
+    index = 3 if form.op == "Slice" else 1 if form.op in (*REDUCTIONS, "Squeeze") else None
+    axes = form.inputs[index] if index and index < len(form.inputs) else None
+    return () if axes is None else numbers(shapes[axes].content) or ()
+
+
 def _must_fail(shapes: Shapes, forms: Forms, node: ir.Node) -> bool:
     form = forms.of(node)
     facts = [shapes[value] for value in form.inputs[:2] if value is not None] if form else []
-    if form is None or len(facts) < 2 or (sizes := facts[0].shape) is None:
+    if form is None or not facts or (sizes := facts[0].shape) is None:
         return False
+    if form.op == "Transpose":
+        return len(form.attr("perm") or sizes) != len(sizes)
+    if any(not -len(sizes) <= axis < len(sizes) for axis in _named_axes(shapes, form)):
+        return True
+    if len(facts) < 2:
+        return False
+    other = facts[1].shape
+    if form.op == "MatMul" and sizes and other:
+        depths = numbers((sizes[-1], other[-min(2, len(other))]))
+        return depths is not None and depths[0] != depths[1]
+    if form.op in ("Add", "Sub", "Mul", "Div") and other:
+        pairs = filter(None, map(numbers, zip(sizes[::-1], other[::-1])))
+        return any(a != b and min(a, b) > 1 for a, b in pairs)
+    if form.op == "Reshape":
+        static, target = numbers(sizes), numbers(facts[1].content)
+        if not static or not target or 0 in static + target:
+            return False
+        total, given = math.prod(static), abs(math.prod(target))
+        return bool(total % given) if -1 in target else total != given
     if form.op == "Squeeze":
-        axes = [
-            axis for axis in numbers(facts[1].content) or () if -len(sizes) <= axis < len(sizes)
-        ]
+        axes = _named_axes(shapes, form)
         return any(isinstance(sizes[axis], int) and sizes[axis] != 1 for axis in axes)
     # The weights of each of these have as many axes as its input must.
     is_layer = form.op in ("LSTM", "GRU", "RNN", "Conv", "ConvTranspose")

@@ -233,6 +233,9 @@ def _reduce(form: Form, x: Array, axes: Array | None = None) -> Any:
         _unless(np.isnan(x).any())
     else:
         _unless(form.op not in ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"))
+        if form.op in ("ReduceSum", "ReduceProd"):  # onnxruntime takes these in floating point
+            largest = _REDUCTIONS[form.op](np.abs(x / 1.0), axis=chosen)
+            _unless(np.any(largest > min(2**53 - 1, np.iinfo(x.dtype).max)))
     _unless(x.size == 0)
     return _REDUCTIONS[form.op](x, axis=chosen, keepdims=bool(form.attr("keepdims")))
 

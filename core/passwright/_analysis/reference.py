@@ -16,12 +16,12 @@ from passwright._model.tensors import Array
 MAX_ELEMENTS = 1 << 16  # much of it is Python loops
 
 _ALWAYS = """
-    Acos Acosh AffineGrid ArgMax ArgMin Asin Asinh Atan Atanh BitCast BitShift BlackmanWindow
+    Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh BitCast BitShift BlackmanWindow
     CausalConvWithState Celu CenterCropPad Col2Im Compress Cosh CumProd CumSum DepthToSpace Det
     Einsum Elu Expm1 EyeLike GatherElements GatherND GeGLU Gelu Gemm GlobalAveragePool GlobalMaxPool
     GroupedMatMul HannWindow HardSigmoid HardSwish InstanceNormalization IsInf LayerNormalization
     LeakyRelu Log1p LogCumSumExp MatMulInteger Mean Mish NegativeLogLikelihoodLoss PRelu
-    RMSNormalization ReverseSequence RotaryEmbedding ScatterElements ScatterND Selu Shrink Sinh
+    RMSNormalization ReverseSequence RotaryEmbedding ScatterElements ScatterND Selu Sinh
     SoftmaxCrossEntropyLoss Softplus Softsign SpaceToDepth SwiGLU Swish Tan TensorScatter
     ThresholdedRelu Tile Trilu
 """
@@ -46,6 +46,8 @@ def run(form: Form, arrays: Sequence[Array | None]) -> list[Array]:
     if any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in given):
         raise Declined
     if form.op == "Pad" and (given[1] < 0).any():
+        raise Declined
+    if form.op == "TopK" and not form.attr("sorted"):
         raise Declined
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 

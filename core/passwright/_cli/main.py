@@ -105,7 +105,7 @@ def _explain(args: Namespace) -> int:
     if not fired:
         say(f"{args.name} did not fire.")
     if not findings:
-        say("It found nothing that comes near: no node has an operator that it looks for.")
+        say("It reported no near miss: nothing in the model is of the kind that it works on.")
     for finding in (*fired, *shown):
         count, rule = len(finding.places), finding.rule or args.name
         times = "once" if count == 1 else f"{count} times"

@@ -46,6 +46,16 @@ class Const:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def stored_bytes(self) -> int:
+        """About what it takes in the file, where a list of small integers has one byte for each."""
+        tensor, node = self.tensor, self.value.producer()
+        if node is not None and "value_ints" in node.attributes:
+            return 2 * self.size
+        if isinstance(tensor, ir.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
+            return min(self.nbytes, tensor.raw.ByteSize())
+        return self.nbytes
+
     def numpy(self) -> Array:
         """All of the data. For a weight of unknown size, prefer `blocks`."""
         if self._small is not None:

@@ -94,9 +94,22 @@ def _check(
     for old, new in pairs.items():
         if shapes is not None and (problem := contradiction(shapes[old], shapes[new])):
             raise Refusal(problem)
+        if editor.is_exposed(old):
+            _check_output(op, old, new, pairs)
         copies_already = nodes[0].op_type == "Identity" and nodes[0].inputs[0] is new
         if copies_already and not nodes[0].domain and not editor.can_stand_for(new, old):
             raise Refusal("both values are part of the interface")
+
+
+def _check_output(op: Builder, old: ir.Value, new: ir.Value, pairs: Pairs) -> None:
+    """An output may need a Constant or an Identity, which older opsets have for fewer types."""
+    tensor = new.const_value if is_loose(new) else None
+    if tensor is not None and op.opset < 9 and not tensor.dtype.is_floating_point():
+        raise Refusal("Constant gives only floats before opset 9")
+    is_own = new.producer() in op._nodes and list(pairs.values()).count(new) == 1
+    is_tensor = old.type is None or isinstance(old.type, ir.TensorType)
+    if not (is_own or is_tensor) and op.opset < 16:
+        raise Refusal("Identity takes only tensors at this opset")
 
 
 def _check_growth(editor: Editor, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]) -> None:
@@ -121,7 +134,7 @@ def _check_growth(editor: Editor, op: Builder, pairs: Pairs, nodes: Sequence[ir.
             elif producer and producer not in dying and all(map(dies, producer.outputs)):
                 dying.add(producer)
                 pending.append(producer)
-    saved = sum(const.nbytes for const in involved if const.value in freed)
+    saved = sum(const.stored_bytes for const in involved if const.value in freed)
     if added > saved + _FREE_BYTES + sum(const.nbytes for const in involved) // _FREE_SHARE:
         raise Refusal("the file would grow: a weight is shared, or the new constants are larger")
 

@@ -139,6 +139,12 @@ class _Sweep:
             except Refusal as refusal:
                 matcher.miss(str(refusal), complete=True)
             except Exception as error:
+                # A branch that is never taken may name axes that its values do not have.
+                graph = walk.graph_of(node)
+                is_nested = self._workspace.editor.root(graph) is not graph
+                if is_nested and isinstance(error, IndexError | ZeroDivisionError):
+                    matcher.miss("an axis is out of range in this subgraph", complete=True)
+                    continue
                 where = f"rule {rule.name!r} at {walk.describe(node)}"
                 rewrite = Rewrite(entry.pass_name, rule.name, (walk.describe(node),))
                 raise RuleError(rewrite, where) from error

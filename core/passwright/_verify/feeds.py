@@ -70,6 +70,10 @@ class FeedMaker:
             hint = suggest(name, known) or f"; it has {', '.join(known) or 'none'}"
             raise UsageError(f"the model has no dynamic dimension {name!r}{hint}")
 
+    @property
+    def has_choices(self) -> bool:
+        return bool(self._symbols)
+
     def generated(self) -> Iterator[Feed]:
         """Ever less likely guesses. The later ones have no negative floats."""
         for index, plan in enumerate([*_PLANS, *_PLANS[:3]]):

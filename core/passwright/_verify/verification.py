@@ -218,6 +218,10 @@ class Baseline:
             return Verification("could not check", f"{doubt}; {_HELP}, or set --rtol", errors)
         if unseen := next((name for name in errors if name not in confirmed), None):
             return Verification("could not check", f"output {unseen!r} is all NaN; {_HELP}", errors)
+        if self._maker.has_choices and all(
+            map(_is_empty, (o for _, case in cases for o in case.values()))
+        ):
+            return Verification("could not check", f"every output is empty; {_HELP}", errors)
         return Verification(
             "equal", f"on {len(cases)} set{'s' * (len(cases) > 1)} of inputs", errors
         )
@@ -249,6 +253,10 @@ class Baseline:
         expected = self._cases[index][1][name]
         noises = [difference(expected, other[name], tolerance) for other in self._noise[index]]
         return any(n.error > 0 and found.excess <= _NOISE_MARGIN * n.excess for n in noises)
+
+
+def _is_empty(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and not data.size
 
 
 def _is_floats(data: Any) -> bool:

@@ -42,7 +42,7 @@ _PORTABLE = passes_in(
     activations, annotations, arithmetic, cleanup, control_flow, duplicates, folding, functions,
     layout, matmul, noops, normalization, padding, sizes, slicing, weights,
 )  # fmt: skip
-_ON_REQUEST = [matmul.FuseQkv, noops.EliminateNopMonotoneArgmax]
+_ON_REQUEST = [activations.FuseSwish, matmul.FuseQkv, noops.EliminateNopMonotoneArgmax]
 
 
 @passwright.hookimpl

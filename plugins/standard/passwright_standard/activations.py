@@ -33,6 +33,8 @@ class FuseConsecutiveClips(
         need(dtype(x) in (np.float32, np.float16, np.float64), "runtimes clip fewer integer types")
         need(dtype(x) != np.float64 or op.opset >= 12, "runtimes clip doubles from opset 12")
         need(all(c is None or c.ndim == 0 or c.ndim <= rank(x) for c in a + b), "a bound adds axes")
+        kinds = {inner.op_type, outer.op_type}
+        need(op.opset >= 8 or not kinds & {"Min", "Max"}, "Min and Max broadcast from opset 8")
         (low, high), (floor, ceiling) = _bounds(inner, a), _bounds(outer, b)
         low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
         # An omitted bound of Clip is the largest float, which would clip an infinity.
@@ -137,7 +139,10 @@ class FuseLeakyRelu(RulePass, name="fuse_leaky_relu", kind="fuse", improves="com
 
 
 class FuseSwish(RulePass, name="fuse_swish", kind="fuse", improves="compute"):
-    """Recognize Swish, from opset 24."""
+    """Recognize Swish, from opset 24.
+
+    It is not a default: onnxruntime runs it more slowly, and at later opsets not at all.
+    """
 
     @rule("Mul(x, Sigmoid(x))")
     def swish(self, op: Builder, x: Value) -> Value:

@@ -7,6 +7,7 @@ from passwright import Builder, Const, RulePass, Value, const, dtype, fact, need
 from passwright_standard.weights import cancels, narrow, reciprocal, wide
 
 _MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
+_PASSES_ON = (*_MOVES, "Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "Concat")
 _BROADCASTS = """(Add | Sub | Mul | Div | Pow | Mod | Min | Max | And | Or | Xor | Where
     | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
 _MAY_BE_UNIFORM = """(ConstantOfShape | Expand | Where | Cast | Unsqueeze | Not | And
@@ -21,6 +22,18 @@ def _factor(mul: ir.Node, c: Const) -> np.ndarray:
     return wide(c) if mul.op_type == "Mul" else reciprocal(wide(c))
 
 
+def _need_smooth_readers(node: ir.Node) -> None:
+    """Rounding to a whole number turns a difference in the last bit into a difference of 1."""
+    level = [node]
+    for _ in range(4):
+        readers = dict.fromkeys(reader for each in level for reader in each.successors())
+        for reader in readers:
+            kind = fact(reader.outputs[0]).dtype if reader.op_type.startswith("Cast") else None
+            is_whole = reader.op_type in ("Floor", "Ceil", "Round") or (kind and kind.is_integer())
+            need(not is_whole, "the result is rounded to a whole number")
+        level = [reader for reader in readers if reader.op_type in _PASSES_ON]
+
+
 class SimplifyArithmetic(
     RulePass, name="simplify_arithmetic", stage="simplify", kind="fuse", improves="compute"
 ):
@@ -31,6 +44,7 @@ class SimplifyArithmetic(
         self, op: Builder, outer: ir.Node, inner: ir.Node, x: Value, a: Const, b: Const
     ) -> Value:
         need(min(a.size, b.size) == 1 or a.shape == b.shape, "the factors broadcast")
+        _need_smooth_readers(outer)
         return op.Mul(x, narrow(_factor(inner, a) * _factor(outer, b), a))
 
     @rule("outer = (Add | Sub)(inner := (Add | Sub)(x, a), b)")
@@ -42,10 +56,17 @@ class SimplifyArithmetic(
             return op.Add(x, op.remake(outer, a if inner.op_type == "Add" else op.Neg(a), b))
         first = wide(a) if inner.op_type == "Add" else -wide(a)
         need(not cancels(first, wide(b), outer), "the constants cancel")
+        # In x - 1 + epsilon, all that is left at x = 1 is the term that a merged sum would lose.
+        need(
+            np.abs(first).max(initial=0) <= 64 * np.abs(wide(b)).max(initial=0),
+            "the second term would be rounded away",
+        )
+        _need_smooth_readers(outer)
         return op.Add(x, narrow(first + wide(b) if outer.op_type == "Add" else first - wide(b), a))
 
-    @rule("Mul(x, r := Reciprocal(y) | Div(1, y))")
-    def divide(self, op: Builder, x: Value, y: Value) -> Value:
+    @rule("mul = Mul(x, Reciprocal(y) | Div(1, y))")
+    def divide(self, op: Builder, mul: ir.Node, x: Value, y: Value) -> Value:
+        _need_smooth_readers(mul)
         need(dtype(y).kind == "f", "integers divide otherwise")
         return op.Div(x, y)
 
@@ -81,7 +102,7 @@ class EliminateExpandBeforeBroadcast(
 ):
     """Leave to broadcasting what an Expand or a tensor of one value does for an operand."""
 
-    @rule(f"node = {_BROADCASTS}(*before, Expand(x, _), *after, **_)", shared=True)
+    @rule(f"node = {_BROADCASTS}(*before, Expand(x, _), *after, **_)")
     def expand(
         self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
     ) -> Value:

@@ -71,7 +71,9 @@ class ExtractConstantToInitializer(
         count = 0
         for node in context.nodes(model.graph):  # functions have no initializers
             const = context.const(node.outputs[0]) if node.op_type == "Constant" else None
-            if const is not None and not context.is_exposed(const.value):
+            if const is None or context.is_exposed(const.value):
+                continue
+            if "value_ints" not in node.attributes or const.size <= 16:  # a list is more compact
                 count += context.rewrite(
                     node, functools.partial(Builder.constant, data=const.tensor)
                 )

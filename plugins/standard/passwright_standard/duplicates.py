@@ -59,14 +59,19 @@ class EliminateCommonSubexpression(
                 twin = None if key is None else seen.get(key)
                 if twin is None or twin.graph is None:
                     seen[key] = node
-                elif context.is_pure(node) and not _must_stay(context, node, twin):
+                elif context.is_pure(node) and not _must_stay(model, context, node):
                     count += context.rewrite(node, lambda op, twin=twin: twin.outputs)  # type: ignore[misc]
         return count
 
 
-def _must_stay(context: Context, node: ir.Node, twin: ir.Node) -> bool:
-    """An output needs a node of its own, and an Identity is no better than a Constant."""
-    return node.op_type in ("Identity", "Constant") and context.is_exposed(node.outputs[0])
+def _must_stay(model: ir.Model, context: Context, node: ir.Node) -> bool:
+    """An output may need an Identity, which is no better than a Constant and is for tensors."""
+    return any(
+        node.op_type in ("Identity", "Constant")
+        or context.fact(value).dtype is None
+        or "" not in model.opset_imports
+        for value in filter(context.is_exposed, node.outputs)
+    )
 
 
 def _key(context: Context, node: ir.Node) -> Hashable | None:

@@ -20,6 +20,7 @@ from passwright import (
 )
 from passwright_standard import regions
 
+_NODE_BYTES = 32  # the least that a node takes in a file
 _MAX_SOURCES = 256  # names recorded under FOLDED_FROM_KEY
 _SCRATCH_BYTES = 32 << 20  # of inner results that are computed on the way and then dropped
 _SPENT = "standard.folded_bytes"  # a graph attribute: by how much folding has grown the model
@@ -45,7 +46,7 @@ class FoldConstants(
     @rule("node = _(first, *rest, **_)")
     def fold(self, op: Builder, node: ir.Node, first: Const, rest: list[Const | None]) -> Any:
         inputs = [first, *rest]
-        room = sum(each.nbytes for each in inputs if each) + regions.SMALL_BYTES
+        room = sum(each.stored_bytes for each in inputs if each) + _NODE_BYTES
         return self._fold(op, node, inputs, room)
 
     def _fold(

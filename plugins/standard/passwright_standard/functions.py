@@ -86,11 +86,14 @@ def _calls(model: ir.Model, context: Context, graph: ir.Graph) -> collections.Co
 
 def _bytes(node: ir.Node) -> int:
     names = [node.name, *(value.name for value in (*node.inputs, *node.outputs) if value)]
-    size = _NODE_BYTES + sum(len(name or "") + 5 for name in names)
+    size = _NODE_BYTES + len(node.doc_string or "") + sum(len(name or "") + 5 for name in names)
     size += sum(len(key) + len(text) for key, text in node.metadata_props.items())
     for attr in node.attributes.values():
-        is_tensor = attr.type is ir.AttributeType.TENSOR and attr.value is not None
-        size += _NODE_BYTES + (attr.value.nbytes if is_tensor else 0)
+        items = attr.value if isinstance(attr.value, list | tuple) else [attr.value]
+        size += _NODE_BYTES + sum(
+            len(item) if isinstance(item, str | bytes) else getattr(item, "nbytes", 5)
+            for item in items
+        )
     return size
 
 

@@ -41,6 +41,6 @@ def growth(context: Context, region: Sequence[ir.Node], known: Mapping[Value, Co
         return context.is_exposed(value) or not members.issuperset(value.consumers())
 
     sources = {c for node in region for c in map(context.const, node.inputs) if c is not None}
-    freed = sum(c.nbytes for c in sources if c.nbytes > SMALL_BYTES and not stays(c.value))
+    freed = sum(c.stored_bytes for c in sources if c.nbytes > SMALL_BYTES and not stays(c.value))
     freed += sum(24 + len(node.name or "") for node in region)
     return sum(known[v].nbytes for node in region for v in node.outputs if stays(v)) - freed

@@ -5,7 +5,7 @@ import itertools
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, RulePass, Value, need, rank, rule, shape
+from passwright import Builder, Context, Pass, RulePass, Value, dtype, need, rank, rule, shape
 
 
 class FuseConsecutiveConcats(
@@ -68,6 +68,8 @@ class FuseConsecutiveSlices(
         need(axis % rank(x) == squeezed % rank(x), "the axes differ")
         size = shape(x)[axis]
         need(start >= -1 or (isinstance(size, int) and start >= -size), "the start may be clamped")
+        need(rank(x) == 1 or axis % rank(x) < rank(x) - 1, "Gather is slow on the last axis")
+        need(dtype(x).kind != "O", "onnxruntime gathers only the first string of each row")
         return op.Gather(x, start, axis=axis)
 
 

@@ -131,6 +131,10 @@ class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
     ) -> Value:
         shift = _per_channel(c, w.ndim, _channels(layer, w))
         need(b is None or not cancels(wide(b), shift, add), "the constants cancel")
+        need(
+            b is None or np.abs(wide(b)).max(initial=0) <= 1024 * np.abs(shift).max(initial=0),
+            "the term would be rounded away",
+        )
         return _followed_by(op, layer, x, w, b, None, shift if add.op_type == "Add" else -shift)
 
     @rule("Add(Squeeze(layer := Conv(x, w, b, **_), axes), c)")
@@ -153,7 +157,8 @@ class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
 def cancels(first: Numbers, second: Numbers, by: ir.Node) -> bool:
     """Adding and taking away something large is a way to round, which a merged sum would not."""
     total = first + second if by.op_type == "Add" else first - second
-    return bool(np.abs(first).max(initial=0) > 64 * max(np.abs(total).max(initial=0), 1e-30))
+    largest = np.abs(first).max(initial=0)
+    return bool(largest > min(64 * np.abs(total).max(initial=0), 4096))
 
 
 class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
