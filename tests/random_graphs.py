@@ -404,7 +404,6 @@ class RandomGraph:
         condition = self.condition()
         motifs = [
             self.motif_unary,
-            self.motif_transpose,
             self.motif_clip,
             self.motif_slice,
         ]

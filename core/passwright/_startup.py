@@ -3,6 +3,7 @@
 onnx-ir gets a stand-in that imports the real module on first use. No other code sees it.
 """
 
+import gc
 import importlib
 import sys
 import types
@@ -22,10 +23,15 @@ class _DeferredSympy(types.ModuleType):
 
 
 def _import_onnx_ir() -> None:
+    # Importing makes no garbage, yet would set off many collections.
+    was_collecting = gc.isenabled()
+    gc.disable()
     stand_in = sys.modules.setdefault("sympy", _DeferredSympy("sympy"))
     try:
         importlib.import_module("onnx_ir")
     finally:
+        if was_collecting:
+            gc.enable()
         if isinstance(stand_in, _DeferredSympy) and sys.modules.get("sympy") is stand_in:
             del sys.modules["sympy"]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
@@ -13,7 +12,7 @@ import onnx_ir as ir
 from passwright._passes.instrument import Instrument
 from passwright._pipeline.report import Report
 
-_MAX_CELL = 200
+_MAX_WIDTH = 60  # a longer cell pushes only its own row aside
 
 
 def plain(text: object) -> str:
@@ -28,21 +27,32 @@ def say(text: object = "", file: TextIO | None = None) -> None:
 def table(
     header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()
 ) -> None:
+    cells = [header, *([plain(cell) for cell in row] for row in rows)]
+    if sys.stdout.isatty():
+        _terminal_table(cells, right)
+        return
+    widths = [min(max(map(len, column)), _MAX_WIDTH) for column in zip(*cells)]
+    for row in cells:
+        aligned = (
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths))
+        )
+        print("  ".join(aligned).rstrip())
+
+
+def _terminal_table(cells: Sequence[Sequence[str]], right: Sequence[int]) -> None:
+    """With a bold header, and the last column wrapped to the window."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     grid = Table(box=None, pad_edge=False)
-    for index, title in enumerate(header):
-        last = index == len(header) - 1
-        grid.add_column(title, justify="right" if index in right else "left", no_wrap=not last)
-    for row in rows:
-        cells = [plain(cell) for cell in row]
-        grid.add_row(*(Text(c) for c in [*(c[:_MAX_CELL] for c in cells[:-1]), cells[-1]]))
-    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(grid)
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+    for index, title in enumerate(cells[0]):
+        justify: Any = "right" if index in right else "left"
+        grid.add_column(title, justify=justify, no_wrap=index < len(cells[0]) - 1)
+    for row in cells[1:]:
+        grid.add_row(*map(Text, row))
+    Console().print(grid)
 
 
 def size_text(count: int | None) -> str:

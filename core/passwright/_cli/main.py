@@ -179,5 +179,5 @@ def run() -> NoReturn:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    gc.freeze()
+    gc.freeze()  # which spares the interpreter collecting the model on its way out
     sys.exit(status)

@@ -21,7 +21,7 @@ Tensor = ir.TensorProtocol
 
 # Smaller tensors stay in memory and inline: onnxruntime needs Reshape targets and the like there.
 STREAMED_BYTES = 1024
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 _HEAD = 16
 
 
@@ -217,7 +217,7 @@ def blocks(tensor: Tensor) -> Iterator[Array]:
     if not (isinstance(tensor, Streamed) and tensor.by_rows and tensor.nbytes):
         yield tensor.numpy()
         return
-    limit = BLOCK_BYTES * (3 if tensor.rereads else 1)
+    limit = BLOCK_BYTES * (6 if tensor.rereads else 1)
     count = tensor.dims[0]
     step = max(1, limit * count // tensor.nbytes)
     for start in range(0, count, step):

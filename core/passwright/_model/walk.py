@@ -9,17 +9,15 @@ import onnx_ir as ir
 
 from passwright._model.tensors import Tensor
 
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+_HOLD_GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The graphs in a node's own attributes."""
     found: list[ir.Graph] = []
     for attr in node.attributes.data.values():
-        if attr.type is _GRAPH and not attr.is_ref():
-            found.append(attr.value)
-        elif attr.type is _GRAPHS and not attr.is_ref():
-            found.extend(attr.value)
+        if attr.type in _HOLD_GRAPHS and not attr.is_ref():
+            found += [attr.value] if attr.type is ir.AttributeType.GRAPH else attr.value
     return found
 
 

@@ -84,6 +84,7 @@ class Run:
         self._thorough = False
         self._done: dict[Pass, None] = {}
         self._simplifying = False
+        self._is_patched = False  # whether rules have changed the model since it was analysed
 
     def execute(self) -> None:
         self._check_plan()
@@ -130,13 +131,15 @@ class Run:
         """Repeat `groups` to a fixed point. Those in `then` join once something has changed."""
         settled, smallest, patience = set(then), None, _PATIENCE
         for _ in itertools.count() if self._steps is None else range(self._steps):
+            self._renew_analysis()
             firing: collections.Counter[Pass] = collections.Counter()
             for group in (*groups, *then):
                 if group not in settled or not self._early_stop:
                     if counts := self._run(group):
                         firing += counts
                         settled.clear()
-                    if not counts or (len(group) == 1 and group[0]._registrar.complete):
+                    is_done = not counts or (len(group) == 1 and group[0]._registrar.complete)
+                    if is_done and not self._is_patched:
                         settled.add(group)
             if len(settled) == len(groups) + len(then) and (self._early_stop or not self._steps):
                 return
@@ -149,6 +152,11 @@ class Run:
                 message = f"the pipeline does not settle; these passes keep firing: {culprits}"
                 raise PassFailed(next(iter(firing)), message)
 
+    def _renew_analysis(self) -> None:
+        if self._is_patched:
+            self._is_patched = False
+            self._workspace.reset()
+
     def _run(self, group: Group) -> collections.Counter[Pass]:
         """Returns the counts that keep a loop going."""
         model, journal = self._model, self._journal
@@ -159,7 +167,10 @@ class Run:
             instrument.before_pass(each.name, model)
         counts = self._sweep(group) if _shares_sweeps(group[0]) else self._run_one(group[0])
         if len(journal.rewrites) > rewrites:
-            self._workspace.reset()
+            # Rules keep the analysis true, though a new one may find more. Other passes may not.
+            self._is_patched = _shares_sweeps(group[0])
+            if not self._is_patched:
+                self._workspace.reset()
         if self._check_each:
             self._check(group, before)
         for each, count in zip(group, earlier):
@@ -187,6 +198,7 @@ class Run:
 
     def _sweep(self, group: Group) -> collections.Counter[Pass]:
         model, journal = self._model, self._journal
+        self._renew_analysis()
         for each in group:
             with self._blaming(each):
                 each._check_ready(model)

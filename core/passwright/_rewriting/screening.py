@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -29,6 +30,7 @@ def signature_of(form: Form, editor: Editor) -> Signature:
     return tuple(kinds)
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def may_match(rule: Rule, op: str, signature: Signature) -> bool:
     """False only if the rule cannot match a node of this operator and signature."""
 

@@ -5,21 +5,16 @@ from typing import Annotated
 import onnx
 import onnx_ir as ir
 
-from passwright import Context, Pass
+from passwright import Context, Pass, Value
 
 
 class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], complete=True):
-    """Restate the stored shapes of inner values, which may be stale, from the analysis."""
+    """Correct the stored shapes of inner values, which may be stale, from the analysis."""
 
-    everywhere: Annotated[bool, "Also annotate values that had no annotation"] = False
+    everywhere: Annotated[bool, "Store all that is known, also where nothing was stored"] = False
 
     def run(self, model: ir.Model, context: Context) -> int:
-        names = {
-            dim.value
-            for v in model.graph.inputs
-            for dim in v.shape or ()
-            if not isinstance(dim, int)
-        }
+        input_names = {name for value in model.graph.inputs for name in _names(value)}
         count = 0
         for node in context.nodes(model.graph):
             # An unknown operator's annotation is all that is known about it.
@@ -29,20 +24,21 @@ class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], comple
                 is_stated = isinstance(value.type, ir.TensorType)
                 if value.is_graph_output() or not (is_stated or (self.everywhere and value.name)):
                     continue
-                dtype, sizes, _, _ = context.fact(value)
-                if dtype is None:
-                    continue
-                shape = (
-                    None
-                    if sizes is None
-                    else ir.Shape(
-                        [
-                            n if isinstance(n, int) else str(n) if str(n) in names else None
-                            for n in sizes
-                        ]
-                    )
-                )
-                if (value.dtype, value.shape) != (dtype, shape):
-                    value.type, value.shape = ir.TensorType(dtype), shape
-                    count += 1
+                # New names would have onnxruntime plan its buffers otherwise, and no better.
+                names = input_names if self.everywhere else input_names & _names(value)
+                count += _restate(context, value, names)
         return count
+
+
+def _names(value: Value) -> set[str | None]:
+    return {dim.value for dim in value.shape or () if not isinstance(dim, int)}
+
+
+def _restate(context: Context, value: Value, names: set[str | None]) -> bool:
+    dtype, sizes, _, _ = context.fact(value)
+    shown = [n if isinstance(n, int) else str(n) if str(n) in names else None for n in sizes or ()]
+    shape = None if sizes is None else ir.Shape(shown)
+    if dtype is None or (value.dtype, value.shape) == (dtype, shape):
+        return False
+    value.type, value.shape = ir.TensorType(dtype), shape
+    return True

@@ -98,7 +98,8 @@ class ReuseSizes(
     Pass,
     name="reuse_sizes",
     stage="simplify",
-    after=["*", "eliminate_common_subexpression"],
+    after=["*"],
+    before=["eliminate_duplicate_initializer"],
     kind="nop",
     improves="compute",
 ):
