@@ -13,6 +13,8 @@ from passwright._analysis.dims import Dim, at_least
 from passwright._analysis.evaluation import FOLDED_FROM_KEY
 from passwright._analysis.facts import Fact
 from passwright._api.choices import build_pipeline
+from passwright._api.commands import explain, optimize_file
+from passwright._api.job import VerificationError
 from passwright._api.optimizer import (
     basic_constant_propagation,
     fold_constants,
@@ -23,7 +25,6 @@ from passwright._api.optimizer import (
     remove_unused_functions,
     remove_unused_nodes,
 )
-from passwright._api.running import VerificationError, explain, optimize_file
 from passwright._errors import ModelError, UsageError
 from passwright._model.const import Const
 from passwright._model.loading import load

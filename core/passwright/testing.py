@@ -15,7 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright._api.choices import build_pipeline
-from passwright._api.running import Job
+from passwright._api.job import Job
 from passwright._cli.arguments import parse_setting, parse_sizes
 from passwright._model import protos, text, walk
 from passwright._model.editor import Editor

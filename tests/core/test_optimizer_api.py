@@ -65,6 +65,13 @@ def test_inlining_that_would_grow_the_file_must_be_asked_for():
     assert operators(passwright.optimize(source, inline=True)) == ["Sin"] * 2000
 
 
+def test_any_number_of_calls_is_inlined_if_that_costs_nothing():
+    calls = "".join(f"v{i + 1} = local.f(v{i})\n" for i in range(500))
+    body = '<domain: "local", opset_import: ["" : 18]> f (a) => (b) { b = Sin(a) }'
+    source = proto(f"g (float[2] v0) => (float[2] v500) {{ {calls} }} {body}", imports=LOCAL)
+    assert operators(passwright.optimize(source)) == ["Sin"] * 500
+
+
 def test_shape_inference_annotates_when_asked():
     source = proto("g (float[N] x) => (float[N] y) { t = Sin(x)  y = Cos(t) }")
     assert not passwright.optimize(source).graph.value_info

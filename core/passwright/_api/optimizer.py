@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from passwright._analysis.evaluation import FOLDED_FROM_KEY
 from passwright._api.choices import build_pipeline
-from passwright._api.running import Job, VerificationError
+from passwright._api.job import Job, VerificationError
 from passwright._errors import UsageError
 from passwright._model import protos, walk
 from passwright._model.const import constant_node_tensor

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import gc
 import json
 import os
@@ -16,7 +18,8 @@ import importlib_metadata
 import onnx_ir as ir
 
 from passwright._api.choices import build_pipeline
-from passwright._api.running import VerificationError, explain, optimize_file
+from passwright._api.commands import explain, optimize_file
+from passwright._api.job import VerificationError
 from passwright._cli import arguments, catalogue, display, scaffold
 from passwright._cli.display import say
 from passwright._errors import UsageError, one_line
@@ -177,7 +180,10 @@ def run() -> NoReturn:
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    gc.freeze()  # which spares the interpreter collecting the model on its way out
-    sys.exit(status)
+    # Taking the model and the libraries apart again would be a tenth of a small run.
+    atexit._run_exitfuncs()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)

@@ -84,6 +84,10 @@ class Pass(ir.passes.PassBase):
         """Fill a record from the class's fields."""
         framework = [base for base in cls.__mro__ if base.__module__.startswith("passwright.")]
         registrar._reserved = frozenset(dir(framework[0]))
+        # Reading annotations is slow, and most passes have no fields.
+        own = (base for base in cls.__mro__ if base not in framework)
+        if not any(map(inspect.get_annotations, own)):
+            return registrar
         for name, annotation in _attributes.annotations_of(registrar._owner, cls).items():
             if not name.startswith("_") and ClassVar not in (
                 annotation,

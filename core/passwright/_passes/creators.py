@@ -28,6 +28,7 @@ from passwright._passes.registrar import PassRegistrar
 from passwright._rewriting.rules import Rule
 
 _Lookup = Callable[[str], Pass]
+_OPTIONS = inspect.signature(PassRegistrar).parameters.keys() - {"create"}
 
 
 def registrar_for(
@@ -55,11 +56,10 @@ def registrar_for(
 
 
 def _record(create: Callable[..., Pass], options: Mapping[str, Any]) -> PassRegistrar:
-    known = inspect.signature(PassRegistrar).parameters.keys() - {"create"}
     if not isinstance(options.get("name"), str):
         raise UsageError("this pass needs a name: registry.add(..., name=NAME)")
-    for option in options.keys() - known:
-        _attributes.find(dict.fromkeys(known), f"the declaration of {options['name']!r}", option)  # type: ignore[arg-type]
+    for option in options.keys() - _OPTIONS:
+        _attributes.find(dict.fromkeys(_OPTIONS), f"the declaration of {options['name']!r}", option)  # type: ignore[arg-type]
     registrar = PassRegistrar(create=create, **options)
     registrar._reserved = frozenset(dir(Pass))
     return registrar

@@ -30,13 +30,9 @@ Group = tuple[Pass, ...]  # one pass, or rule passes that share a sweep
 class PassFailed(ir.passes.PassError):
     """A pass raised, broke the model, or would not settle."""
 
-    def __init__(self, failed: Pass, message: str) -> None:
+    def __init__(self, failed: Pass, message: str, *, keeps_firing: bool = False) -> None:
         super().__init__(message)
-        self.failed = failed
-
-    @property
-    def keeps_firing(self) -> bool:
-        return "keep firing" in str(self)
+        self.failed, self.keeps_firing = failed, keeps_firing
 
 
 def _shares_sweeps(each: Pass) -> bool:
@@ -150,7 +146,7 @@ class Run:
             if not patience and self._steps is None:
                 culprits = ", ".join(each.name for each in firing)
                 message = f"the pipeline does not settle; these passes keep firing: {culprits}"
-                raise PassFailed(next(iter(firing)), message)
+                raise PassFailed(next(iter(firing)), message, keeps_firing=True)
 
     def _renew_analysis(self) -> None:
         if self._is_patched:
@@ -238,14 +234,16 @@ class Run:
             if isinstance(error.__cause__, UsageError):
                 raise error.__cause__ from None
             is_rule = isinstance(error, engine.RuleError)
-            where = f" in {error}" if is_rule and error.__cause__ else ""
-            cause = str(error) if is_rule and not where else one_line(error)
-            raise self._failure(each, f"failed{where}: {cause}") from error
+            if is_rule and error.__cause__ is None:
+                raise self._failure(each, f"failed: {error}", keeps_firing=True) from error
+            where = f" in {error}" if is_rule else ""
+            raise self._failure(each, f"failed{where}: {one_line(error)}") from error
 
-    def _failure(self, each: Pass, what: str) -> PassFailed:
+    def _failure(self, each: Pass, what: str, *, keeps_firing: bool = False) -> PassFailed:
         pack = f" of pack {each._registrar.pack!r}" if each._registrar.pack else ""
         earlier = ", ".join(done.name for done in self._done if done is not each) or "none"
-        return PassFailed(each, f"pass {each.name!r}{pack} {what}\npasses before it: {earlier}")
+        message = f"pass {each.name!r}{pack} {what}\npasses before it: {earlier}"
+        return PassFailed(each, message, keeps_firing=keeps_firing)
 
     def _check(self, group: Group, before: ir.Model | None) -> None:
         if any(self._journal.passes[each.name].changes for each in group):

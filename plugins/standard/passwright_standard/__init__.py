@@ -33,8 +33,8 @@ def passes_in(*themes: ModuleType) -> list[type[passwright.Pass]]:
         each
         for theme in themes
         for name, each in vars(theme).items()
-        if isinstance(each, type) and issubclass(each, passwright.Pass)
-        if each.__module__ == theme.__name__ and not name.startswith("_")
+        if isinstance(each, type) and each.__module__ == theme.__name__
+        if issubclass(each, passwright.Pass) and not name.startswith("_")
     ]
 
 

@@ -1,14 +1,14 @@
 """A model's local functions."""
 
 import collections
-import functools
 import graphlib
+from collections.abc import Mapping
 from typing import Annotated
 
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass
+from passwright import Context, Pass
 
 MAX_INLINED_NODES = 1_000_000
 _NODE_BYTES = 32  # roughly, in a file, beside its names and attributes
@@ -35,21 +35,15 @@ class InlineFunctions(
         if not model.functions:
             return 0
         chosen, count = self._worth_inlining(model, context), 0
-        # Callers go first, so that each node is copied once.
-        for graph in [
-            model.graph,
-            *(f.graph for k, f in model.functions.items() if k not in chosen),
-        ]:
-            calls = [node for node in context.nodes(graph) if node.op_identifier() in chosen]
-            while calls:
-                done = sum(
-                    context.rewrite(node, functools.partial(Builder.inline, node=node, body=body))
-                    for node in calls
-                    if node.graph is not None
-                    for body in [model.functions[node.op_identifier()]]
-                )
+        staying = [function.graph for key, function in model.functions.items() if key not in chosen]
+        for graph in [model.graph, *staying]:
+            # Callers go first, so that each node is copied once.
+            while done := sum(
+                _inline(model, context, node)
+                for node in context.nodes(graph)
+                if node.op_identifier() in chosen
+            ):
                 count += done
-                calls = [n for n in context.nodes(graph) if done and n.op_identifier() in chosen]
         return count
 
     def _worth_inlining(self, model: ir.Model, context: Context) -> set[Key]:
@@ -60,11 +54,12 @@ class InlineFunctions(
             t.nbytes for t in model.graph.initializers.tensors() if t.dtype.is_floating_point()
         )
         spare_bytes, spare_nodes = max(2048, weights // 200), MAX_INLINED_NODES
+        sample = {node.op_identifier(): node for node in context.nodes()}
         chosen = set()
         for key in reversed(list(graphlib.TopologicalSorter(calls).static_order())):
             function, count = functions[key], copies[key]
             body = list(context.nodes(function.graph))
-            growth = (count - 1) * sum(map(_bytes, body)) - count * _NODE_BYTES
+            growth = _growth(function, body, sample[key], count) if count else 0
             fits = count * len(body) <= spare_nodes and (self.may_grow or growth <= spare_bytes)
             if count and fits and _can_inline(model, context, function):
                 chosen.add(key)
@@ -79,13 +74,25 @@ class InlineFunctions(
         return set() if exploded and spare_nodes < MAX_INLINED_NODES // 2 else chosen
 
 
+def _inline(model: ir.Model, context: Context, call: ir.Node) -> bool:
+    return context.rewrite(call, lambda op: op.inline(call, model.functions[call.op_identifier()]))
+
+
 def _calls(model: ir.Model, context: Context, graph: ir.Graph) -> collections.Counter[Key]:
     keys = (node.op_identifier() for node in context.nodes(graph))
     return collections.Counter(key for key in keys if key in model.functions)
 
 
-def _bytes(node: ir.Node) -> int:
-    names = [node.name, *(value.name for value in (*node.inputs, *node.outputs) if value)]
+def _growth(function: ir.Function, body: list[ir.Node], call: ir.Node, count: int) -> int:
+    """The bytes that the file gains if `count` calls like this one become copies of the body."""
+    given = dict(zip(function.inputs, call.inputs)) | dict(zip(function.outputs, call.outputs))
+    copy = sum(_bytes(node, given) for node in body)
+    return count * (copy - _bytes(call, {})) - sum(_bytes(node, {}) for node in body)
+
+
+def _bytes(node: ir.Node, given: Mapping[ir.Value, ir.Value | None]) -> int:
+    values = (given.get(value, value) for value in (*node.inputs, *node.outputs) if value)
+    names = [node.name, *(value.name for value in values if value)]
     size = _NODE_BYTES + len(node.doc_string or "") + sum(len(name or "") + 5 for name in names)
     size += sum(len(key) + len(text) for key, text in node.metadata_props.items())
     for attr in node.attributes.values():

@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from passwright._api.choices import build_pipeline, names_in
 from passwright._errors import UsageError
-from passwright._model.loading import DATA_FILES, MODEL_FILE, load
-from passwright._model.saving import save, write_atomically
+from passwright._model.loading import MODEL_FILE, load
+from passwright._model.saving import write_atomically
 from passwright._passes.instrument import Instrument
 from passwright._pipeline.checking import problem_with
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
 from passwright._pipeline.running import PassFailed
-from passwright._registry.packs import default_registry
 from passwright._rewriting.engine import RuleError
 from passwright._rewriting.journal import Journal
 from passwright._verify import blame as blaming
 from passwright._verify.blame import Blame
-from passwright._verify.explanation import Finding, explain_pass
 from passwright._verify.verification import (
     Baseline,
     FeedSource,
-    ModelSource,
     Verification,
-    as_model,
 )
 
 FilePath = str | os.PathLike[str]
@@ -169,38 +163,3 @@ class Job:
                 write_atomically(Path(self.report), [report.to_json().encode()])
             except OSError as error:
                 raise UsageError(f"cannot write {self.report}: {error.strerror}") from None
-
-
-def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report:
-    """What `passwright optimize` does. It takes the keywords of `optimize`.
-
-    If the result differs, nothing is written. If it could not be checked, it is written, and the
-    report says so.
-    """
-    start, job, target = time.perf_counter(), Job.take_from(keywords), Path(output)
-    pipeline = build_pipeline(**keywords)
-    model = load(source)
-    inputs = {Path(source).resolve(), *model.graph.meta[DATA_FILES]}
-    for path in [target, *([Path(job.report)] if job.report else [])]:
-        if path.is_dir() or not path.absolute().parent.is_dir():
-            cause = "it is a directory" if path.is_dir() else "its folder does not exist"
-            raise UsageError(f"cannot write {path}: {cause}")
-    if job.report and Path(job.report).resolve() in {*inputs, target.resolve()}:
-        raise UsageError(f"the report {job.report} would overwrite a model")
-    size = sum(path.stat().st_size for path in inputs)
-    report, _ = job.run(model, pipeline, target)
-    written = save(model, target)
-    report.before.bytes, report.after.bytes = size, sum(path.stat().st_size for path in written)
-    report.seconds = time.perf_counter() - start
-    job.write_report(report)
-    return report
-
-
-def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]:
-    """Run the pipeline up to a pass: where its rules fired, and then their nearest misses."""
-    given, registry = choices.get("pipeline"), choices.get("registry") or default_registry()
-    if not (isinstance(given, Pipeline) and pass_name in given):
-        pass_name = registry[pass_name].name
-        choices["add"] = [*names_in(choices.get("add", ())), pass_name]
-    pipeline = build_pipeline(**choices)
-    return explain_pass(as_model(model), pipeline, pass_name)

@@ -1,0 +1,56 @@
+"""The commands `optimize` and `explain`, from Python."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+from passwright._api.choices import build_pipeline, names_in
+from passwright._api.job import FilePath, Job
+from passwright._errors import UsageError
+from passwright._model.loading import DATA_FILES, load
+from passwright._model.saving import save
+from passwright._pipeline.pipeline import Pipeline
+from passwright._pipeline.report import Report
+from passwright._registry.packs import default_registry
+from passwright._verify.explanation import Finding, explain_pass
+from passwright._verify.verification import (
+    ModelSource,
+    as_model,
+)
+
+
+def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report:
+    """What `passwright optimize` does. It takes the keywords of `optimize`.
+
+    If the result differs, nothing is written. If it could not be checked, it is written, and the
+    report says so.
+    """
+    start, job, target = time.perf_counter(), Job.take_from(keywords), Path(output)
+    pipeline = build_pipeline(**keywords)
+    model = load(source)
+    inputs = {Path(source).resolve(), *model.graph.meta[DATA_FILES]}
+    for path in [target, *([Path(job.report)] if job.report else [])]:
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            cause = "it is a directory" if path.is_dir() else "its folder does not exist"
+            raise UsageError(f"cannot write {path}: {cause}")
+    if job.report and Path(job.report).resolve() in {*inputs, target.resolve()}:
+        raise UsageError(f"the report {job.report} would overwrite a model")
+    size = sum(path.stat().st_size for path in inputs)
+    report, _ = job.run(model, pipeline, target)
+    written = save(model, target)
+    report.before.bytes, report.after.bytes = size, sum(path.stat().st_size for path in written)
+    report.seconds = time.perf_counter() - start
+    job.write_report(report)
+    return report
+
+
+def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]:
+    """Run the pipeline up to a pass: where its rules fired, and then their nearest misses."""
+    given, registry = choices.get("pipeline"), choices.get("registry") or default_registry()
+    if not (isinstance(given, Pipeline) and pass_name in given):
+        pass_name = registry[pass_name].name
+        choices["add"] = [*names_in(choices.get("add", ())), pass_name]
+    pipeline = build_pipeline(**choices)
+    return explain_pass(as_model(model), pipeline, pass_name)
