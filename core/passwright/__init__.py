@@ -3,48 +3,47 @@
 This module and `passwright.testing` are the whole public surface.
 """
 
-from passwright import _startup  # noqa: F401
+from passwright._startup import quick_imports as _quick_imports
 
-# isort: split
+with _quick_imports():
+    from onnx_ir import Value
 
-from onnx_ir import Value
-
-from passwright._analysis.dims import Dim, at_least
-from passwright._analysis.evaluation import FOLDED_FROM_KEY
-from passwright._analysis.facts import Fact
-from passwright._api.choices import build_pipeline
-from passwright._api.commands import explain, optimize_file
-from passwright._api.job import VerificationError
-from passwright._api.optimizer import (
-    basic_constant_propagation,
-    fold_constants,
-    fold_constants_ir,
-    inline,
-    optimize,
-    optimize_ir,
-    remove_unused_functions,
-    remove_unused_nodes,
-)
-from passwright._errors import ModelError, UsageError
-from passwright._model.const import Const
-from passwright._model.loading import load
-from passwright._model.saving import save
-from passwright._passes.base import Pass, PassResult, applied_passes
-from passwright._passes.context import Context
-from passwright._passes.instrument import Instrument
-from passwright._passes.local import PredicatePass, RulePass
-from passwright._passes.registrar import PassRegistrar
-from passwright._pipeline.pipeline import Pipeline
-from passwright._pipeline.report import Report
-from passwright._registry.hooks import hookimpl
-from passwright._registry.packs import default_registry
-from passwright._registry.registry import PassRegistry, Target
-from passwright._rewriting.builder import Builder
-from passwright._rewriting.operators import Operator, operator
-from passwright._rewriting.queries import assume, const, dtype, fact, need, rank, shape
-from passwright._rewriting.rules import rule
-from passwright._rewriting.workspace import Refusal
-from passwright._verify.verification import Verification, verify
+    from passwright._analysis.dims import Dim, at_least
+    from passwright._analysis.evaluation import FOLDED_FROM_KEY
+    from passwright._analysis.facts import Fact
+    from passwright._api.choices import build_pipeline
+    from passwright._api.commands import explain, optimize_file
+    from passwright._api.job import VerificationError
+    from passwright._api.optimizer import (
+        basic_constant_propagation,
+        fold_constants,
+        fold_constants_ir,
+        inline,
+        optimize,
+        optimize_ir,
+        remove_unused_functions,
+        remove_unused_nodes,
+    )
+    from passwright._errors import ModelError, UsageError
+    from passwright._model.const import Const
+    from passwright._model.loading import load
+    from passwright._model.saving import save
+    from passwright._passes.base import Pass, PassResult, applied_passes
+    from passwright._passes.context import Context
+    from passwright._passes.instrument import Instrument
+    from passwright._passes.local import PredicatePass, RulePass
+    from passwright._passes.registrar import PassRegistrar
+    from passwright._pipeline.pipeline import Pipeline
+    from passwright._pipeline.report import Report
+    from passwright._registry.hooks import hookimpl
+    from passwright._registry.packs import default_registry
+    from passwright._registry.registry import PassRegistry, Target
+    from passwright._rewriting.builder import Builder
+    from passwright._rewriting.operators import Operator, operator
+    from passwright._rewriting.queries import assume, const, dtype, fact, need, rank, shape
+    from passwright._rewriting.rules import rule
+    from passwright._rewriting.workspace import Refusal
+    from passwright._verify.verification import Verification, verify
 
 __all__ = [
     "FOLDED_FROM_KEY",

@@ -1,12 +1,11 @@
-"""Imports onnx-ir without sympy, which is half of its start-up time and which we never use.
+"""Starting quickly: no garbage collection, and no sympy, which is half of onnx-ir's import."""
 
-onnx-ir gets a stand-in that imports the real module on first use. No other code sees it.
-"""
-
+import contextlib
 import gc
 import importlib
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 # onnx-ir puts these in a table as it is imported, and only ever calls them.
@@ -22,18 +21,33 @@ class _DeferredSympy(types.ModuleType):
         return getattr(importlib.import_module("sympy"), name)
 
 
-def _import_onnx_ir() -> None:
-    # Importing makes no garbage, yet would set off many collections.
+@contextlib.contextmanager
+def quick_imports() -> Iterator[None]:
+    with _no_collections():
+        _import_onnx_ir()
+        yield
+
+
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """Importing makes no garbage, yet would set off many collections."""
     was_collecting = gc.isenabled()
     gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # there and back makes it all old, without looking at it
+            gc.freeze()
+            gc.unfreeze()
+        if was_collecting:
+            gc.enable()
+
+
+def _import_onnx_ir() -> None:
+    """It gets a stand-in that imports the real sympy on first use. No other code sees that."""
     stand_in = sys.modules.setdefault("sympy", _DeferredSympy("sympy"))
     try:
         importlib.import_module("onnx_ir")
     finally:
-        if was_collecting:
-            gc.enable()
         if isinstance(stand_in, _DeferredSympy) and sys.modules.get("sympy") is stand_in:
             del sys.modules["sympy"]
-
-
-_import_onnx_ir()

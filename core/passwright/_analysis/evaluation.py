@@ -12,7 +12,7 @@ from passwright._analysis import kernels, reference
 from passwright._analysis.facts import Fact, numbers
 from passwright._analysis.forms import Form
 from passwright._model.const import Const
-from passwright._model.tensors import Array, Derived, Stored, Streamed, Tensor, Transposed
+from passwright._model.tensors import Array, Derived, Stored, Streamed, Tensor, Transposed, is_kind
 
 # In a folded value's `meta`: the names that it came from. The key is onnxscript's, for its users.
 FOLDED_FROM_KEY = "pkg.onnxscript.optimizer.folded_from"
@@ -69,9 +69,9 @@ def evaluate(
 
     tensors = [None if const is None else const.tensor for const in inputs]
     held = size + sum(const.nbytes for const in given)
-    cost = sum(tensor.cost for tensor in tensors if isinstance(tensor, Streamed))
+    cost = sum(tensor.cost for tensor in tensors if is_kind(tensor, Streamed))
     if held > _EAGER_BYTES and cost < _MAX_COST and _can_wait(op, given, dtypes):
-        if op in kernels.RESHAPES and isinstance(stored := given[0].tensor, Stored):
+        if op in kernels.RESHAPES and is_kind(stored := given[0].tensor, Stored):
             return [Stored(stored.source, stored.offset, stored.dtype, shapes[0])]
         if op == "Transpose" and len(shapes[0]) == 2 and form.attr("perm") != [0, 1]:
             return [Transposed(given[0].tensor)]

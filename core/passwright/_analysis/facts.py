@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.dims import Dim
+from passwright._analysis.dims import Dim, Expr
+from passwright._model.const import Const
 
 MAX_CONTENT = 64
 COUNTING_TYPES = frozenset({ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL})
@@ -28,9 +31,27 @@ class Fact(NamedTuple):
 UNKNOWN = Fact()
 
 
+def of_constant(const: Const) -> Fact:
+    kind = const.dtype.kind
+    if kind not in "biuf" or const.size > (MAX_CONTENT if kind == "f" else 1024):
+        return Fact(const.tensor.dtype, const.shape)
+    return _of_data(const.tensor.dtype, const.shape, const.numpy().tobytes())
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_data(dtype: ir.DataType, shape: tuple[int, ...], data: bytes) -> Fact:
+    array = np.frombuffer(data, dtype.numpy())
+    is_listed = dtype in COUNTING_TYPES and array.size <= MAX_CONTENT
+    content = tuple(map(int, array)) if is_listed else None
+    if not array.size or np.isnan(array).any():
+        return Fact(dtype, shape, content)
+    ends = content or (array.min().item(), array.max().item())
+    return Fact(dtype, shape, content, (min(ends), max(ends)))
+
+
 def numbers(dims: tuple[Dim, ...] | None) -> tuple[int, ...] | None:
     """`dims`, if they are all plain numbers."""
-    if dims is None or not all(isinstance(dim, int) for dim in dims):
+    if dims is None or Expr in map(type, dims):
         return None
     return dims  # type: ignore[return-value]
 

@@ -4,68 +4,33 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import math
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from passwright._analysis import arithmetic_shapes, dims, layout_shapes, onnx_inference  # noqa: F401
-from passwright._analysis.dims import Dim, Expr, Symbol
+from passwright._analysis.dims import Dim, Symbol
 from passwright._analysis.facts import (
-    COUNTING_TYPES,
-    MAX_CONTENT,
     UNKNOWN,
     Fact,
-    Span,
     combined,
     numbers,
+    of_constant,
 )
 from passwright._analysis.forms import Form, Forms, schema_of
-from passwright._analysis.site import RULES, Draft, Site, Undetermined
+from passwright._analysis.input_sizes import InputSizes
+from passwright._analysis.site import READ_TENSORS, RULES, Draft, Site, Undetermined
 from passwright._analysis.spans import span_of
+from passwright._analysis.unknowns import Unknowns
 from passwright._model import walk
 from passwright._model.const import Const
 from passwright._model.editor import Editor
 
-_MAX_WEIGHT = 48  # a longer expression becomes a new symbol, which bounds the cost of each node
 _MAX_SWEEPS = 3
-_ELEMENT_BOUNDS = {
-    ir.DataType.INT64: dims.INT64,
-    ir.DataType.INT32: (-(2**31), 2**31 - 1),
-    ir.DataType.BOOL: (0, 1),
-}
 # What a rule raises for a node that could not run, as in a branch that is never taken.
 _MALFORMED = (Undetermined, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
 
 CustomInference = Callable[[Form, ir.Graph], Sequence[Fact] | None]
-
-
-class InputSizes:
-    """Symbols for the dynamic dimensions of the inputs. What is learnt of them outlives edits."""
-
-    def __init__(self, nonempty: frozenset[object] = frozenset()) -> None:
-        self.symbols: dict[object, Symbol] = {}
-        self._nonempty = nonempty
-
-    @staticmethod
-    def keys(values: Iterable[ir.Value]) -> dict[tuple[ir.Value, int], object]:
-        """For each dynamic axis, what it shares with the others that have the same size."""
-        return {
-            (value, axis): (None if isinstance(dim, int) or dim.value in ("?", "-1") else dim.value)
-            or (value.name, axis)
-            for value in values
-            for axis, dim in enumerate(value.shape or ())
-            if not isinstance(dim, int) or dim < 0
-        }
-
-    def shape(self, value: ir.Value) -> list[Dim]:
-        sizes: list[Dim] = [dim if isinstance(dim, int) else 0 for dim in value.shape or ()]
-        for (_, axis), key in self.keys([value]).items():
-            name = key if isinstance(key, str) else f"{value.name}[{axis}]"
-            symbol = self.symbols.setdefault(key, Symbol(name, int(key in self._nonempty)))
-            sizes[axis] = dims.of(symbol)
-        return sizes
 
 
 class Shapes:
@@ -76,7 +41,9 @@ class Shapes:
     ) -> None:
         self._editor, self._forms, self._inputs, self._custom = editor, forms, inputs, custom
         self._facts: MutableMapping[ir.Value, Fact] = {}
-        self._symbols: MutableMapping[tuple[ir.Value, int], Expr] = {}
+        self._unknowns = Unknowns()
+        # Layers repeat, and so do the questions. The answers hold while no symbol's bounds move.
+        self._answers: dict[Hashable, list[Fact]] = {}
         self._stale: set[ir.Node] = set()
         self._learnt: list[tuple[Symbol, int, int]] | None = None  # old bounds, while sweeping
 
@@ -103,7 +70,7 @@ class Shapes:
         outer, self._learnt = self._learnt, []
         self._sweep(graph)
         for symbol, low, high in reversed(self._learnt):
-            symbol.low, symbol.high = low, high
+            self._bound(symbol, low, high)
         self._learnt = outer
 
     def _require(self, dim: Dim, least: int) -> None:
@@ -113,18 +80,21 @@ class Shapes:
             low, high = max(low, symbol.low), min(high, symbol.high)
             if low <= high and (low, high) != symbol.bounds():
                 self._learnt.append((symbol, symbol.low, symbol.high))
-                symbol.low, symbol.high = low, high
+                self._bound(symbol, low, high)
+
+    def _bound(self, symbol: Symbol, low: int, high: int) -> None:
+        symbol.low, symbol.high = low, high
+        self._answers = {}
 
     @contextlib.contextmanager
     def supposing(self, facts: dict[ir.Value, Fact]) -> Iterator[None]:
         """Take `facts` as given, and afterwards forget all that was inferred meanwhile."""
-        known, symbols = self._facts, self._symbols
-        self._facts = collections.ChainMap(facts, known)
-        self._symbols = collections.ChainMap({}, symbols)
+        known, unknowns = self._facts, self._unknowns
+        self._facts, self._unknowns = collections.ChainMap(facts, known), unknowns.scratch()
         try:
             yield
         finally:
-            self._facts, self._symbols = known, symbols
+            self._facts, self._unknowns = known, unknowns
 
     def __getitem__(self, value: ir.Value | Const) -> Fact:
         if isinstance(value, Const):
@@ -191,7 +161,7 @@ class Shapes:
 
     def _given(self, value: ir.Value) -> Fact:
         if const := self._editor.const(value):
-            return _of_const(const)
+            return of_constant(const)
         if not value.is_graph_input():
             tensor = value.const_value
             return UNKNOWN if tensor is None else Fact(tensor.dtype, tuple(tensor.shape))  # type: ignore[arg-type]
@@ -199,32 +169,51 @@ class Shapes:
         # Only the main graph's declared shapes are enforced: a loop's may change as it runs.
         if dtype is None or value.shape is None or value.graph is not self._editor.model.graph:
             return Fact(dtype)
-        return self._finish(value, Draft(dtype, self._inputs.shape(value)), None)
+        return self._unknowns.fill(value, Draft(dtype, self._inputs.shape(value)), None)
 
     def _infer(self, node: ir.Node, graph: ir.Graph) -> list[Fact]:
         if node.op_type == "Constant" and node.outputs:
             const = self._editor.const(node.outputs[0])
-            return [_of_const(const) if const else UNKNOWN] * len(node.outputs)
+            return [of_constant(const) if const else UNKNOWN] * len(node.outputs)
         form = self._forms.of(node, graph)
         if form is None:
             return [UNKNOWN] * len(node.outputs)
         facts = [None if value is None else self[value] for value in form.inputs]
+        question = None
+        if form.op in RULES and form.op not in READ_TENSORS:
+            question = form.op, form.opset, repr(form.given), len(node.outputs), *facts
+        if (found := self._answers.get(question)) is not None:
+            return found
         site = Site(form, facts, self._editor.const, self._require)
-        drafts = self._drafts(site, graph)
+        answers, uses = self._answers, self._unknowns.uses
+        drafts = self._by_rule(site)
+        found = self._completed(site, drafts or self._otherwise(site, graph))
+        # A symbol belongs to one value, and an answer from outside a sweep has skipped its lessons.
+        if question and drafts and self._unknowns.uses == uses and self._learnt is not None:
+            answers[question] = found
+        return found
+
+    def _completed(self, site: Site, drafts: list[Draft]) -> list[Fact]:
+        outputs = site.form.node.outputs
         try:
             span = span_of(site, drafts[0].dtype)
         except _MALFORMED:
             span = None
-        drafts += [Draft(None, None)] * (len(node.outputs) - len(drafts))
-        spans = [span, *[span if form.op == "Split" else None] * len(node.outputs)]
-        return list(map(self._finish, node.outputs, drafts, spans))
+        drafts = [*drafts, *[Draft(None, None)] * (len(outputs) - len(drafts))]
+        spans = [span, *[span if site.form.op == "Split" else None] * len(outputs)]
+        return list(map(self._unknowns.fill, outputs, drafts, spans))
 
-    def _drafts(self, site: Site, graph: ir.Graph) -> list[Draft]:
+    def _by_rule(self, site: Site) -> list[Draft] | None:
+        rule = RULES.get(site.form.op)
+        try:
+            found = rule and rule(site)
+        except _MALFORMED:
+            return None
+        return [found] if isinstance(found, Draft) else found
+
+    def _otherwise(self, site: Site, graph: ir.Graph) -> list[Draft]:
         form, node = site.form, site.form.node
         try:
-            if rule := RULES.get(form.op):
-                found = rule(site)
-                return [found] if isinstance(found, Draft) else found
             if form.op == "If":
                 return self._either_branch(site)
             if form.op in ("Loop", "Scan"):
@@ -266,55 +255,3 @@ class Shapes:
             symbol = None if isinstance(dim, int) else self._inputs.symbols.get(dim.value)
             shape.append(dim if isinstance(dim, int) else dims.of(symbol) if symbol else None)
         return Draft(value.type.dtype, shape)
-
-    def _symbol(self, value: ir.Value, index: int, low: int, high: int) -> Expr:
-        if (value, index) not in self._symbols:
-            self._symbols[value, index] = dims.of(Symbol(f"?{len(self._symbols)}", low, high))
-        return self._symbols[value, index]
-
-    def _finish(self, value: ir.Value, draft: Draft, span: Span | None) -> Fact:
-        dtype, sizes, content = draft
-        if sizes is None:
-            return Fact(dtype, None, None, span)
-        shape = tuple(
-            dim
-            if (dim >= 0 if isinstance(dim, int) else dim and dims.weight(dim) <= _MAX_WEIGHT)
-            else self._symbol(value, axis, 0, dims.INT64[1])
-            for axis, dim in enumerate(sizes)
-        )
-        static = numbers(shape) if dtype in COUNTING_TYPES else None  # type: ignore[arg-type]
-        if static is None or math.prod(static) > MAX_CONTENT:
-            return Fact(dtype, shape, None, span)  # type: ignore[arg-type]
-        assert dtype is not None
-        low, high = _ELEMENT_BOUNDS[dtype]
-        if content is None or len(content) != math.prod(static):
-            content = [None] * math.prod(static)
-
-        def element(index: int, dim: Dim | None) -> Dim:
-            if dim is not None and dims.weight(dim) <= _MAX_WEIGHT:
-                # A product of sizes fits 64 bits even where its loose bounds do not.
-                if dtype == ir.DataType.INT64 and isinstance(dim, Expr):
-                    return dim
-                if low <= dims.bounds(dim)[0] and dims.bounds(dim)[1] <= high:
-                    return dim
-            least, most = (low, high) if span is None else (int(span[0]), int(span[1]))
-            return least if least == most else self._symbol(value, ~index, least, most)
-
-        elements = tuple(element(index, dim) for index, dim in enumerate(content))
-        if elements:
-            lows, highs = zip(*map(dims.bounds, elements))
-            span = (min(lows), max(highs)) if low <= min(lows) and max(highs) <= high else span
-        return Fact(dtype, static, elements, span)
-
-
-def _of_const(const: Const) -> Fact:
-    dtype = const.tensor.dtype
-    if const.dtype.kind not in "biuf" or const.size > 1024:
-        return Fact(dtype, const.shape)
-    if dtype in COUNTING_TYPES and const.size <= MAX_CONTENT:
-        content = tuple(map(int, const.numpy().flat))
-        return Fact(dtype, const.shape, content, (min(content), max(content)) if content else None)
-    if not const.size or (const.dtype.kind == "f" and const.size > MAX_CONTENT):
-        return Fact(dtype, const.shape)
-    low, high = const.numpy().min().item(), const.numpy().max().item()
-    return Fact(dtype, const.shape, None, None if np.isnan(low) else (low, high))

@@ -97,6 +97,8 @@ def flat(array: Any) -> list[Dim] | None:
 
 ShapeRule = Callable[[Site], Draft | list[Draft]]
 RULES: dict[str, ShapeRule] = {}
+# The other rules depend on nothing but the facts and plain attributes, so their answers are reused.
+READ_TENSORS = frozenset({"ConstantOfShape", "Resize", "Upsample"})
 
 
 def infers(operators: str) -> Callable[[ShapeRule], ShapeRule]:

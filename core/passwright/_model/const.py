@@ -12,7 +12,7 @@ import onnx_ir as ir
 from passwright._errors import ModelError
 from passwright._model import external, tensors
 from passwright._model.carried import Sparse
-from passwright._model.tensors import STREAMED_BYTES, Array, Tensor
+from passwright._model.tensors import STREAMED_BYTES, Array, Tensor, is_kind
 
 _CONSTANT_ATTRIBUTES = {
     "value_int": np.int64,
@@ -25,26 +25,16 @@ _CONSTANT_ATTRIBUTES = {
 class Const:
     """A value that no caller can override. It is read-only, and reads no data until asked."""
 
-    __slots__ = ("_small", "dtype", "shape", "tensor", "value")
+    __slots__ = ("_head", "dtype", "nbytes", "ndim", "shape", "size", "tensor", "value")
 
     def __init__(self, value: ir.Value, tensor: Tensor) -> None:
         self.value = value
         self.tensor = tensor
         self.dtype: np.dtype[Any] = tensor.dtype.numpy()
         self.shape = tensors.dims_of(tensor)
-        self._small: Array | None = None
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
+        self._head: Array | None = None
 
     @property
     def stored_bytes(self) -> int:
@@ -52,19 +42,21 @@ class Const:
         tensor, node = self.tensor, self.value.producer()
         if node is not None and "value_ints" in node.attributes:
             return 2 * self.size
-        if isinstance(tensor, ir.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
+        if is_kind(tensor, ir.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
             return min(self.nbytes, tensor.raw.ByteSize())
         return self.nbytes
 
     def numpy(self) -> Array:
         """All of the data. For a weight of unknown size, prefer `blocks`."""
-        if self._small is not None:
-            return self._small
-        array = self.tensor.numpy().view()
-        array.flags.writeable = False
-        if array.nbytes < STREAMED_BYTES:
-            self._small = array
-        return array
+        return self.head() if self.nbytes < STREAMED_BYTES else _read_only(self.tensor.numpy())
+
+    def head(self) -> Array:
+        """The first few elements, or all of a small tensor. It is cheap whatever the size."""
+        if self._head is None:
+            is_small = self.nbytes < STREAMED_BYTES
+            data = self.tensor.numpy() if is_small else tensors.head(self.tensor).copy()
+            self._head = _read_only(data)
+        return self._head
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -72,10 +64,6 @@ class Const:
     def blocks(self) -> Iterator[Array]:
         """The data as consecutive runs of rows, a few megabytes each."""
         return iter([self.numpy()]) if self.nbytes < STREAMED_BYTES else tensors.blocks(self.tensor)
-
-    def head(self) -> Array:
-        """The first few elements, or all of a small tensor. It is cheap whatever the size."""
-        return self.numpy() if self.nbytes < STREAMED_BYTES else tensors.head(self.tensor)
 
     def item(self) -> Any:
         return self.numpy().item()
@@ -85,12 +73,18 @@ class Const:
 
     def is_all(self, number: float) -> bool:
         """Whether every element equals `number`."""
-        return bool((self.head() == number).all()) and all(
-            (block == number).all() for block in self.blocks()
-        )
+        if self.size and self.head().flat[0] != number:
+            return False
+        return all((block == number).all() for block in self.blocks())
 
     def __repr__(self) -> str:
         return f"Const({self.value.name!r}, {self.dtype}{list(self.shape)})"
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def loose(tensor: Tensor) -> ir.Value:
@@ -115,7 +109,7 @@ def constant_node_tensor(node: ir.Node) -> Tensor | None:
 
 def as_const(value: ir.Value, tensor: Tensor | None) -> Const | None:
     """Wrap a tensor, unless it is of a kind that passes should leave alone."""
-    if tensor is None or isinstance(tensor, Sparse) or tensor.dtype == ir.DataType.STRING:
+    if tensor is None or is_kind(tensor, Sparse) or tensor.dtype == ir.DataType.STRING:
         return None
     try:
         return Const(value, external.readable(tensor))

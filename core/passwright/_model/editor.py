@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
@@ -19,8 +20,10 @@ _SHARED_BYTES = 128
 class Editor:
     """Edits one model. It caches what it learns, so edits behind its back call for a new one."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, earlier: dict[ir.Value, Const] | None = None) -> None:
+        """`earlier` carries constants from one editor to the next, with what they have read."""
         self.model = model
+        self._earlier = {} if earlier is None else earlier
         self.touched: list[ir.Node] = []  # nodes whose surroundings changed, for a worklist
         self._consts: dict[ir.Value, Const | None] = {}
         self._shared: dict[tuple[object, ...], ir.Value] = {}
@@ -30,7 +33,8 @@ class Editor:
             for graph in walk.graphs_under(root):
                 self._roots[graph] = root
                 for value in walk.values_of(graph):
-                    if annotation := value.meta.get(_QUANTIZATION):
+                    # `meta` would make a store for every value.
+                    if annotation := value._metadata and value._metadata.get(_QUANTIZATION):
                         self._annotated |= {value.name, *annotation.values()}
         self._kept = self._annotated | model.graph.meta.get(KEPT, frozenset())
 
@@ -53,7 +57,12 @@ class Editor:
 
     def const(self, value: ir.Value) -> Const | None:
         if value not in self._consts:
-            self._consts[value] = as_const(value, self._tensor(value))
+            tensor, found = self._tensor(value), self._earlier.get(value)
+            if found is None or found.tensor is not tensor:
+                found = as_const(value, tensor)
+            self._consts[value] = found
+            if found is not None:
+                self._earlier[value] = found
         return self._consts[value]
 
     def _tensor(self, value: ir.Value) -> Tensor | None:
@@ -113,14 +122,16 @@ class Editor:
         if self.root(graph) is not self.model.graph:  # functions have no initializers
             return self._constant_node(loose, anchor)
         key: tuple[object, ...] = (graph, loose)
-        if tensor.dtype != ir.DataType.STRING and tensor.nbytes <= _SHARED_BYTES:
-            key = (graph, tensor.dtype, tuple(tensor.shape), tensor.tobytes())
+        dtype, dims = tensor.dtype, dims_of(tensor)
+        if dtype != ir.DataType.STRING and math.prod(dims) * dtype.itemsize <= _SHARED_BYTES:
+            key = (graph, dtype, dims, tensor.tobytes())
         if key in self._shared and self._shared[key].is_initializer():
             return self._shared[key]
         self._unlist_weights()
         name = self.value_names.fresh(stem or loose.name or "const")
-        kind, shape = ir.TensorType(tensor.dtype), ir.Shape(dims_of(tensor))
-        value = ir.Value(name=name, type=kind, shape=shape, const_value=tensor)
+        value = ir.Value(
+            name=name, type=ir.TensorType(dtype), shape=ir.Shape(dims), const_value=tensor
+        )
         graph.initializers.add(value)
         self._shared[key] = value
         return value
@@ -218,13 +229,12 @@ class Editor:
 
 def detach(node: ir.Node) -> list[ir.Value]:
     """Stop a node and its subgraphs from reading anything; onnx-ir forgets the subgraphs."""
-    released = []
-    for reader in [node, *(n for graph in walk.subgraphs(node) for n in walk.nodes_under(graph))]:
+    released, nested = [], [n for graph in walk.subgraphs(node) for n in walk.nodes_under(graph)]
+    for reader in (node, *nested):
         for index, value in enumerate(reader.inputs):
             if value is not None:
                 reader.replace_input_with(index, None)
                 released.append(value)
-    for graph in walk.subgraphs(node):
-        for inner in list(walk.nodes_under(graph)):
-            inner.graph = None
+    for inner in nested:
+        inner.graph = None
     return released

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 import onnx_ir as ir
 
 from passwright._errors import ModelError
-from passwright._model.tensors import STREAMED_BYTES, Source, Stored, Tensor
+from passwright._model.tensors import STREAMED_BYTES, Source, Stored, Tensor, is_kind
 
 
 class DataFolder:
@@ -67,7 +67,7 @@ def stored(tensor: ir.ExternalTensor, source: Source) -> Tensor:
 
 def readable(tensor: Tensor) -> Tensor:
     """`tensor`, or for onnx-ir's external kind, which keeps its file open, our own."""
-    if not isinstance(tensor, ir.ExternalTensor):
+    if not is_kind(tensor, ir.ExternalTensor):
         return tensor
     folder = DataFolder(Path(tensor.base_dir).absolute())
     return stored(tensor, folder.source(os.fspath(tensor.location)))

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from passwright._errors import ModelError, one_line
 from passwright._model import carried, structure, walk
-from passwright._model.tensors import Tensor, dims_of
+from passwright._model.tensors import Tensor, dims_of, is_kind
 
 Place = tuple[str, int, int | None]  # an external tensor's location, offset and length
 
@@ -40,11 +40,11 @@ def adopt(
         with _quietly():
             model = ir.serde.deserialize_model(proto)
         for tensor, put in walk.tensor_slots(model):
-            if isinstance(tensor, ir.TensorProtoTensor):
+            if is_kind(tensor, ir.TensorProtoTensor):
                 # onnx-ir writes these twice, from the proto and from its own copy.
                 tensor.raw.ClearField("metadata_props")
                 _check_length(tensor)
-            elif isinstance(tensor, ir.ExternalTensor):
+            elif is_kind(tensor, ir.ExternalTensor):
                 if os.fspath(tensor.location) == carried.SPARSE:
                     put(sparse[tensor.offset or 0])
                 elif locate is not None:
@@ -103,7 +103,7 @@ def to_proto(
     sparse: list[carried.Sparse] = []
     with contextlib.ExitStack() as restore:
         for tensor, put in walk.tensor_slots(model):
-            if isinstance(tensor, carried.Sparse):
+            if is_kind(tensor, carried.Sparse):
                 where: Place | None = (carried.SPARSE, len(sparse), None)
                 sparse.append(tensor)
             else:

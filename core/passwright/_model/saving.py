@@ -17,7 +17,7 @@ import onnx_ir as ir
 from passwright._errors import ModelError, UsageError
 from passwright._model import external, protos, text, walk, wire
 from passwright._model.loading import DATA_FILES, MODEL_FILE
-from passwright._model.tensors import STREAMED_BYTES, Source, Tensor, chunks
+from passwright._model.tensors import STREAMED_BYTES, Source, Tensor, chunks, is_kind
 
 MAX_SINGLE_FILE = 2**31 - 1  # protobuf's limit
 
@@ -50,7 +50,7 @@ def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Pat
     if target in protected:
         raise UsageError(f"cannot write {target}: it holds the input model's weights")
     for tensor, put in walk.tensor_slots(model):
-        if isinstance(tensor, ir.ExternalTensor):
+        if is_kind(tensor, ir.ExternalTensor):
             put(external.readable(tensor))
             external_data = True if external_data is None else external_data
     if name := text.format_of(target):
@@ -74,7 +74,7 @@ def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Pat
 
 
 def is_streamed(tensor: Tensor) -> bool:
-    if isinstance(tensor, ir.TensorProtoTensor):
+    if is_kind(tensor, ir.TensorProtoTensor):
         raw = tensor.raw
         if raw.int32_data or raw.int64_data or raw.uint64_data:
             return False  # variable-length integers are smaller as they are

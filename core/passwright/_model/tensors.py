@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar, TypeGuard, TypeVar
 
 import numpy as np
 import onnx
@@ -18,11 +18,13 @@ from passwright._errors import ModelError
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Tensor = ir.TensorProtocol
+_T = TypeVar("_T")
 
 # Smaller tensors stay in memory and inline: onnxruntime needs Reshape targets and the like there.
 STREAMED_BYTES = 1024
 BLOCK_BYTES = 4 << 20
 _HEAD = 16
+_TILE = 256
 
 
 class Source:
@@ -74,6 +76,10 @@ class Streamed(ir.LazyTensor):
     def __init__(self, dtype: ir.DataType, shape: Sequence[int]) -> None:
         super().__init__(lambda: ir.Tensor(self.numpy(), dtype), dtype, ir.Shape(shape))
         self.dims = tuple(shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
 
     @property
     def by_rows(self) -> bool:
@@ -135,7 +141,7 @@ class Derived(Streamed):
         self._compute = compute
         self._sources = sources
         self._elementwise = elementwise
-        streamed = [source for source in sources if isinstance(source, Streamed)]
+        streamed = [source for source in sources if is_kind(source, Streamed)]
         self.cost = 1 + sum(source.cost for source in streamed)
         self.rereads = any(source.rereads for source in streamed)
 
@@ -171,7 +177,7 @@ class Transposed(Streamed):
     def __init__(self, source: Tensor) -> None:
         super().__init__(source.dtype, dims_of(source)[::-1])
         self.source = source
-        self.cost = 1 + (source.cost if isinstance(source, Streamed) else 0)
+        self.cost = 1 + (source.cost if is_kind(source, Streamed) else 0)
 
     @property
     def by_rows(self) -> bool:
@@ -179,33 +185,42 @@ class Transposed(Streamed):
 
     def rows(self, start: int, stop: int) -> Array:
         result = np.empty((stop - start, self.dims[1]), self.dtype.numpy())
+        # Rows of a round length evict each other from the processor's cache, so a tile is padded.
+        tile = np.empty((min(_TILE, self.dims[1]), stop - start + 16), result.dtype)[:, :-16]
         column = 0
         for block in blocks(self.source):
-            # Narrow tiles stay in the processor's cache, which makes the copy several times faster.
-            for row in range(0, len(block), 16):
-                tile = block[row : row + 16, start:stop]
-                result[:, column : column + len(tile)] = tile.T
-                column += len(tile)
+            for row in range(0, len(block), _TILE):
+                count = min(_TILE, len(block) - row)
+                tile[:count] = block[row : row + count, start:stop]
+                result[:, column : column + count] = tile[:count].T
+                column += count
         return result
 
 
 def dims_of(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(tensor.shape.numpy())
+    if is_kind(tensor, Streamed):
+        return tensor.dims
+    return tuple(tensor.raw.dims if is_kind(tensor, ir.TensorProtoTensor) else tensor.shape.numpy())
+
+
+def is_kind(tensor: object, kind: type[_T]) -> TypeGuard[_T]:
+    """`isinstance`, which is slow for onnx-ir's tensors because they derive from a protocol."""
+    return kind in type(tensor).__mro__
 
 
 def _by_rows(tensor: Tensor | None) -> bool:
-    return isinstance(tensor, Streamed) and tensor.by_rows
+    return is_kind(tensor, Streamed) and tensor.by_rows
 
 
 def _rows(tensor: Tensor, start: int, stop: int) -> Array:
-    if isinstance(tensor, Streamed) and tensor.by_rows:
+    if is_kind(tensor, Streamed) and tensor.by_rows:
         return tensor.rows(start, stop)
     return tensor.numpy()[start:stop]
 
 
 def head(tensor: Tensor) -> Array:
     """The first few elements."""
-    if isinstance(tensor, Transposed) and tensor.dims[1] >= _HEAD:
+    if is_kind(tensor, Transposed) and tensor.dims[1] >= _HEAD:
         return _rows(tensor.source, 0, _HEAD)[:, 0]
     dims = dims_of(tensor)
     count = min(dims[0], -(_HEAD // -math.prod(dims[1:])))
@@ -214,7 +229,7 @@ def head(tensor: Tensor) -> Array:
 
 def blocks(tensor: Tensor) -> Iterator[Array]:
     """The tensor as consecutive runs of rows, each small if the tensor allows it."""
-    if not (isinstance(tensor, Streamed) and tensor.by_rows and tensor.nbytes):
+    if not (is_kind(tensor, Streamed) and tensor.by_rows and tensor.nbytes):
         yield tensor.numpy()
         return
     limit = BLOCK_BYTES * (6 if tensor.rereads else 1)
@@ -226,11 +241,11 @@ def blocks(tensor: Tensor) -> Iterator[Array]:
 
 def chunks(tensor: Tensor) -> Iterator[bytes | memoryview]:
     """The tensor's bytes as ONNX stores them."""
-    if isinstance(tensor, Stored):
+    if is_kind(tensor, Stored):
         for start in range(0, tensor.nbytes, BLOCK_BYTES):
             length = min(BLOCK_BYTES, tensor.nbytes - start)
             yield tensor.source.read(tensor.offset + start, length)
-    elif isinstance(tensor, Streamed) and tensor.dtype.bitwidth >= 8:
+    elif is_kind(tensor, Streamed) and tensor.dtype.bitwidth >= 8:
         for block in blocks(tensor):
             yield np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
     else:

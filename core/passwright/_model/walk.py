@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
@@ -29,8 +30,9 @@ def roots(model: ir.Model) -> list[ir.Graph]:
 def graphs_under(graph: ir.Graph) -> Iterator[ir.Graph]:
     yield graph
     for node in graph:
-        for inner in subgraphs(node):
-            yield from graphs_under(inner)
+        if node.attributes.data:
+            for inner in subgraphs(node):
+                yield from graphs_under(inner)
 
 
 def graphs(model: ir.Model) -> Iterator[ir.Graph]:
@@ -41,14 +43,14 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
 def nodes_under(graph: ir.Graph) -> Iterator[ir.Node]:
     """Nodes in the order in which their results exist: a node follows its subgraphs."""
     for node in graph:
-        for inner in subgraphs(node):
-            yield from nodes_under(inner)
+        if node.attributes.data:
+            for inner in subgraphs(node):
+                yield from nodes_under(inner)
         yield node
 
 
 def nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for root in roots(model):
-        yield from nodes_under(root)
+    return itertools.chain.from_iterable(map(nodes_under, roots(model)))
 
 
 def values_of(graph: ir.Graph) -> Iterator[ir.Value]:

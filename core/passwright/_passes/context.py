@@ -10,9 +10,9 @@ import onnx_ir as ir
 from passwright._analysis import dead_ends
 from passwright._analysis.facts import Fact
 from passwright._analysis.forms import RANDOM, schema_of
-from passwright._analysis.shapes import InputSizes
+from passwright._analysis.input_sizes import InputSizes
 from passwright._model import walk
-from passwright._model.const import Const
+from passwright._model.const import Const, is_loose
 from passwright._rewriting import commit
 from passwright._rewriting.builder import Builder
 from passwright._rewriting.journal import Miss
@@ -111,9 +111,12 @@ class Context:
         return Builder(self._workspace, walk.graph_of(node)).fold(node, inputs, max_bytes)
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
-        """Have the readers of `old` read `new`, and remove what nothing needs any more."""
+        """Have the readers of `old` read `new`, and remove what nothing needs any more.
+
+        A constant that is in no graph yet is stored, under the name of `old`.
+        """
         editor = self._workspace.editor
-        editor.replace(old, new)
+        editor.replace(old, new, inherit=is_loose(new))
         if (producer := old.producer()) is not None:
             editor.prune([producer])
         else:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from passwright._errors import UsageError
 from passwright._model import external, names, protos
 from passwright._model.saving import is_streamed, write_atomically
-from passwright._model.tensors import Tensor, chunks
+from passwright._model.tensors import Tensor, chunks, is_kind
 from passwright._passes.instrument import Instrument
 
 
@@ -46,7 +46,7 @@ class Dumper(Instrument):
         self._count += 1
 
     def _place(self, tensor: Tensor) -> protos.Place | None:
-        if not is_streamed(tensor) and not isinstance(tensor, ir.ExternalTensor):
+        if not is_streamed(tensor) and not is_kind(tensor, ir.ExternalTensor):
             return None
         if id(tensor) not in self._places:
             with (self._folder / "weights.data").open("ab") as file:

@@ -151,7 +151,7 @@ class Run:
     def _renew_analysis(self) -> None:
         if self._is_patched:
             self._is_patched = False
-            self._workspace.reset()
+            self._workspace.reset_shapes()
 
     def _run(self, group: Group) -> collections.Counter[Pass]:
         """Returns the counts that keep a loop going."""

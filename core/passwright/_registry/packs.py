@@ -50,7 +50,8 @@ def _discover() -> Iterator[tuple[Pack, importlib_metadata.EntryPoint | None]]:
             text = distribution.read_text("entry_points.txt") or ""
             if f"[{hooks.PROJECT}]" not in text:
                 continue
-            name, version = distribution.name, distribution.version
+            metadata = distribution.metadata  # parsed anew each time
+            name, version = metadata["Name"], metadata["Version"]
         except Exception:
             continue
         if name in seen:  # shadowed by an earlier entry of the import path

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from passwright._model import walk
 from passwright._rewriting import commit
+from passwright._rewriting.bindings import Match
 from passwright._rewriting.journal import Miss, Rewrite
 from passwright._rewriting.matching import Matcher
 from passwright._rewriting.rules import Rule
@@ -121,21 +122,25 @@ class _Sweep:
                 return rewrite
         return None
 
+    def _apply(self, entry: Entry, match: Match) -> None:
+        rule, editor = entry.rule, self._workspace.editor
+        match.check_readers(editor)
+        owner, arguments = (entry.owner,) if rule._is_method else (), match.arguments(editor)
+        commit.attempt(
+            self._workspace,
+            match.roots,
+            lambda op: rule._function(*owner, op, **arguments),
+            matched=match.nodes,
+            may_grow=rule._may_grow,
+            position=self._position,
+        )
+
     def _try(self, entry: Entry, matcher: Matcher, node: ir.Node) -> Rewrite | None:
         rule = entry.rule
-        owner = (entry.owner,) if rule._is_method else ()
-        for _ in matcher.matches(node):
-            labels = [(each, each.outputs[0].name) for each in matcher.nodes]
+        for match in matcher.matches(node):
+            labels = [(each, each.outputs[0].name) for each in match.nodes]
             try:
-                matcher.check_readers()
-                commit.attempt(
-                    self._workspace,
-                    matcher.roots,
-                    lambda op: rule._function(*owner, op, **matcher.arguments()),
-                    matched=matcher.nodes,
-                    may_grow=rule._may_grow,
-                    position=self._position,
-                )
+                self._apply(entry, match)
             except Refusal as refusal:
                 matcher.miss(str(refusal), complete=True)
             except Exception as error:

@@ -35,6 +35,9 @@ class Call:
     rest: str | None  # the name for the attributes that are not mentioned
     max_outputs: int | None = None  # where the pattern lists them all
 
+    def __str__(self) -> str:
+        return " or ".join(self.operators) or "an operator"
+
 
 @dataclasses.dataclass(eq=False)
 class Output:
@@ -214,25 +217,22 @@ def calls_at(pattern: Pattern) -> list[Call] | None:
     return None
 
 
-def names_in(pattern: Pattern) -> Iterator[Mention]:
-    pending, seen = [(pattern, 0)], set()
+def names_in(result: Pattern) -> Iterator[Mention]:
+    pending, seen = [(result, 0)], set()
     while pending:
-        item = pending.pop()
+        item = pattern, depth = pending.pop()
         if item in seen:
             continue
         seen.add(item)
-        pattern, depth = item
-        match pattern:
-            case Variable(name):
-                yield Mention(name, depth, is_operand=True)
-            case Named(name, inner):
-                yield Mention(name, depth)
-                pending.append((inner, depth))
-            case Either(options):
-                pending += [(option, depth) for option in options]
-            case Output(call):
-                pending += [(each, depth + 1) for each in call.inputs]
-                yield from (
-                    Mention(a.name) for a in call.attributes.values() if isinstance(a, Variable)
-                )
-                yield from [Mention(call.rest)] if call.rest else []
+        if isinstance(pattern, Variable):
+            yield Mention(pattern.name, depth, is_operand=True)
+        elif isinstance(pattern, Named):
+            yield Mention(pattern.name, depth)
+            pending.append((pattern.pattern, depth))
+        elif isinstance(pattern, Either):
+            pending += [(option, depth) for option in pattern.options]
+        elif isinstance(pattern, Output):
+            call = pattern.call
+            pending += [(each, depth + 1) for each in call.inputs]
+            names = [each.name for each in call.attributes.values() if isinstance(each, Variable)]
+            yield from map(Mention, [*names, call.rest] if call.rest else names)

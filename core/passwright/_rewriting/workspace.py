@@ -11,7 +11,9 @@ import onnx_ir as ir
 
 from passwright._analysis.facts import Fact
 from passwright._analysis.forms import Form, Forms
-from passwright._analysis.shapes import InputSizes, Shapes
+from passwright._analysis.input_sizes import InputSizes
+from passwright._analysis.shapes import Shapes
+from passwright._model.const import Const
 from passwright._model.editor import Editor
 from passwright._rewriting.journal import Journal
 
@@ -35,12 +37,16 @@ class Workspace:
         self.assumed: list[str] = []  # by the rewrite under way, and recorded only if it fires
         self.nonempty: frozenset[object] = frozenset()  # input sizes that are assumed so
         self._sizes: tuple[object, InputSizes] | None = None
+        self._consts: dict[ir.Value, Const] = {}
         self.reset()
 
     def reset(self) -> None:
         """Forget what is cached, after edits that may have bypassed the editor."""
         self._editor: Editor | None = None
         self._forms: Forms | None = None
+        self.reset_shapes()
+
+    def reset_shapes(self) -> None:
         self._shapes: Shapes | None = None
 
     @contextlib.contextmanager
@@ -61,7 +67,7 @@ class Workspace:
     @property
     def editor(self) -> Editor:
         if self._editor is None:
-            self._editor = Editor(self.model)
+            self._editor = Editor(self.model, self._consts)
         return self._editor
 
     @property

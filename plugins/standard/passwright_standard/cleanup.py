@@ -1,7 +1,5 @@
 """Removing what nothing uses."""
 
-import functools
-
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, RulePass, Value, rule
@@ -71,12 +69,11 @@ class ExtractConstantToInitializer(
         count = 0
         for node in context.nodes(model.graph):  # functions have no initializers
             const = context.const(node.outputs[0]) if node.op_type == "Constant" else None
-            if const is None or context.is_exposed(const.value):
+            if const is None or context.is_exposed(const.value) or not const.value.uses():
                 continue
             if "value_ints" not in node.attributes or const.size <= 16:  # a list is more compact
-                count += context.rewrite(
-                    node, functools.partial(Builder.constant, data=const.tensor)
-                )
+                context.replace(const.value, Value(const_value=const.tensor))
+                count += 1
         return count
 
 
