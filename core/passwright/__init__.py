@@ -12,15 +12,14 @@ with _quick_imports():
     from passwright._analysis.evaluation import FOLDED_FROM_KEY
     from passwright._analysis.facts import Fact
     from passwright._api.choices import build_pipeline
-    from passwright._api.commands import explain, optimize_file
+    from passwright._api.commands import explain, optimize_file, verify
     from passwright._api.job import VerificationError
-    from passwright._api.optimizer import (
+    from passwright._api.optimizer import optimize, optimize_ir
+    from passwright._api.siblings import (
         basic_constant_propagation,
         fold_constants,
         fold_constants_ir,
         inline,
-        optimize,
-        optimize_ir,
         remove_unused_functions,
         remove_unused_nodes,
     )
@@ -43,7 +42,7 @@ with _quick_imports():
     from passwright._rewriting.queries import assume, const, dtype, fact, need, rank, shape
     from passwright._rewriting.rules import rule
     from passwright._rewriting.workspace import Refusal
-    from passwright._verify.verification import Verification, verify
+    from passwright._verify.verification import Verification
 
 __all__ = [
     "FOLDED_FROM_KEY",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -51,8 +52,12 @@ class Attribute:
         return self.default is REQUIRED
 
     @property
+    def _plain_type(self) -> Any:
+        return self.type.__origin__ if typing.get_origin(self.type) is Annotated else self.type
+
+    @property
     def type_name(self) -> str:
-        plain = self.type.__origin__ if typing.get_origin(self.type) is Annotated else self.type
+        plain = self._plain_type
         if typing.get_origin(plain) is typing.Literal:
             return " | ".join(map(repr, typing.get_args(plain)))
         text = plain.__name__ if isinstance(plain, type) else str(plain)
@@ -64,26 +69,20 @@ class Attribute:
             converted = msgspec.convert(value, self.type)
         except msgspec.ValidationError as error:
             detail = f" ({error})" if re.search(r" - at |[<>]=?|matching", str(error)) else ""
-            raise UsageError(
-                f"{owner}: attribute {self.name!r} must be {self.type_name}, "
-                f"got {type(value).__name__} {_brief(value)}{detail}"
-            ) from None
+            raise UsageError(self._mismatch(owner, value) + detail) from None
         except TypeError:  # beyond msgspec, such as a union of classes or a plain protocol
             return self._check_instance(owner, value)
         return value if type(converted) is type(value) else converted
 
     def _check_instance(self, owner: str, value: Any) -> Any:
-        plain = self.type.__origin__ if typing.get_origin(self.type) is Annotated else self.type
-        try:
-            fits = isinstance(value, plain)
-        except TypeError:
-            fits = True
-        if not fits:
-            raise UsageError(
-                f"{owner}: attribute {self.name!r} must be {self.type_name}, "
-                f"got {type(value).__name__} {_brief(value)}"
-            )
+        with contextlib.suppress(TypeError):  # beyond isinstance too
+            if not isinstance(value, self._plain_type):
+                raise UsageError(self._mismatch(owner, value))
         return value
+
+    def _mismatch(self, owner: str, value: Any) -> str:
+        got = f"{type(value).__name__} {_brief(value)}"
+        return f"{owner}: attribute {self.name!r} must be {self.type_name}, got {got}"
 
     def parse(self, owner: str, text: str) -> Any:
         """The value that `text` stands for on a command line."""

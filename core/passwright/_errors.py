@@ -26,3 +26,8 @@ def one_line(error: BaseException, limit: int = 400) -> str:
     if not isinstance(error, UsageError):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def cause_of(error: OSError) -> str:
+    """What went wrong with a file, for a message that names it already."""
+    return (error.strerror or str(error)).lower()

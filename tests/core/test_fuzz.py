@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import passwright
-from passwright._cli import arguments
+from passwright._api import typed
 from passwright._model import wire
 from passwright._rewriting import patterns
 from support import normal, proto
@@ -99,7 +99,7 @@ def test_settings(value):
     for key in ("fold_constants.input_size_limit", "inline_functions.may_grow", value):
         with contextlib.suppress(passwright.UsageError):
             pipeline = passwright.build_pipeline(
-                settings=dict([arguments.parse_setting(f"{key}={value}")])
+                settings=dict([typed.parse_setting(f"{key}={value}")])
             )
             assert passwright.Pipeline.from_toml(pipeline.to_toml()).to_toml() == pipeline.to_toml()
 
@@ -108,10 +108,10 @@ def test_settings(value):
 @given(soup("x", ":", "1", "224", ",", "=", " ", "-", "[", "]", "\u00b2"))
 def test_shapes_and_sizes(text):
     with contextlib.suppress(passwright.UsageError):
-        name, sizes = arguments.parse_shape(text)
-        assert arguments.parse_shape(f"{name}:{','.join(map(str, sizes))}") == (name, sizes)
+        name, sizes = typed.parse_shape(text)
+        assert typed.parse_shape(f"{name}:{','.join(map(str, sizes))}") == (name, sizes)
     with contextlib.suppress(passwright.UsageError):
-        assert all(name and size >= 0 for name, size in arguments.parse_sizes(text))
+        assert all(name and size >= 0 for name, size in typed.parse_sizes(text))
 
 
 @seeded

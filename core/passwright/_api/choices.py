@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from passwright._errors import UsageError
+from passwright._errors import UsageError, cause_of
 from passwright._pipeline import pipeline_file
 from passwright._pipeline.choosing import choose
 from passwright._pipeline.pipeline import Pipeline
@@ -81,7 +81,7 @@ def _read(path: Path, registry: PassRegistry) -> Pipeline:
         with path.open(encoding="utf-8-sig") as file:
             return Pipeline.from_toml(file.read(pipeline_file.MAX_LENGTH + 1), registry=registry)
     except OSError as error:
-        raise UsageError(f"{path}: {(error.strerror or str(error)).lower()}") from None
+        raise UsageError(f"{path}: {cause_of(error)}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except UsageError as error:

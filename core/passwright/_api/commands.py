@@ -1,24 +1,25 @@
-"""The commands `optimize` and `explain`, from Python."""
+"""The commands `optimize`, `explain` and `verify`, from Python."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from passwright._api.choices import build_pipeline, names_in
 from passwright._api.job import FilePath, Job
 from passwright._errors import UsageError
-from passwright._model.loading import DATA_FILES, load
+from passwright._model.loading import DATA_FILES, ModelSource, as_model, load
 from passwright._model.saving import save
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
 from passwright._registry.packs import default_registry
+from passwright._rewriting.operators import Operator
+from passwright._verify.baseline import Baseline
 from passwright._verify.explanation import Finding, explain_pass
-from passwright._verify.verification import (
-    ModelSource,
-    as_model,
-)
+from passwright._verify.feeds import FeedSource
+from passwright._verify.verification import Verification
 
 
 def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report:
@@ -54,3 +55,24 @@ def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]
         choices["add"] = [*names_in(choices.get("add", ())), pass_name]
     pipeline = build_pipeline(**choices)
     return explain_pass(as_model(model), pipeline, pass_name)
+
+
+def verify(
+    first: ModelSource,
+    second: ModelSource,
+    *,
+    feeds: Iterable[FeedSource] = (),
+    dims: Mapping[str, int] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    operators: Iterable[Operator] = (),
+) -> Verification:
+    """Compare two models' interfaces, and then their outputs in onnxruntime.
+
+    Custom operators run as their reference bodies: those of installed packs, and `operators`.
+    """
+    models = as_model(first), as_model(second)
+    installed = [operator for pack in default_registry().packs for operator in pack.operators]
+    baseline = Baseline(models[0], [*installed, *operators], feeds, dims, rtol, atol, seed)
+    return baseline.judge(models[1])

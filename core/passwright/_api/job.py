@@ -10,23 +10,21 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._errors import UsageError
+from passwright._errors import UsageError, cause_of
+from passwright._model.atomic import write_atomically
 from passwright._model.loading import MODEL_FILE, load
-from passwright._model.saving import write_atomically
 from passwright._passes.instrument import Instrument
 from passwright._pipeline.checking import problem_with
+from passwright._pipeline.failures import PassFailed
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
-from passwright._pipeline.running import PassFailed
 from passwright._rewriting.engine import RuleError
 from passwright._rewriting.journal import Journal
-from passwright._verify import blame as blaming
-from passwright._verify.blame import Blame
-from passwright._verify.verification import (
-    Baseline,
-    FeedSource,
-    Verification,
-)
+from passwright._verify.baseline import Baseline
+from passwright._verify.blame import Blame, first_bad, reshapes_interface
+from passwright._verify.feeds import FeedSource
+from passwright._verify.reproducer import write_reproducer
+from passwright._verify.verification import Verification
 
 FilePath = str | os.PathLike[str]
 
@@ -90,14 +88,12 @@ class Job:
         self.write_report(report)
         if not journal.rewrites:
             raise VerificationError(verification)
-        blame = blaming.first_bad(
+        blame = first_bad(
             original, pipeline, journal.rewrites, lambda m: baseline.judge(m).verdict == "different"
         )
         if output is not None:
             flags = ["--verify", *self._tolerance_flags()]
-            blame = blaming.write_reproducer(
-                output, original, pipeline, blame, verification.feed, flags
-            )
+            blame = write_reproducer(output, original, pipeline, blame, verification.feed, flags)
         raise VerificationError(verification, blame)
 
     def _tolerance_flags(self) -> list[str]:
@@ -107,7 +103,7 @@ class Job:
     def _baseline(self, original: ir.Model, pipeline: Pipeline) -> Baseline:
         """The original, but cut and pinned as the user asked."""
         reference = original.clone()
-        shaping = [each for each in pipeline if blaming.reshapes_interface(each)]
+        shaping = [each for each in pipeline if reshapes_interface(each)]
         pipeline._with({"prepare": shaping})._execute(reference, Journal())
         installed = [operator for pack in pipeline._registry.packs for operator in pack.operators]
         return Baseline(
@@ -149,9 +145,7 @@ class Job:
         blame = Blame(failed._registrar.pack, failed.name, *where, count + 1)
         flags = ["--check-each"] if self.check_each else []
         alone = not error.keeps_firing  # it may take two passes to undo each other
-        blame = blaming.write_reproducer(
-            output, original, pipeline, blame, None, flags, alone=alone
-        )
+        blame = write_reproducer(output, original, pipeline, blame, None, flags, alone=alone)
         if problem := problem_with(original):
             error.args = (f"{error}\nthe input itself fails ONNX's checker: {problem}",)
         if blame.reproducer:
@@ -162,4 +156,4 @@ class Job:
             try:
                 write_atomically(Path(self.report), [report.to_json().encode()])
             except OSError as error:
-                raise UsageError(f"cannot write {self.report}: {error.strerror}") from None
+                raise UsageError(f"cannot write {self.report}: {cause_of(error)}") from None

@@ -1,15 +1,14 @@
-"""The command line's grammar. Typed input is forgiven wherever it is unambiguous."""
+"""The command line's grammar."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
+from passwright._api.typed import parse_setting, parse_shape, parse_size, parse_sizes
 from passwright._errors import UsageError
 from passwright._passes.registrar import IMPROVEMENTS, KINDS, STAGES
-from passwright._pipeline.choosing import Text
 
 _T = TypeVar("_T")
 
@@ -17,40 +16,6 @@ _T = TypeVar("_T")
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
-
-
-def _size(text: str, whole: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
-        raise UsageError(f"{text.strip()!r} in {whole!r} is not a size")
-    return int(text)
-
-
-def parse_shape(text: str) -> tuple[str, list[int]]:
-    """`x:1,3,224,224` or `x:1x3x224x224`. The name may hold colons itself."""
-    name, colon, sizes = text.rpartition(":")
-    if not colon or not name.strip():
-        raise UsageError(f"expected NAME:1,3,224,224 for a shape, got {text!r}")
-    sizes = sizes.strip().strip("[]()").strip().removesuffix(",")
-    parts = re.split(r"\s*[,xX\u00d7]\s*|\s+", sizes) if sizes else []
-    return name.strip(), [_size(part, text) for part in parts]
-
-
-def parse_sizes(text: str) -> list[tuple[str, int]]:
-    """`batch=1` or `batch=1, sequence=128`."""
-    found = []
-    for item in filter(str.strip, text.split(",")):
-        name, equals, size = item.rpartition("=")
-        if not equals or not name.strip():
-            raise UsageError(f"expected NAME=SIZE, got {item.strip()!r}")
-        found.append((name.strip(), _size(size, text)))
-    return found
-
-
-def parse_setting(text: str) -> tuple[str, Text]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError(f"expected pass.attribute=value, got {text!r}")
-    return key.strip().replace("-", "_"), Text(value)
 
 
 def _once_each(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
@@ -82,7 +47,7 @@ def checks_of(args: argparse.Namespace) -> dict[str, Any]:
         "dims": _once_each(pair for text in args.dim for pair in parse_sizes(text)),
         "rtol": args.rtol,
         "atol": args.atol,
-        "seed": _size(args.seed, "--seed"),
+        "seed": parse_size(args.seed, "--seed"),
     }
 
 

@@ -7,7 +7,7 @@ import re
 import string
 from pathlib import Path
 
-from passwright._errors import UsageError
+from passwright._errors import UsageError, cause_of
 from passwright._registry.packs import default_registry
 
 
@@ -33,7 +33,7 @@ def write_pack(folder: Path) -> str:
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             (folder / relative).write_text(text, encoding="utf-8")
     except OSError as error:
-        raise UsageError(f"cannot write {folder}: {(error.strerror or '').lower()}") from None
+        raise UsageError(f"cannot write {folder}: {cause_of(error)}") from None
     path = folder if folder.is_absolute() else f"./{folder}"
     return (
         f"Wrote the pack {name!r}. Next:\n"

@@ -8,7 +8,8 @@ from pathlib import Path, PurePath
 import onnx_ir as ir
 
 from passwright._errors import ModelError
-from passwright._model.tensors import STREAMED_BYTES, Source, Stored, Tensor, is_kind
+from passwright._model.source import Source
+from passwright._model.tensors import STREAMED_BYTES, Stored, Tensor, is_kind
 
 
 class DataFolder:

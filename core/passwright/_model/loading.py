@@ -10,12 +10,16 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from passwright._errors import ModelError
+from passwright._errors import ModelError, cause_of
 from passwright._model import external, protos, text, wire
-from passwright._model.tensors import Source, Tensor
+from passwright._model.source import Source
+from passwright._model.tensors import Tensor
 
 DATA_FILES = "passwright.data_files"  # in `graph.meta`: the external data that the model came with
 MODEL_FILE = "passwright.model_file"
+
+
+ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
 
 
 def load(path: str | os.PathLike[str]) -> ir.Model:
@@ -23,9 +27,15 @@ def load(path: str | os.PathLike[str]) -> ir.Model:
     try:
         return _load(Path(path).absolute())
     except OSError as error:
-        raise ModelError(f"{os.fspath(path)}: {(error.strerror or str(error)).lower()}") from None
+        raise ModelError(f"{os.fspath(path)}: {cause_of(error)}") from None
     except ModelError as error:
         raise ModelError(f"{os.fspath(path)}: {error}") from None
+
+
+def as_model(source: ModelSource) -> ir.Model:
+    if isinstance(source, ir.Model):
+        return source
+    return protos.from_proto(source) if isinstance(source, onnx.ModelProto) else load(source)
 
 
 def _load(path: Path) -> ir.Model:

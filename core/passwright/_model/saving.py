@@ -1,23 +1,19 @@
-"""Writing a model so that a failure at any moment leaves every earlier file whole."""
+"""Writing a model: as text, as one file, or with its weights beside it."""
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextlib
 import itertools
 import os
-import secrets
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from passwright._errors import ModelError, UsageError
+from passwright._errors import ModelError, UsageError, cause_of
 from passwright._model import external, protos, text, walk, wire
+from passwright._model.atomic import write_atomically, write_pair
 from passwright._model.loading import DATA_FILES, MODEL_FILE
-from passwright._model.tensors import STREAMED_BYTES, Source, Tensor, chunks, is_kind
+from passwright._model.tensors import STREAMED_BYTES, Tensor, is_kind
 
 MAX_SINGLE_FILE = 2**31 - 1  # protobuf's limit
 
@@ -39,8 +35,7 @@ def save(
     try:
         return _save(model, target, external_data)
     except OSError as error:
-        reason = (error.strerror or str(error)).lower()
-        raise UsageError(f"cannot write {os.fspath(path)}: {reason}") from None
+        raise UsageError(f"cannot write {os.fspath(path)}: {cause_of(error)}") from None
 
 
 def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Path]:
@@ -69,7 +64,11 @@ def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Pat
     if not weights:
         write_atomically(target, [graph])
         return [target]
-    _save_with_data(model, {target: [graph], data: weights})
+
+    def graph_for(location: str) -> bytes:
+        return graph if location == data.name else _with_data(model, location)[0]
+
+    write_pair(target, graph_for, data, weights)
     return [target, data]
 
 
@@ -110,79 +109,3 @@ def _with_data(model: ir.Model, location: str) -> tuple[bytes, list[wire.Piece]]
         return location, end - tensor.nbytes, tensor.nbytes
 
     return protos.to_proto(model, place).SerializeToString(), pieces
-
-
-def _save_with_data(model: ir.Model, files: Mapping[Path, Sequence[wire.Piece]]) -> None:
-    target, data = files
-    with _scratch(data) as new_data, _scratch(target) as new_graph:
-        _write(new_data, files[data])
-        _write(new_graph, files[target])
-        if not (target.exists() and os.path.lexists(data)):
-            _replace(new_data, data)
-            _replace(new_graph, target)
-            return
-        # Two renames cannot be one, so the model passes through a state with a third data file.
-        bridge = data.with_name(f"{data.name}.{secrets.token_hex(4)}")
-        try:
-            _duplicate(new_data, bridge)
-            write_atomically(target, [_with_data(model, bridge.name)[0]])
-        except Exception:
-            bridge.unlink(missing_ok=True)
-            raise
-        _replace(new_data, data)
-        _replace(new_graph, target)
-        bridge.unlink()
-
-
-def _duplicate(source: Path, copy: Path) -> None:
-    try:
-        os.link(source, copy)
-    except OSError:  # the file system has no hard links
-        shutil.copyfile(source, copy)
-
-
-@contextlib.contextmanager
-def _scratch(beside: Path) -> Iterator[Path]:
-    path = beside.with_name(f".passwright-{secrets.token_hex(4)}.tmp")
-    try:
-        yield path
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def _write(path: Path, pieces: Iterable[wire.Piece]) -> None:
-    """Two threads share the tensors, so that one computes while the other writes."""
-
-    def write_tensor(offset: int, tensor: Tensor) -> None:
-        with path.open("r+b") as file:
-            file.seek(offset)
-            file.writelines(chunks(tensor))
-            if file.tell() != offset + tensor.nbytes:
-                raise ModelError(f"the data of tensor {tensor.name!r} does not fit its shape")
-
-    offsets, tensors = [], []
-    with path.open("xb") as file:
-        for piece in pieces:
-            if isinstance(piece, bytes):
-                file.write(piece)
-            else:
-                offsets.append(file.tell())
-                tensors.append(piece)
-                file.seek(piece.nbytes, os.SEEK_CUR)
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        list(pool.map(write_tensor, offsets, tensors))
-
-
-def _replace(new: Path, target: Path) -> None:
-    if target.is_file():
-        shutil.copymode(target, new)
-        Source.hold_open(target)
-    os.replace(new, target)
-
-
-def write_atomically(target: Path, pieces: Iterable[wire.Piece]) -> None:
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise UsageError(f"cannot write {target}: it is not a regular file")
-    with _scratch(target) as new:
-        _write(new, pieces)
-        _replace(new, target)

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import math
-import os
-import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, TypeGuard, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright._errors import ModelError
+from passwright._model.source import Source
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Tensor = ir.TensorProtocol
@@ -25,46 +21,6 @@ STREAMED_BYTES = 1024
 BLOCK_BYTES = 4 << 20
 _HEAD = 16
 _TILE = 256
-
-
-class Source:
-    """A file of weights. It is opened for each read, so any number of them fits the limit."""
-
-    _live: ClassVar[weakref.WeakSet[Source]] = weakref.WeakSet()
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        status = path.stat()
-        self.size = status.st_size
-        self._identity = _identity(status)
-        self._held: BinaryIO | None = None
-        self._lock = threading.Lock()
-        self._live.add(self)
-
-    @classmethod
-    def hold_open(cls, path: Path) -> None:
-        """Keep tensors that live in `path` readable after the file is replaced."""
-        for source in cls._live:
-            if source.path == path and source._held is None:
-                source._held = path.open("rb")
-                weakref.finalize(source, source._held.close)
-
-    def read(self, offset: int, length: int) -> bytes:
-        if self._held is not None:
-            with self._lock:
-                return self._read(self._held, offset, length)
-        with self.path.open("rb") as file:
-            return self._read(file, offset, length)
-
-    def _read(self, file: BinaryIO, offset: int, length: int) -> bytes:
-        if _identity(os.fstat(file.fileno())) != self._identity:
-            raise ModelError(f"{self.path} has changed since the model was loaded")
-        file.seek(offset)
-        return file.read(length)
-
-
-def _identity(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Streamed(ir.LazyTensor):

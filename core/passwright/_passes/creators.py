@@ -86,26 +86,29 @@ def _of_pass(thing: Any, cls: type[Pass], options: Mapping[str, Any]) -> PassReg
     else:
         for name in filter(thing.has_attr, list(registrar.attributes)):
             registrar.default_attr(name, thing.get_attr(name))
+    _check_class(cls, registrar._owner)
+    return registrar
+
+
+def _check_class(cls: type[Pass], owner: str) -> None:
+    """Refuse the mistakes that would otherwise show only when the pass runs, or never."""
     for option in ("name", "stage", "after", "before", "needs"):
         if isinstance(getattr(cls, option, None), str | list | tuple):
-            raise UsageError(
-                f"{registrar._owner}: {option} is a class keyword: "
-                f"class {cls.__name__}(Pass, {option}=...)"
-            )
-    needed = ("match", "transform") if issubclass(cls, PredicatePass) else ("run",)
-    for method in needed:
-        if getattr(cls, method) is getattr(PredicatePass if len(needed) > 1 else Pass, method):
+            example = f"class {cls.__name__}(Pass, {option}=...)"
+            raise UsageError(f"{owner}: {option} is a class keyword: {example}")
+    base = PredicatePass if issubclass(cls, PredicatePass) else Pass
+    for method in ("run",) if base is Pass else ("match", "transform"):
+        if getattr(cls, method) is getattr(base, method):
             has_rules = any(isinstance(each, Rule) for each in vars(cls).values())
-            hint = "; a class of rules derives from RulePass" * has_rules
-            raise UsageError(f"{registrar._owner} has no {method} method{hint}")
+            hint = "; a class of rules derives from RulePass" if has_rules else ""
+            raise UsageError(f"{owner} has no {method} method{hint}")
         try:
             inspect.signature(getattr(cls, method)).bind(cls, None, None)
         except TypeError:
-            first = "model" if method == "run" else "node"
-            raise UsageError(f"{registrar._owner}: {method} must take ({first}, context)") from None
+            first = "model" if base is Pass else "node"
+            raise UsageError(f"{owner}: {method} must take ({first}, context)") from None
     if issubclass(cls, RulePass) and cls.run is RulePass.run and not cls.__new__(cls)._rules():
-        raise UsageError(f"{registrar._owner} has no rules")
-    return registrar
+        raise UsageError(f"{owner} has no rules")
 
 
 def _of_list(members: Sequence[Any], lookup: _Lookup, options: dict[str, Any]) -> PassRegistrar:
@@ -167,14 +170,13 @@ def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassR
         types = _attributes.annotations_of("", function.__init__ if is_class else function)
     except UsageError:  # names that exist only for a type checker
         types = {}
+    if (
+        first is not None
+        and first.default is first.empty
+        and types.get(first.name) in (None, ir.Model)
+    ):
+        del parameters[0]  # the model
     for each in parameters:
-        is_model = (
-            each is first
-            and each.default is each.empty
-            and types.get(each.name) in (None, ir.Model)
-        )
-        if not (
-            is_model or is_context(each) or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ):
+        if not is_context(each) and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             registrar._declare(each.name, types.get(each.name, Any), each.default, "")
     return registrar

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from passwright._errors import UsageError
+from passwright._errors import UsageError, cause_of
 from passwright._model import external, names, protos
-from passwright._model.saving import is_streamed, write_atomically
+from passwright._model.atomic import write_atomically
+from passwright._model.saving import is_streamed
 from passwright._model.tensors import Tensor, chunks, is_kind
 from passwright._passes.instrument import Instrument
 
@@ -26,7 +27,7 @@ class Dumper(Instrument):
             if any(folder.iterdir()):
                 raise UsageError(f"the dump folder {folder} is not empty")
         except OSError as error:
-            raise UsageError(f"cannot write {folder}: {error.strerror}") from None
+            raise UsageError(f"cannot write {folder}: {cause_of(error)}") from None
 
     def before_pass(self, name: str, model: ir.Model) -> None:
         if not self._count:

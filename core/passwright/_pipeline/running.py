@@ -3,62 +3,25 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from passwright._errors import UsageError, one_line
 from passwright._model import names, structure, walk
 from passwright._passes.base import Pass, Unmet, applied_passes, record_applied, transplant
 from passwright._passes.context import Context
 from passwright._passes.instrument import Instrument
 from passwright._passes.local import RulePass
 from passwright._pipeline import checking
-from passwright._pipeline.ordering import precedes
+from passwright._pipeline.failures import PassFailed, blaming, failure
+from passwright._pipeline.grouping import Group, grouped, shares_sweeps
 from passwright._rewriting import engine
 from passwright._rewriting.journal import Rewrite
 from passwright._rewriting.workspace import Workspace
 
 _PATIENCE = 25  # rounds in a row that change the model without making it any smaller
-
-Group = tuple[Pass, ...]  # one pass, or rule passes that share a sweep
-
-
-class PassFailed(ir.passes.PassError):
-    """A pass raised, broke the model, or would not settle."""
-
-    def __init__(self, failed: Pass, message: str, *, keeps_firing: bool = False) -> None:
-        super().__init__(message)
-        self.failed, self.keeps_firing = failed, keeps_firing
-
-
-def _shares_sweeps(each: Pass) -> bool:
-    return type(each).run is RulePass.run and type(each).call is Pass.call
-
-
-def _grouped(passes: Iterable[Pass], isolate: bool) -> list[Group]:
-    groups: list[list[Pass]] = []
-    for each in passes:
-        last = groups[-1] if groups and not isolate else []
-        names_before = {*each._registrar.after, *each._registrar.needs}
-        if (
-            last
-            and _shares_sweeps(last[0])
-            and _shares_sweeps(each)
-            and not any(other.name == each.name for other in last)
-            and not any(
-                precedes(other._registrar, each._registrar)
-                for other in last
-                if names_before or other._registrar.before
-            )
-        ):
-            last.append(each)
-        else:
-            groups.append([each])
-    return [tuple(group) for group in groups]
 
 
 class Run:
@@ -73,7 +36,7 @@ class Run:
         check_each: bool = False,
         isolate: bool = False,
     ) -> None:
-        self._groups = {stage: _grouped(passes, isolate) for stage, passes in stages.items()}
+        self._groups = {stage: grouped(passes, isolate) for stage, passes in stages.items()}
         self._workspace, self._model, self._journal = workspace, workspace.model, workspace.journal
         self._steps, self._early_stop = steps, early_stop
         self._instruments, self._check_each = instruments, check_each
@@ -161,10 +124,10 @@ class Run:
         rewrites = len(journal.rewrites)
         for instrument, each in itertools.product(self._instruments, group):
             instrument.before_pass(each.name, model)
-        counts = self._sweep(group) if _shares_sweeps(group[0]) else self._run_one(group[0])
+        counts = self._sweep(group) if shares_sweeps(group[0]) else self._run_one(group[0])
         if len(journal.rewrites) > rewrites:
             # Rules keep the analysis true, though a new one may find more. Other passes may not.
-            self._is_patched = _shares_sweeps(group[0])
+            self._is_patched = shares_sweeps(group[0])
             if not self._is_patched:
                 self._workspace.reset()
         if self._check_each:
@@ -178,7 +141,7 @@ class Run:
         model, journal = self._model, self._journal
         context = Context(self._workspace, each.name, self._simplify)
         start = time.perf_counter()
-        with self._blaming(each):
+        with blaming(each, self._done):
             each._check_ready(model)
             result = each._call_in(context, model)
             if result.model is not model:
@@ -196,7 +159,7 @@ class Run:
         model, journal = self._model, self._journal
         self._renew_analysis()
         for each in group:
-            with self._blaming(each):
+            with blaming(each, self._done):
                 each._check_ready(model)
                 each.requires(model)
         members = [each for each in group if isinstance(each, RulePass)]
@@ -206,10 +169,10 @@ class Run:
             with self._workspace.activated():
                 counts = engine.sweep(self._workspace, entries)
         except engine.RuleError as error:
-            with self._blaming(by_name[error.pass_name]):
+            with blaming(by_name[error.pass_name], self._done):
                 raise
         for each in members:
-            with self._blaming(each), self._workspace.activated():
+            with blaming(each, self._done), self._workspace.activated():
                 if extra := each.finalize(model, Context(self._workspace, each.name)):
                     self._workspace.reset()
                     counts[each.name] += extra
@@ -224,27 +187,6 @@ class Run:
             self._done[each] = None
             record_applied(self._model, (*applied_passes(self._model), each.name))
 
-    @contextlib.contextmanager
-    def _blaming(self, each: Pass) -> Iterator[None]:
-        try:
-            yield
-        except (UsageError, PassFailed):
-            raise
-        except (Exception, SystemExit) as error:
-            if isinstance(error.__cause__, UsageError):
-                raise error.__cause__ from None
-            is_rule = isinstance(error, engine.RuleError)
-            if is_rule and error.__cause__ is None:
-                raise self._failure(each, f"failed: {error}", keeps_firing=True) from error
-            where = f" in {error}" if is_rule else ""
-            raise self._failure(each, f"failed{where}: {one_line(error)}") from error
-
-    def _failure(self, each: Pass, what: str, *, keeps_firing: bool = False) -> PassFailed:
-        pack = f" of pack {each._registrar.pack!r}" if each._registrar.pack else ""
-        earlier = ", ".join(done.name for done in self._done if done is not each) or "none"
-        message = f"pass {each.name!r}{pack} {what}\npasses before it: {earlier}"
-        return PassFailed(each, message, keeps_firing=keeps_firing)
-
     def _check(self, group: Group, before: ir.Model | None) -> None:
         if any(self._journal.passes[each.name].changes for each in group):
             names.mend_clashes(self._model)
@@ -254,4 +196,4 @@ class Run:
         if before is not None:  # run them one at a time, which raises for the one at fault
             workspace = Workspace(before, self._workspace.operators.values())
             Run({"simplify": group}, workspace, check_each=True, isolate=True).execute()
-        raise self._failure(group[-1], f"left an invalid model: {problem}")
+        raise failure(group[-1], self._done, f"left an invalid model: {problem}")

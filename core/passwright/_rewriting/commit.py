@@ -14,10 +14,10 @@ from passwright._model import walk
 from passwright._model.const import Const, is_loose
 from passwright._model.editor import Editor, detach
 from passwright._rewriting.builder import Builder
+from passwright._rewriting.growth import would_grow
 from passwright._rewriting.workspace import Refusal, Workspace
 
-_FREE_BYTES = 128  # of new constants: about what a node or two take in a file
-_FREE_SHARE = 200  # and so is one part in this many of the weights involved, as for a new bias
+Pairs = Mapping[ir.Value, ir.Value]  # each replaced value, with its replacement
 
 
 def attempt(
@@ -39,8 +39,10 @@ def attempt(
         pairs = _pair_up(workspace.editor, roots, nodes, build(op))
         _drop_unused(op, pairs)
         _check(workspace.editor, shapes or workspace.shapes_so_far, op, pairs, nodes)
-        if not may_grow:
-            _check_growth(workspace.editor, op, pairs, nodes)
+        if not may_grow and would_grow(workspace.editor, nodes, _read_by(op, pairs)):
+            raise Refusal(
+                "the file would grow: a weight is shared, or the new constants are larger"
+            )
         anchor = nodes[0] if len(nodes) == 1 else _first_of(nodes, op, pairs, position or {})
     except Undecided as error:
         op._discard()
@@ -51,9 +53,6 @@ def attempt(
     _apply(workspace, op, pairs, anchor, [*nodes, *matched])
     workspace.editor.prune(nodes)
     workspace.journal.assumptions |= dict.fromkeys(workspace.assumed)
-
-
-Pairs = Mapping[ir.Value, ir.Value]
 
 
 def _pair_up(
@@ -83,12 +82,16 @@ def _drop_unused(op: Builder, pairs: Pairs) -> None:
     op._nodes = used[::-1]
 
 
+def _read_by(op: Builder, pairs: Pairs) -> set[ir.Value]:
+    return {*pairs.values(), *(value for node in op._nodes for value in node.inputs if value)}
+
+
 def _check(
     editor: Editor, shapes: Shapes | None, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]
 ) -> None:
     if not pairs:
         raise Refusal("nothing reads the result")
-    read = {*pairs.values(), *(value for node in op._nodes for value in node.inputs)}
+    read = _read_by(op, pairs)
     if any(value in read for node in nodes for value in node.outputs):
         raise Refusal("the replacement reads a value that it replaces")
     for old, new in pairs.items():
@@ -112,39 +115,12 @@ def _check_output(op: Builder, old: ir.Value, new: ir.Value, pairs: Pairs) -> No
         raise Refusal("Identity takes only tensors at this opset")
 
 
-def _check_growth(editor: Editor, op: Builder, pairs: Pairs, nodes: Sequence[ir.Node]) -> None:
-    read = {*pairs.values(), *(value for node in op._nodes for value in node.inputs if value)}
-    added = sum(v.const_value.nbytes for v in read if v.const_value is not None and is_loose(v))
-    if added <= _FREE_BYTES:
-        return
-    dying, pending = set(nodes), list(nodes)
-    freed: set[ir.Value] = set()
-    involved: set[Const] = set()
-
-    def dies(value: ir.Value) -> bool:
-        stays = value in read or editor.is_exposed(value)
-        return not stays and all(use.node in dying for use in value.uses())
-
-    while pending:
-        for value in filter(None, pending.pop().inputs):
-            producer = value.producer()
-            if const := editor.const(value):
-                involved.add(const)
-                freed.update([value] if dies(value) else [])
-            elif producer and producer not in dying and all(map(dies, producer.outputs)):
-                dying.add(producer)
-                pending.append(producer)
-    saved = sum(const.stored_bytes for const in involved if const.value in freed)
-    if added > saved + _FREE_BYTES + sum(const.nbytes for const in involved) // _FREE_SHARE:
-        raise Refusal("the file would grow: a weight is shared, or the new constants are larger")
-
-
 def _first_of(
     nodes: Sequence[ir.Node], op: Builder, pairs: Pairs, position: Mapping[ir.Node, int]
 ) -> ir.Node:
     """The node before which a replacement with several results can stand."""
     first, second, *_ = sorted(nodes, key=position.__getitem__)
-    read = [*pairs.values(), *(value for node in op._nodes for value in node.inputs if value)]
+    read = _read_by(op, pairs)
     late = position[first] == position[second] or any(
         producer.graph is first.graph and position[producer] >= position[first]
         for producer in filter(None, (value.producer() for value in read))

@@ -63,12 +63,7 @@ class Operator:
     def _check(self, inputs: Sequence[ir.Value | None], attrs: Mapping[str, Any]) -> list[ir.Attr]:
         """The attributes of a new node. Defaults are written out, since no runtime knows them."""
         self._padded(inputs)
-        given = {name: value for name, value in attrs.items() if value is not None}
-        for name, value in given.items():
-            given[name] = _attributes.find(self._attributes, self._owner, name).restore(
-                self._owner, value
-            )
-        values = self._complete(given)
+        values = self._complete({name: v for name, v in attrs.items() if v is not None})
         return [self._spelt(name, v) for name, v in values.items() if v is not None]
 
     def _spelt(self, name: str, value: Any) -> ir.Attr:
@@ -92,20 +87,18 @@ class Operator:
         return padded
 
     def _complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        values = {**self._defaults, **given}
+        """Every attribute's value, in its declared type."""
+        values = dict(self._defaults)
+        for name, value in given.items():
+            attribute = _attributes.find(self._attributes, self._owner, name)
+            values[name] = attribute.restore(self._owner, value)
         if missing := [name for name in self._attributes if name not in values]:
             raise UsageError(f"{self._owner} needs the attribute {missing[0]!r}")
         return {name: values[name] for name in self._attributes}
 
     def _arguments(self, form: Form) -> tuple[list[Any], dict[str, Any]]:
         try:
-            given = {
-                name: _attributes.find(self._attributes, self._owner, name).restore(
-                    self._owner, value
-                )
-                for name, value in form.given.items()
-            }
-            return self._padded(form.inputs), self._complete(given)
+            return self._padded(form.inputs), self._complete(form.given)
         except (TypeError, UsageError) as error:
             raise Refusal(str(error)) from None
 

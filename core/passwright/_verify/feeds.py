@@ -14,10 +14,10 @@ import onnx_ir as ir
 
 from passwright._analysis import dims
 from passwright._analysis.dims import Dim
-from passwright._errors import UsageError, one_line, suggest
+from passwright._errors import UsageError, cause_of, one_line, suggest
 from passwright._model.tensors import Array
 from passwright._rewriting.workspace import Workspace
-from passwright._verify.runnable import CannotCheck, Feed
+from passwright._verify.session import CannotCheck, Feed
 
 MAX_ELEMENTS = 1 << 27
 # A size for leading dimensions and one for the others, and whether those differ among themselves.
@@ -30,14 +30,17 @@ _PASSES_ON = frozenset(
 _TAKES_SIZES = frozenset({"Reshape", "Expand", "Tile", "Range", "ConstantOfShape", "TopK", "Loop"})
 
 
-def read_feed(source: Feed | str | os.PathLike[str]) -> Feed:
+FeedSource = Feed | str | os.PathLike[str]
+
+
+def read_feed(source: FeedSource) -> Feed:
     if isinstance(source, Mapping):
         return source
     try:
         with np.load(source, allow_pickle=False) as archive:
             return dict(archive)
     except OSError as error:
-        raise UsageError(f"{os.fspath(source)}: {(error.strerror or str(error)).lower()}") from None
+        raise UsageError(f"{os.fspath(source)}: {cause_of(error)}") from None
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         reason = one_line(error, 80)
         raise UsageError(f"{os.fspath(source)}: not an .npz file of arrays ({reason})") from None

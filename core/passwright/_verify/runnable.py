@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import tempfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,38 +12,15 @@ import onnx_ir as ir
 
 from passwright._analysis.forms import RANDOM, Form
 from passwright._model import names, walk
-from passwright._model.saving import save
 from passwright._passes.context import Context
 from passwright._rewriting import commit
 from passwright._rewriting.builder import Builder
 from passwright._rewriting.operators import Operator
 from passwright._rewriting.workspace import Refusal, Workspace
+from passwright._verify.session import CannotCheck, native_operators
 
 _DRAWS = 65_521  # a prime, so that rows of any width differ
 _MAX_BODY_DEPTH = 10
-
-Feed = Mapping[str, Any]
-
-
-class CannotCheck(Exception):
-    """Neither equal nor different can be said, for this reason."""
-
-
-def onnxruntime() -> Any:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise CannotCheck(
-            "onnxruntime is not installed; install Passwright's 'verify' extra, "
-            "or run: pip install onnxruntime"
-        ) from None
-    return onnxruntime
-
-
-@functools.cache
-def _native_operators() -> frozenset[tuple[str, str]]:
-    kernels = onnxruntime().capi._pybind_state.get_all_opkernel_def()
-    return frozenset((kernel.domain, kernel.op_name) for kernel in kernels)
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
@@ -83,7 +58,7 @@ def _expand(context: Context, model: ir.Model, node: ir.Node) -> bool:
     """A real kernel is the better witness, so only operators without one get their bodies."""
     if not context.is_declared(node) or node.op_identifier() in model.functions:
         return False
-    if (node.domain, node.op_type) in _native_operators():
+    if (node.domain, node.op_type) in native_operators():
         return False
     try:
         commit.attempt(context._workspace, node.outputs[:1], lambda op: op.inline(node))
@@ -112,33 +87,3 @@ def _draws(form: Form, seed: int, op: Builder) -> Any:
     if dtype is None:
         raise Refusal("its type is not known")
     return op.Cast(result, to=dtype)
-
-
-class Session:
-    """A model loaded on the CPU, with onnxruntime's own optimizations off unless asked for."""
-
-    def __init__(self, model: ir.Model, *, optimized: bool = False) -> None:
-        runtime = onnxruntime()
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
-        if not optimized:
-            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._quiet = runtime.RunOptions()
-        self._quiet.log_severity_level = 4
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            path = Path(folder) / "model.onnx"
-            save(model, path)
-            self._session = runtime.InferenceSession(
-                str(path), options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
-        self._types = {value.name: value.dtype for value in model.graph.inputs}
-
-    def run(self, feed: Feed) -> dict[str, Any]:
-        def typed(name: str, data: Any) -> Any:
-            kind = self._types.get(name)
-            is_float = isinstance(data, np.ndarray) and data.dtype.kind == "f"
-            return data.astype(kind.numpy()) if kind and is_float else data
-
-        inputs = {name: typed(name, data) for name, data in feed.items()}
-        results = self._session.run(None, inputs, self._quiet)
-        return {each.name: result for each, result in zip(self._session.get_outputs(), results)}

@@ -9,6 +9,7 @@ from passwright import Builder, Const, RulePass, Value, const, dtype, need, rank
 from passwright_ort import operators as ort
 from passwright_ort.layout import need_single
 
+Attrs = dict[str, Any]
 _PRODUCT = "(MatMul | com.microsoft.FusedMatMul)"
 
 
@@ -22,31 +23,30 @@ class FuseMatmul(
     """Use FusedMatMul for a product with a transposed operand or a scale."""
 
     @rule(f"{_PRODUCT}(Transpose(a, perm=perm), b, **attrs)")
-    def first(
-        self, op: Builder, a: Value, b: Value, perm: list[int], attrs: dict[str, Any]
-    ) -> Value:
-        need(perm == ort.last_two_swapped(len(perm)), "it does not swap just the last two axes")
-        return _fused(op, a, b, attrs, transA=1 - attrs.get("transA", 0))
+    def first(self, op: Builder, a: Value, b: Value, perm: list[int], attrs: Attrs) -> Value:
+        return _fused(op, a, b, _toggled(attrs, "transA", perm))
 
     @rule(f"{_PRODUCT}(a, Transpose(b, perm=perm), **attrs)")
-    def second(
-        self, op: Builder, a: Value, b: Value, perm: list[int], attrs: dict[str, Any]
-    ) -> Value:
-        need(perm == ort.last_two_swapped(len(perm)), "it does not swap just the last two axes")
-        return _fused(op, a, b, attrs, transB=1 - attrs.get("transB", 0))
+    def second(self, op: Builder, a: Value, b: Value, perm: list[int], attrs: Attrs) -> Value:
+        return _fused(op, a, b, _toggled(attrs, "transB", perm))
 
     @rule(f"node = (Mul | Div)(product := {_PRODUCT}(a, b, **attrs), c)")
     def scale(
         self, op: Builder, node: ir.Node, product: Value, a: Value, b: Value, c: Const,
-        attrs: dict[str, Any],
+        attrs: Attrs,
     ) -> Value:  # fmt: skip
         need(c.size == 1 and c.ndim <= rank(product), "the factor is not one number")
         need(1e-15 < abs(c.item()) < 1e15, "the factor is extreme")
         factor = c.item() if node.op_type == "Mul" else 1 / c.item()
-        return _fused(op, a, b, attrs, alpha=attrs.get("alpha", 1.0) * factor)
+        return _fused(op, a, b, attrs | {"alpha": attrs.get("alpha", 1.0) * factor})
 
 
-def _fused(op: Builder, a: Value, b: Value, attrs: dict[str, Any], **changed: Any) -> Value:
+def _toggled(attrs: Attrs, flag: str, perm: list[int]) -> Attrs:
+    need(perm == ort.last_two_swapped(len(perm)), "it does not swap just the last two axes")
+    return attrs | {flag: 1 - attrs.get(flag, 0)}
+
+
+def _fused(op: Builder, a: Value, b: Value, attrs: Attrs) -> Value:
     need_single(a)
     need(attrs.keys() <= {"alpha", "transA", "transB"}, "it transposes batch axes")
     need(min(rank(a), rank(b)) >= 2, "an operand is a vector")
@@ -56,7 +56,7 @@ def _fused(op: Builder, a: Value, b: Value, attrs: dict[str, Any], **changed: An
         not any(node and node.op_type == "DequantizeLinear" for node in sources),
         "backends expect a quantized MatMul as it is",
     )
-    return op.call(ort.FusedMatMul, a, b, **attrs | changed)
+    return op.call(ort.FusedMatMul, a, b, **attrs)
 
 
 class FuseIntegerMatmul(RulePass, name="ort.fuse_integer_matmul", kind="fuse", improves="both"):

@@ -7,27 +7,32 @@ from passwright_standard import (
     activations,
     annotations,
     arithmetic,
+    branches,
+    broadcasting,
     cleanup,
-    control_flow,
     deployment,
     duplicates,
     folding,
     functions,
     intermediates,
-    layout,
     matmul,
     noops,
     normalization,
     padding,
+    reshapes,
+    residuals,
+    scales,
+    sequences,
     sizes,
     slicing,
+    transposes,
     weights,
 )
 
 PASSWRIGHT_API = 1
 
 
-def passes_in(*themes: ModuleType) -> list[type[passwright.Pass]]:
+def _passes_in(*themes: ModuleType) -> list[type[passwright.Pass]]:
     """The public pass classes that these modules define."""
     return [
         each
@@ -38,9 +43,10 @@ def passes_in(*themes: ModuleType) -> list[type[passwright.Pass]]:
     ]
 
 
-_PORTABLE = passes_in(
-    activations, annotations, arithmetic, cleanup, control_flow, duplicates, folding, functions,
-    layout, matmul, noops, normalization, padding, sizes, slicing, weights,
+_PORTABLE = _passes_in(
+    activations, annotations, arithmetic, branches, broadcasting, cleanup, duplicates, folding,
+    functions, matmul, noops, normalization, padding, reshapes, residuals, scales, sequences, sizes,
+    slicing, transposes, weights,
 )  # fmt: skip
 _ON_REQUEST = [activations.FuseSwish, matmul.FuseQkv, noops.EliminateNopMonotoneArgmax]
 
@@ -55,7 +61,7 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         passwright.Target(
             "default",
             "Every portable pass that pays",
-            add=[*usual, "restore_intermediates", "sum_residuals", "suggest_freezing"],
+            add=[*usual, "restore_intermediates", "suggest_freezing"],
             settings={"inline_functions.may_grow": False},
         )
     )

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Const, RulePass, Value, dtype, need, rank, rule
+from passwright_standard.constants import is_one_number
 
 # Exporters round their constants in several ways, all far below what single precision shows.
 ROUNDING = 1e-6
@@ -79,10 +80,7 @@ class FuseHardSigmoid(
     @rule("Clip(Add(Mul(x, alpha), beta), 0, 1)")
     def general(self, op: Builder, x: Value, alpha: Const, beta: Const) -> Value:
         need_single_or_half(x)
-        need(
-            all(c.size == 1 and c.ndim <= rank(x) for c in (alpha, beta)),
-            "a constant is not one number",
-        )
+        need(is_one_number(alpha, x) and is_one_number(beta, x), "a constant is not one number")
         return op.HardSigmoid(x, alpha=alpha.item(), beta=beta.item())
 
     @rule(f"Mul(x, HardSigmoid(x, alpha={1 / 6}, beta=0.5))", tolerance=1e-5)

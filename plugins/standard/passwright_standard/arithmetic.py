@@ -3,23 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, const, dtype, fact, need, rank, rule, shape
-from passwright_standard.weights import cancels, narrow, reciprocal, wide
+from passwright import Builder, Const, RulePass, Value, dtype, fact, need, rule
+from passwright_standard.constants import cancels, moderate_factor, narrow, wide
+from passwright_standard.views import MOVES
 
-_MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
-_PASSES_ON = (*_MOVES, "Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "Concat")
-_BROADCASTS = """(Add | Sub | Mul | Div | Pow | Mod | Min | Max | And | Or | Xor | Where
-    | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
-_MAY_BE_UNIFORM = """(ConstantOfShape | Expand | Where | Cast | Unsqueeze | Not | And
-    | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
-
-
-def _factor(mul: ir.Node, c: Const) -> np.ndarray:
-    """What a Mul or a Div multiplies by, if regrouping it can only change the rounding."""
-    need(c.dtype.itemsize >= 4, "half precision may overflow in another order")
-    sizes = np.abs(wide(c))
-    need(((sizes > 1e-6) & (sizes < 1e6)).all(), "a factor is extreme")
-    return wide(c) if mul.op_type == "Mul" else reciprocal(wide(c))
+_PASSES_ON = (*MOVES, "Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "Concat")
 
 
 def _need_smooth_readers(node: ir.Node) -> None:
@@ -45,7 +33,7 @@ class SimplifyArithmetic(
     ) -> Value:
         need(min(a.size, b.size) == 1 or a.shape == b.shape, "the factors broadcast")
         _need_smooth_readers(outer)
-        return op.Mul(x, narrow(_factor(inner, a) * _factor(outer, b), a))
+        return op.Mul(x, narrow(moderate_factor(inner, a) * moderate_factor(outer, b), a))
 
     @rule("outer = (Add | Sub)(inner := (Add | Sub)(x, a), b)")
     def terms(
@@ -91,99 +79,3 @@ class RewriteWhere(
     @rule("Where(Not(condition), a, b)")
     def swap(self, op: Builder, condition: Value, a: Value, b: Value) -> Value:
         return op.Where(condition, b, a)
-
-
-class EliminateExpandBeforeBroadcast(
-    RulePass,
-    name="eliminate_expand_before_broadcast",
-    stage="simplify",
-    kind="nop",
-    improves="both",
-):
-    """Leave to broadcasting what an Expand or a tensor of one value does for an operand."""
-
-    @rule(f"node = {_BROADCASTS}(*before, Expand(x, _), *after, **_)")
-    def expand(
-        self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
-    ) -> Value:
-        return _same_shape(node, op.remake(node, *before, x, *after))
-
-    @rule(
-        f"node = {_BROADCASTS}(*before, x := {_MAY_BE_UNIFORM}(*_, **_), *after, **_)", shared=True
-    )
-    def uniform(
-        self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
-    ) -> Value:
-        low, high = fact(x).span or (0, 1)
-        need(low == high, "the elements of the operand vary")
-        need(
-            low != 0 or dtype(x).kind != "f" or node.op_type != "Div", "the sign of a zero matters"
-        )
-        return _same_shape(node, op.remake(node, *before, op.constant(low, dtype(x)), *after))
-
-
-def _same_shape(old: ir.Node, new: Value) -> Value:
-    need(shape(new) == shape(old.outputs[0]), "the other operands do not give the full shape")
-    return new
-
-
-class MoveScalesToWeights(
-    RulePass, name="move_scales_to_weights", stage="fuse", kind="fuse", improves="compute"
-):
-    """Move a scalar factor up through views and products, to weights or a factor that absorb it."""
-
-    @rule(f"mul = (Mul | Div)(node := ({' | '.join(_MOVES)})(x, *rest, **_), c)")
-    def through_view(
-        self, op: Builder, mul: ir.Node, node: ir.Node, x: Value, rest: list[Value], c: Const
-    ) -> Value:
-        need(_absorbs(x), "nothing upstream absorbs the factor")
-        return op.remake(node, op.Mul(x, _scalar(mul, c)), *rest)
-
-    @rule("mul = (Mul | Div)(MatMul(a, b), c)")
-    def through_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
-        need(_absorbs(a), "nothing upstream absorbs the factor")
-        return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
-
-    @rule("MatMul(a, mul := (Mul | Div)(b, c))")
-    def across_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
-        need(_absorbs(a), "nothing upstream absorbs the factor")
-        return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
-
-
-def _scalar(mul: ir.Node, c: Const) -> np.ndarray:
-    need(
-        c.size == 1
-        and c.ndim <= 1
-        and rank(mul.inputs[0] or c) + rank(mul.inputs[1] or c) > c.ndim,
-        "the factor is not one number",
-    )
-    return narrow(_factor(mul, c).reshape(()), c)
-
-
-def _absorbs(value: Value | None) -> bool:
-    """Whether a scalar factor on `value` would vanish into a constant of its own."""
-    for _ in range(8):
-        node = (
-            value.producer()
-            if value and len(value.uses()) == 1 and not value.is_graph_output()
-            else None
-        )
-        if node is None or node.domain:
-            return False
-        constants = [each for each in map(const, node.inputs) if each is not None]
-        if node.op_type in ("Mul", "Div"):
-            return bool(constants) and (node.op_type == "Mul" or const(node.inputs[1]) is not None)
-        if node.op_type in ("MatMul", "Gemm", "Conv"):
-            w = const(node.inputs[1])
-            return (
-                w is not None
-                and len(constants) == len(node.inputs) - 1
-                and len(w.value.uses()) == 1
-            )
-        if node.op_type not in _MOVES and not (node.op_type == "Add" and constants):
-            return False
-        value = next((each for each in node.inputs if const(each) is None), None)
-        source = value and value.producer()
-        if node.op_type == "Add" and not (source and source.op_type == "MatMul"):
-            return False
-    return False

@@ -2,32 +2,18 @@
 
 import collections
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
 from passwright import Const, Context, Pass, Value
+from passwright_standard.scopes import in_scope_order
 
 _COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 # Backends read a quantizer as belonging to the operator beside it.
 _QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 _SMALL_BYTES = 1024
-
-Seen = collections.ChainMap[Hashable, ir.Node]
-
-
-def in_scope_order(context: Context, graph: ir.Graph, seen: Seen) -> Iterator[tuple[ir.Node, Seen]]:
-    """Each node, with a table that holds only what is visible from there."""
-    for node in list(graph):
-        for inner in context.subgraphs(node):
-            yield from in_scope_order(context, inner, seen.new_child())
-        if node.graph is not None:
-            yield node, seen
-
-
-def roots(model: ir.Model) -> list[ir.Graph]:
-    return [model.graph, *(function.graph for function in model.functions.values())]
 
 
 def _fingerprint(const: Const) -> Hashable:
@@ -53,14 +39,13 @@ class EliminateCommonSubexpression(
 
     def run(self, model: ir.Model, context: Context) -> int:
         count = 0
-        for root in roots(model):
-            for node, seen in in_scope_order(context, root, collections.ChainMap()):
-                key = _key(context, node)
-                twin = None if key is None else seen.get(key)
-                if twin is None or twin.graph is None:
-                    seen[key] = node
-                elif context.is_pure(node) and not _must_stay(model, context, node):
-                    count += context.rewrite(node, lambda op, twin=twin: twin.outputs)  # type: ignore[misc]
+        for node, seen in in_scope_order(model, context):
+            key = _key(context, node)
+            twin = None if key is None else seen.get(key)
+            if twin is None or twin.graph is None:
+                seen[key] = node
+            elif context.is_pure(node) and not _must_stay(model, context, node):
+                count += context.rewrite(node, lambda op, twin=twin: twin.outputs)  # type: ignore[misc]
         return count
 
 

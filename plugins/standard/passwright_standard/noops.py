@@ -4,7 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, const, dtype, fact, need, rank, rule, shape
+from passwright import Builder, Const, RulePass, Value, dtype, fact, need, rank, rule, shape
+from passwright_standard.constants import is_uniform
 
 
 class _Nop(RulePass, stage="simplify", kind="nop", improves="compute"):
@@ -14,14 +15,6 @@ class _Nop(RulePass, stage="simplify", kind="nop", improves="compute"):
 def _unchanged(x: Value, y: Value) -> Value:
     need(shape(x) == shape(y), "the shape may change")
     return x
-
-
-def is_uniform(value: Value, number: float) -> bool:
-    """Whether every element is `number`, for every input."""
-    if (span := fact(value).span) is not None:
-        return span == (number, number)
-    found = const(value)
-    return found is not None and found.is_all(number)
 
 
 class EliminateNopReshape(_Nop, name="eliminate_nop_reshape"):

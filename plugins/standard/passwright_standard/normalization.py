@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from passwright import Builder, Const, RulePass, Value, dtype, need, rank, rule, shape
-from passwright_standard.noops import is_uniform
+from passwright_standard.constants import is_one_number, is_uniform
 
+Attrs = dict[str, object]
 _SQUARE = "(Pow({0}, 2) | Mul({0}, {0}))"
 _DIVIDED = "(Div({0}, Sqrt(spread)) | Mul({0}, Pow(spread, -0.5)))"
 
@@ -28,7 +29,7 @@ def normalized_shape(x: Value, axes: list[int], epsilon: Const) -> tuple[int, ..
     need(
         sorted(axis % rank(x) for axis in axes) == list(trailing), "the axes are not the last ones"
     )
-    need(epsilon.size == 1 and epsilon.ndim <= rank(x), "epsilon is not one number")
+    need(is_one_number(epsilon, x), "epsilon is not one number")
     need(epsilon.item() > 0, "epsilon is not positive")
     need(dtype(x) in (np.float32, np.float16), "the fused operator computes in single precision")
     sizes = tuple(size for size in shape(x)[-len(axes) :] if isinstance(size, int) and size)
@@ -36,12 +37,7 @@ def normalized_shape(x: Value, axes: list[int], epsilon: Const) -> tuple[int, ..
     return sizes
 
 
-def ones(op: Builder, sizes: tuple[int, ...], like: Value) -> Value:
-    """A scale that does nothing. It takes no room, and mostly a real one replaces it."""
-    return op.ConstantOfShape(list(sizes), value=np.ones(1, dtype(like)))
-
-
-def fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
+def _fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
     """A constant in the shape of the operator's `scale`."""
     sizes = shape(scale)
     need(c.ndim <= rank(x) and dtype(scale) == c.dtype, "the constant adds axes")
@@ -52,6 +48,19 @@ def fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
     return op.Reshape(c, list(sizes)) if c.ndim > len(sizes) else c.value
 
 
+def _unscaled(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const) -> Value:
+    """The operator with a scale that does nothing and takes no room. Mostly a real one follows."""
+    need(op.has(name), f"opset {op.opset} has no {name}")
+    sizes = normalized_shape(x, axes, epsilon)
+    ones = op.ConstantOfShape(list(sizes), value=np.ones(1, dtype(x)))
+    return getattr(op, name)(x, ones, axis=-len(axes), epsilon=epsilon.item())
+
+
+def _scaled(op: Builder, name: str, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+    need(is_uniform(ones, 1), "it has a scale already")
+    return getattr(op, name)(x, _fitted(op, x, ones, scale), **attrs)
+
+
 class FuseLayerNormalization(
     RulePass, name="fuse_layer_normalization", stage="simplify", kind="fuse", improves="both"
 ):
@@ -59,22 +68,15 @@ class FuseLayerNormalization(
 
     @rule(LAYER_NORM)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
-        need(op.has("LayerNormalization"), f"opset {op.opset} has no LayerNormalization")
-        sizes = normalized_shape(x, axes, epsilon)
-        return op.LayerNormalization(x, ones(op, sizes, x), axis=-len(axes), epsilon=epsilon.item())
+        return _unscaled(op, "LayerNormalization", x, axes, epsilon)
 
-    @rule("Mul(LayerNormalization(x, one, **attrs), scale)")
-    def scale(
-        self, op: Builder, x: Value, one: Value, scale: Const, attrs: dict[str, object]
-    ) -> Value:
-        need(is_uniform(one, 1), "it has a scale already")
-        return op.LayerNormalization(x, fitted(op, x, one, scale), **attrs)
+    @rule("Mul(LayerNormalization(x, ones, **attrs), scale)")
+    def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+        return _scaled(op, "LayerNormalization", x, ones, scale, attrs)
 
     @rule("Add(LayerNormalization(x, scale, **attrs), bias)")
-    def bias(
-        self, op: Builder, x: Value, scale: Value, bias: Const, attrs: dict[str, object]
-    ) -> Value:
-        return op.LayerNormalization(x, scale, fitted(op, x, scale, bias), **attrs)
+    def bias(self, op: Builder, x: Value, scale: Value, bias: Const, attrs: Attrs) -> Value:
+        return op.LayerNormalization(x, scale, _fitted(op, x, scale, bias), **attrs)
 
 
 class FuseRmsNormalization(
@@ -84,13 +86,8 @@ class FuseRmsNormalization(
 
     @rule(RMS_NORM)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
-        need(op.has("RMSNormalization"), f"opset {op.opset} has no RMSNormalization")
-        sizes = normalized_shape(x, axes, epsilon)
-        return op.RMSNormalization(x, ones(op, sizes, x), axis=-len(axes), epsilon=epsilon.item())
+        return _unscaled(op, "RMSNormalization", x, axes, epsilon)
 
-    @rule("Mul(RMSNormalization(x, one, **attrs), scale)")
-    def scale(
-        self, op: Builder, x: Value, one: Value, scale: Const, attrs: dict[str, object]
-    ) -> Value:
-        need(is_uniform(one, 1), "it has a scale already")
-        return op.RMSNormalization(x, fitted(op, x, one, scale), **attrs)
+    @rule("Mul(RMSNormalization(x, ones, **attrs), scale)")
+    def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+        return _scaled(op, "RMSNormalization", x, ones, scale, attrs)

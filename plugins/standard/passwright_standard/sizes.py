@@ -1,6 +1,5 @@
 """Arithmetic on shapes: decided where it can be, and otherwise done once."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Context, Dim, Pass, RulePass, Value, const, fact, need, rule, shape
-from passwright_standard.duplicates import in_scope_order, roots
+from passwright_standard.scopes import in_scope_order
 from passwright_standard.views import constant_target
 
 
@@ -107,34 +106,26 @@ class ReuseSizes(
 
     def run(self, model: ir.Model, context: Context) -> int:
         count = 0
-        for root in roots(model):
-            for node, seen in in_scope_order(context, root, collections.ChainMap()):
-                if len(node.outputs) != 1 or context.is_exposed(node.outputs[0]):
-                    continue
-                [value] = node.outputs
-                dtype, sizes, content, _ = context.fact(value)
-                if not content or all(isinstance(each, int) for each in content):
-                    continue
-                twin = seen.get((dtype, sizes, content))
-                if twin is not None and twin.graph is not None:
-                    context.replace(value, twin.outputs[0])
-                    count += 1
-                    continue
-                sources = [seen.get(size) for size in content if not isinstance(size, int)]
-                source = next((s for s in sources if s and _supplies(context, s, content)), None)
-                if source and dtype == ir.DataType.INT64 and not _is_direct(node):
-                    count += context.rewrite(
-                        node, functools.partial(_gather, source.outputs[0], value)
-                    )
-                seen[dtype, sizes, content] = node
-                if node.op_type == "Shape":
-                    seen.update(
-                        {
-                            size: node
-                            for size in content
-                            if size not in seen or seen[size].graph is None
-                        }
-                    )
+        for node, seen in in_scope_order(model, context):
+            if len(node.outputs) != 1 or context.is_exposed(node.outputs[0]):
+                continue
+            [value] = node.outputs
+            dtype, sizes, content, _ = context.fact(value)
+            if not content or all(isinstance(each, int) for each in content):
+                continue
+            twin = seen.get((dtype, sizes, content))
+            if twin is not None and twin.graph is not None:
+                context.replace(value, twin.outputs[0])
+                count += 1
+                continue
+            sources = [seen.get(size) for size in content if not isinstance(size, int)]
+            source = next((s for s in sources if s and _supplies(context, s, content)), None)
+            if source and dtype == ir.DataType.INT64 and not _is_direct(node):
+                count += context.rewrite(node, functools.partial(_gather, source.outputs[0], value))
+            seen[dtype, sizes, content] = node
+            if node.op_type == "Shape":
+                lacking = [size for size in content if size not in seen or seen[size].graph is None]
+                seen.update(dict.fromkeys(lacking, node))
         return count
 
 

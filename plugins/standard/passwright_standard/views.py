@@ -5,6 +5,12 @@ from collections.abc import Sequence
 from passwright import Builder, Dim, Value, at_least, need, shape
 
 VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"
+MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
+# Elementwise operators, which a view or a Transpose can pass.
+UNARY = """(Abs | Cast | Ceil | Clip | Cos | Elu | Erf | Exp | Floor | Gelu | HardSigmoid
+    | HardSwish | LeakyRelu | Log | Neg | Not | Reciprocal | Relu | Selu | Sigmoid | Sin | Softplus
+    | Sqrt | Tanh)"""
+BINARY = "(Add | Sub | Mul | Div | Pow | Min | Max)"
 
 
 def _target(source: Sequence[Dim] | None, result: Sequence[Dim]) -> list[int] | None:

@@ -1,52 +1,24 @@
 """Scales, biases and BatchNormalization, folded into the weights next to them."""
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
-from passwright import Builder, Const, RulePass, Value, const, need, rank, rule, shape
-
-Numbers = NDArray[np.float64]
+from passwright import Builder, Const, RulePass, Value, need, rank, rule, shape
+from passwright_standard.constants import (
+    Numbers,
+    cancels,
+    factor_of,
+    narrow,
+    reciprocal,
+    scaled,
+    wide,
+)
 
 _LAYER = "(Conv | ConvTranspose | Gemm)(x, w, b, **_)"
 
 
 class _Fusion(RulePass, stage="simplify", kind="fuse", improves="both"):
     pass
-
-
-def wide(each: Const) -> Numbers:
-    need(each.dtype.kind == "f", "the constant is not a float")
-    need(each.size <= 1 << 22, "the constant is too large")
-    return each.numpy().astype(np.float64)
-
-
-def narrow(numbers: Numbers, like: Const) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        result = np.asarray(numbers).astype(like.dtype)
-    need(np.isfinite(result).all(), "a constant would not be finite")
-    return result
-
-
-def scaled(op: Builder, w: Const, factor: Numbers) -> Value:
-    """`w * factor`, computed when it is written."""
-    need(w.dtype.kind == "f", "the weights are not floats")
-    if w.dtype != np.float16:
-        sizes = np.abs(factor[factor != 0])
-        need(((sizes > 1e-20) & (sizes < 1e20)).all(), "the factor is extreme")
-        return op.Mul(w, narrow(factor, w))
-    exact = op.Mul(op.Cast(w, to=ir.DataType.FLOAT), factor.astype(np.float32))
-    result: Value = op.Cast(exact, to=ir.DataType.FLOAT16)
-    largest = max(np.abs(block).max(initial=0) for block in (const(result) or w).blocks())
-    need(1e-3 < largest < np.inf, "half precision cannot hold the scaled weights")
-    return result
-
-
-def reciprocal(numbers: Numbers) -> Numbers:
-    need(numbers.all(), "it divides by zero")
-    return 1 / numbers
 
 
 def _channels(layer: ir.Node, w: Const) -> int:
@@ -154,13 +126,6 @@ class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
         return op.Squeeze(_followed_by(op, layer, x, w, None, None, shift), axes)
 
 
-def cancels(first: Numbers, second: Numbers, by: ir.Node) -> bool:
-    """Adding and taking away something large is a way to round, which a merged sum would not."""
-    total = first + second if by.op_type == "Add" else first - second
-    largest = np.abs(first).max(initial=0)
-    return bool(largest > min(64 * np.abs(total).max(initial=0), 4096))
-
-
 class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
     """Fold a factor for each channel into the Conv, ConvTranspose, Gemm or MatMul before it."""
 
@@ -175,8 +140,7 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         b: Const | None,
         c: Const,
     ) -> Value:
-        scale = _per_channel(c, w.ndim, _channels(layer, w))
-        scale = scale if mul.op_type == "Mul" else reciprocal(scale)
+        scale = factor_of(mul, _per_channel(c, w.ndim, _channels(layer, w)))
         return _followed_by(op, layer, x, w, b, scale, None)
 
     @rule("mul = (Mul | Div)(MatMul(x, w) | Add(MatMul(x, w), b), c)")
@@ -187,7 +151,7 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         need(
             c.ndim == 0 or (c.size == c.shape[-1] and c.ndim <= rank(x)), "the factor is not a row"
         )
-        scale = wide(c).reshape(-1) if mul.op_type == "Mul" else reciprocal(wide(c).reshape(-1))
+        scale = factor_of(mul, wide(c).reshape(-1))
         product: Value = op.MatMul(x, scaled(op, w, scale))
         return product if b is None else op.Add(product, narrow(wide(b) * scale, b))
 
@@ -207,8 +171,7 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         b: Value | None,
     ) -> Value:
         need(not _is_gelu(x), "runtimes recognize a Gelu only with its factor")
-        factor = _per_input(conv, x, w, c)
-        factor = factor if mul.op_type == "Mul" else reciprocal(factor)
+        factor = factor_of(mul, _per_input(conv, x, w, c))
         return op.remake(conv, x, scaled(op, w, factor), b)
 
     @rule("conv = Conv(Add(x, c), w, b, pads=pads, auto_pad='NOTSET', **_)")
@@ -242,7 +205,7 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         need(
             c.ndim == 0 and w.dtype.itemsize >= 4, "the factor is not one number of full precision"
         )
-        return op.MatMul(x, scaled(op, w, wide(c) if mul.op_type == "Mul" else reciprocal(wide(c))))
+        return op.MatMul(x, scaled(op, w, factor_of(mul, wide(c))))
 
 
 def _is_gelu(x: Value) -> bool:

@@ -3,9 +3,10 @@
 import passwright
 from passwright_standard.deployment import hints
 from passwright_standard.deployment.bodies import EmbedOperatorBodies
+from passwright_standard.deployment.cutting import CutGraph
 from passwright_standard.deployment.freezing import FreezeInitializers, SuggestFreezing
 from passwright_standard.deployment.half.conversion import ConvertToFloat16
-from passwright_standard.deployment.interface import CutGraph, KeepValues
+from passwright_standard.deployment.keeping import KeepValues
 from passwright_standard.deployment.opsets.conversion import ConvertOpset
 from passwright_standard.deployment.pinning import PinShapes
 

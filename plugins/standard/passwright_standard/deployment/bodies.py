@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, Value, need
-from passwright_standard.deployment.freezing import require_ir_version
+from passwright_standard.deployment.ir_version import require_ir_version
 from passwright_standard.deployment.messages import named
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 8, 10

@@ -14,13 +14,6 @@ def _overridable(model: ir.Model) -> list[Value]:
     return [v for v in model.graph.inputs if v.is_initializer() and model.ir_version >= 4]
 
 
-def require_ir_version(model: ir.Model, version: int) -> None:
-    """Raise the IR version if need be, without letting callers override the listed weights."""
-    if model.ir_version < 4 <= version:
-        model.graph.inputs[:] = [v for v in model.graph.inputs if not v.is_initializer()]
-    model.ir_version = max(model.ir_version, version)
-
-
 class FreezeInitializers(
     Pass,
     name="freeze_initializers",

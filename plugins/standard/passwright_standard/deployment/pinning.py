@@ -5,8 +5,8 @@ from typing import Annotated
 import onnx_ir as ir
 
 from passwright import Context, Pass, UsageError, Value
-from passwright_standard.deployment.interface import dim_name, values_of
 from passwright_standard.deployment.messages import listed, nearest
+from passwright_standard.deployment.names import dim_name, values_of
 
 _FREE = -1
 _LARGEST = 2**63 - 1

@@ -10,7 +10,6 @@ from passwright_standard.intermediates.elementwise import (
 )
 from passwright_standard.intermediates.nonempty import AssumeNonempty
 from passwright_standard.intermediates.operators import OPERATORS
-from passwright_standard.intermediates.residuals import SumResiduals
 from passwright_standard.intermediates.restoring import RestoreIntermediates
 from passwright_standard.intermediates.rotary import RecognizeRotaryEmbedding
 
@@ -31,6 +30,6 @@ def register(registry: passwright.PassRegistry) -> None:
     for each in (
         AssumeNonempty, RecognizeAttention, RecognizeGelu, RecognizeLayerNormalization,
         RecognizeRmsNormalization, RecognizeRotaryEmbedding, FuseAttention, FuseRotaryEmbedding,
-        SumResiduals, RestoreIntermediates,
+        RestoreIntermediates,
     ):  # fmt: skip
         registry.add(each)

@@ -3,11 +3,12 @@
 import onnx_ir as ir
 
 from passwright import Builder, Context, RulePass, Value, applied_passes, need, rank, rule, shape
-from passwright_standard.arithmetic import MoveScalesToWeights
 from passwright_standard.intermediates.operators import DOMAIN, OPERATORS, weighted_values
 from passwright_standard.intermediates.recognition import UNRECOGNIZED
 from passwright_standard.intermediates.rotary import has_equal_halves
 from passwright_standard.intermediates.structure import same_structure
+from passwright_standard.scales import MoveScalesToWeights
+from passwright_standard.scopes import roots
 
 _ANY = " | ".join(f"{DOMAIN}.{each.name}" for each in OPERATORS)
 
@@ -29,7 +30,7 @@ class RestoreIntermediates(
         if stuck := next((node for node in context.nodes() if node.domain == DOMAIN), None):
             context.warn(f"{DOMAIN}::{stuck.op_type} {stuck.name!r} could not be spelt out")
             return count
-        for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in roots(model):
             graph.opset_imports.pop(DOMAIN, None)
         # A round trip renames values, and a second run must give the same bytes.
         if count and earlier is not None and same_structure(model, earlier):

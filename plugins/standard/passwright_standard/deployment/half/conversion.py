@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, UsageError, Value, dtype
-from passwright_standard.deployment.freezing import require_ir_version
 from passwright_standard.deployment.half.precision import HALF, SINGLE, WEIGHT_SIZE, Precision
+from passwright_standard.deployment.ir_version import require_ir_version
 from passwright_standard.deployment.messages import nearest
 from passwright_standard.functions import InlineFunctions, RemoveUnusedFunctions
 

@@ -3,17 +3,18 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, Refusal, UsageError, need
-from passwright_standard.deployment.freezing import require_ir_version
+from passwright_standard.deployment.ir_version import restate_ir_version
 from passwright_standard.deployment.messages import named
 from passwright_standard.deployment.opsets import expansions, history
 from passwright_standard.deployment.opsets.history import Old
+from passwright_standard.scopes import roots
 
 # The first version of an operator for which onnxruntime 1.32 has no kernel on the CPU.
 NO_KERNEL_FROM = {
@@ -50,7 +51,7 @@ class ConvertOpset(
 
     def run(self, model: ir.Model, context: Context) -> int:
         self._check_range(model)
-        if all(opset == self.version for _, opset in _roots(model)) and "" in model.opset_imports:
+        if all(opset == self.version for _, opset in _opsets(model)) and "" in model.opset_imports:
             return 0
         source = model.opset_imports.get("", self.version)
         plan, settlings = self._plan(model, context), 0
@@ -63,7 +64,7 @@ class ConvertOpset(
             context.refresh()
             plan = self._plan(model, context)
         self._apply(model, context, plan)
-        _restate_ir_version(model, lowered=self.version < source)
+        restate_ir_version(model, lowered=self.version < source)
         context.refresh()
         self._warn_of_missing_kernels(context)
         return 1 + len(plan.rebuilt)
@@ -73,7 +74,7 @@ class ConvertOpset(
         known = f"opsets {history.OLDEST} to {newest} can be converted"
         if not history.OLDEST <= self.version <= newest:
             raise UsageError(f"cannot convert to opset {self.version}: only {known}")
-        for _, opset in _roots(model):
+        for _, opset in _opsets(model):
             if not history.OLDEST <= opset <= newest:
                 raise UsageError(f"cannot convert from opset {opset}: only {known}")
 
@@ -81,14 +82,14 @@ class ConvertOpset(
         """Try every conversion, and change nothing."""
         olds = [
             Old.read(node, opset, context)
-            for graph, opset in _roots(model)
+            for graph, opset in _opsets(model)
             for node in context.nodes(graph)
             if not node.domain and not self._is_unchanged(node.op_type, opset)
         ]
         # Shapes are worked out now, under the opset that gives the nodes their meaning.
         for old in olds[:1]:
             context.fact(old.node.outputs[0])
-        plan, before = _Plan(), list(_roots(model))
+        plan, before = _Plan(), list(_opsets(model))
         try:
             for graph, _ in before:
                 graph.opset_imports[""] = self.version
@@ -121,13 +122,13 @@ class ConvertOpset(
     def _spell_out(self, model: ir.Model, context: Context, plan: _Plan) -> int:
         return sum(
             context.rewrite(node, functools.partial(expansions.standard_body, node, opset))
-            for graph, opset in _roots(model)
+            for graph, opset in _opsets(model)
             for node in context.nodes(graph)
             if node in plan.refused and expansions.has_standard_body(node, opset, self.version)
         )
 
     def _apply(self, model: ir.Model, context: Context, plan: _Plan) -> None:
-        for graph in [model.graph, *(graph for graph, _ in _roots(model))]:
+        for graph in [model.graph, *(graph for graph, _ in _opsets(model))]:
             graph.opset_imports[""] = self.version
         for node, surplus in plan.staying.items():
             for name in surplus:
@@ -140,7 +141,7 @@ class ConvertOpset(
         for old, conversion in reversed(plan.rebuilt):
             if old.node.graph is None or context.remove(old.node):
                 continue
-            if not context.rewrite(old.node, _building(conversion, old)):
+            if not context.rewrite(old.node, functools.partial(_converted, conversion, old)):
                 raise self._refusal({old.node: "its results would change"})
 
     def _refusal(self, refused: dict[ir.Node, str]) -> UsageError:
@@ -167,13 +168,13 @@ class ConvertOpset(
             )
 
 
-def _building(conversion: history.Conversion, old: Old) -> Callable[[Builder], Any]:
-    return lambda op: conversion(op, old)
+def _converted(conversion: history.Conversion, old: Old, op: Builder) -> Any:
+    return conversion(op, old)
 
 
-def _roots(model: ir.Model) -> Iterator[tuple[ir.Graph, int]]:
+def _opsets(model: ir.Model) -> Iterator[tuple[ir.Graph, int]]:
     """The main graph and the functions' bodies that import the standard operators."""
-    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
+    for graph in roots(model):
         if "" in graph.opset_imports:
             yield graph, graph.opset_imports[""]
 
@@ -186,7 +187,7 @@ def _inline(model: ir.Model, context: Context, plan: _Plan) -> bool:
             continue
         calls = [
             (node, opset)
-            for graph, opset in _roots(model)
+            for graph, opset in _opsets(model)
             for node in context.nodes(graph)
             if node.op_identifier() == key
         ]
@@ -205,13 +206,3 @@ def _inline(model: ir.Model, context: Context, plan: _Plan) -> bool:
             del model.functions[key]
             return True
     return False
-
-
-def _restate_ir_version(model: ir.Model, *, lowered: bool) -> None:
-    imports = [onnx.helper.make_opsetid(*each) for each in model.opset_imports.items()]
-    needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    # Tools that want an old opset mostly refuse a new file format too.
-    is_plain = model.opset_imports.keys() == {""} and not model.device_configurations
-    if lowered and is_plain and not model.functions:
-        model.ir_version = min(model.ir_version, max(needed, 4))
-    require_ir_version(model, needed)

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from passwright import Builder, Value, assume, dtype, fact, need, rank, shape
 from passwright_standard.deployment.opsets import history
-from passwright_standard.deployment.opsets.changes import NONEMPTY
 from passwright_standard.deployment.opsets.history import Old, converts
+from passwright_standard.deployment.opsets.operands import NONEMPTY
 
 # Their bodies draw other random numbers, or loop where the operator does not.
 _UNFAITHFUL_BODIES = ("Bernoulli", "Range")

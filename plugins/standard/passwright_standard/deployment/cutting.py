@@ -1,4 +1,4 @@
-"""Changing what a model takes and gives, and protecting inner values."""
+"""Cutting a model at named values."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -6,17 +6,8 @@ from typing import Annotated
 import onnx_ir as ir
 
 from passwright import Context, Dim, Pass, UsageError, Value
-from passwright_standard.deployment.messages import listed, nearest
-
-
-def values_of(graph: ir.Graph) -> dict[str, Value]:
-    results = (value for node in graph for value in node.outputs)
-    return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *results) if v.name}
-
-
-def dim_name(dim: int | ir.SymbolicDim) -> str | None:
-    """The name of a dynamic dimension, unless it only says that the size is unknown."""
-    return None if isinstance(dim, int) or dim.value in ("", "?", "-1") else dim.value
+from passwright_standard.deployment.messages import listed
+from passwright_standard.deployment.names import dim_name, no_such_value, values_of
 
 
 class CutGraph(Pass, name="cut_graph", stage="prepare", before=["*"], changes_interface=True):
@@ -60,14 +51,8 @@ def _find(names: Iterable[str], model: ir.Model, context: Context) -> list[Value
             continue
         if any(name in values_of(graph) for graph in context.graphs()):
             raise UsageError(f"cannot cut at {name!r}: it lies inside a subgraph or a function")
-        raise _no_such_value(name, values, model)
+        raise no_such_value(name, values, model)
     return [values[name] for name in dict.fromkeys(names)]
-
-
-def _no_such_value(name: str, known: Iterable[str], model: ir.Model) -> UsageError:
-    node = next((node for node in model.graph if node.name == name), None)
-    hint = f"; that is a node, whose result is {node.outputs[0].name!r}" if node else ""
-    return UsageError(f"the model has no value {name!r}{hint or nearest(name, known)}")
 
 
 def _needed(ends: Iterable[Value], starts: set[Value], context: Context) -> set[Value]:
@@ -118,18 +103,3 @@ def _as_input(value: Value, context: Context) -> Value:
     graph.outputs[:] = [new if each is value else each for each in graph.outputs]
     value.name = context.fresh_name("cut")  # its node may stay, for another of its results
     return new
-
-
-class KeepValues(Pass, name="keep_values", stage="prepare", after=["cut_graph"], before=["*"]):
-    """Protect inner values from being fused away or renamed."""
-
-    names: Annotated[list[str], "The values to protect"]
-
-    def run(self, model: ir.Model, context: Context) -> int:
-        graphs = [model.graph, *model.graph.subgraphs()]
-        values = {name: value for graph in graphs for name, value in values_of(graph).items()}
-        for name in self.names:
-            if name not in values:
-                raise _no_such_value(name, values, model)
-            context.keep(values[name])
-        return 0

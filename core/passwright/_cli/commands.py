@@ -1,0 +1,130 @@
+"""What each command does, and its exit status."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from passwright._api.choices import build_pipeline
+from passwright._api.commands import explain, optimize_file, verify
+from passwright._cli import arguments, catalogue, display, scaffold, summary
+from passwright._cli.display import say
+from passwright._errors import UsageError
+from passwright._registry.packs import default_registry
+
+DONE, FAULT, BAD_USAGE, UNCHECKED = range(4)
+_STATUS = {"equal": DONE, "different": FAULT, "could not check": UNCHECKED}
+_SHOWN_PLACES, _SHOWN_MISSES = 3, 8
+
+
+def _optimize(args: Namespace) -> int:
+    checks = arguments.checks_of(args)
+    if not args.verify and (args.feed or args.dim or (args.rtol, args.atol) != (None, None)):
+        raise UsageError("--feed, --dim, --rtol and --atol work only with --verify")
+    with display.progress() as instruments:
+        report = optimize_file(
+            args.model,
+            args.output,
+            verify=args.verify,
+            report=args.report,
+            check_each=args.check_each,
+            dump_dir=args.dump_dir,
+            instruments=instruments,
+            **arguments.choices_of(args),
+            **checks,
+        )
+    if args.profile:
+        summary.profile(report)
+        say()
+    summary.totals(report)
+    return _STATUS[report.verification["verdict"]] if report.verification else DONE
+
+
+def _verify(args: Namespace) -> int:
+    verification = verify(args.first, args.second, **arguments.checks_of(args))
+    summary.verdict(**verification._as_json())
+    return _STATUS[verification.verdict]
+
+
+def _list(args: Namespace) -> int:
+    registry = default_registry()
+    filters = {key: getattr(args, key) for key in ("pack", "stage", "kind", "improves", "complete")}
+    records = [catalogue.pass_record(registry, registry[name]) for name in registry]
+    records = [r for r in records if all(v is None or r[key] == v for key, v in filters.items())]
+    if args.json:
+        print(json.dumps(records, indent=2))
+    else:
+        rows = [
+            (r["name"], r["stage"], r["kind"], "yes" * ("default" in r["targets"]), r["summary"])
+            for r in records
+        ]
+        display.table(("pass", "stage", "kind", "default", "what it does"), rows)
+    return DONE
+
+
+def _show(args: Namespace) -> int:
+    say(catalogue.pass_text(default_registry(), default_registry()[args.name]))
+    return DONE
+
+
+def _packs(args: Namespace) -> int:
+    records = [catalogue.pack_record(default_registry(), pack) for pack in default_registry().packs]
+    if args.json:
+        print(json.dumps(records, indent=2))
+        return DONE
+    rows = [
+        (r["name"], r["version"], len(r["passes"]), ", ".join(r["targets"]), ": ".join(status))
+        for r in records
+        for status in [filter(None, (r["status"], r["reason"]))]
+    ]
+    display.table(("pack", "version", "passes", "targets", "status"), rows, right=(2,))
+    return DONE
+
+
+def _pipeline(args: Namespace) -> int:
+    sys.stdout.buffer.write(build_pipeline(**arguments.choices_of(args)).to_toml().encode())
+    return DONE
+
+
+def _explain(args: Namespace) -> int:
+    findings = explain(args.model, args.name, **arguments.choices_of(args))
+    fired = [each for each in findings if each.reason is None]
+    misses = [each for each in findings if each.reason is not None]
+    shown = misses if args.all else misses[:_SHOWN_MISSES]
+    if not fired:
+        say(f"{args.name} did not fire.")
+    if not findings:
+        say("It reported no near miss: nothing in the model is of the kind that it works on.")
+    for finding in (*fired, *shown):
+        count, rule = len(finding.places), finding.rule or args.name
+        times = "once" if count == 1 else f"{count} times"
+        reason = finding.reason and display.plain(finding.reason)
+        say(f"{rule} missed {times}: {reason}" if reason else f"{rule} fired {times}")
+        places = [place for place in finding.places if place]
+        for place in places if args.all else places[:_SHOWN_PLACES]:
+            say(f"    {display.plain(', '.join(place))}")
+        if not args.all and len(places) > _SHOWN_PLACES:
+            say(f"    and {len(places) - _SHOWN_PLACES} more")
+    if len(shown) < len(misses):
+        say(f"--all lists {len(misses) - len(shown)} more kinds of miss.")
+    return DONE
+
+
+def _new_pack(args: Namespace) -> int:
+    say(scaffold.write_pack(Path(args.name)))
+    return DONE
+
+
+COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    "optimize": _optimize,
+    "verify": _verify,
+    "list": _list,
+    "show": _show,
+    "packs": _packs,
+    "pipeline": _pipeline,
+    "explain": _explain,
+    "new-pack": _new_pack,
+}

@@ -1,0 +1,46 @@
+"""Errors that name the pass at fault, and those before it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+import onnx_ir as ir
+
+from passwright._errors import UsageError, one_line
+from passwright._passes.base import Pass
+from passwright._rewriting.engine import RuleError
+
+
+class PassFailed(ir.passes.PassError):
+    """A pass raised, broke the model, or would not settle."""
+
+    def __init__(self, failed: Pass, message: str, *, keeps_firing: bool = False) -> None:
+        super().__init__(message)
+        self.failed, self.keeps_firing = failed, keeps_firing
+
+
+def failure(
+    each: Pass, done: Collection[Pass], what: str, *, keeps_firing: bool = False
+) -> PassFailed:
+    pack = f" of pack {each._registrar.pack!r}" if each._registrar.pack else ""
+    earlier = ", ".join(other.name for other in done if other is not each) or "none"
+    message = f"pass {each.name!r}{pack} {what}\npasses before it: {earlier}"
+    return PassFailed(each, message, keeps_firing=keeps_firing)
+
+
+@contextlib.contextmanager
+def blaming(each: Pass, done: Collection[Pass]) -> Iterator[None]:
+    """Whatever is raised is the fault of this pass, unless it is the user's."""
+    try:
+        yield
+    except (UsageError, PassFailed):
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error.__cause__, UsageError):
+            raise error.__cause__ from None
+        is_rule = isinstance(error, RuleError)
+        if is_rule and error.__cause__ is None:
+            raise failure(each, done, f"failed: {error}", keeps_firing=True) from error
+        where = f" in {error}" if is_rule else ""
+        raise failure(each, done, f"failed{where}: {one_line(error)}") from error

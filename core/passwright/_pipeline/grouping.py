@@ -1,0 +1,33 @@
+"""Which passes of a stage share one sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from passwright._passes.base import Pass
+from passwright._passes.local import RulePass
+from passwright._pipeline.ordering import precedes
+
+Group = tuple[Pass, ...]  # one pass, or rule passes that share a sweep
+
+
+def shares_sweeps(each: Pass) -> bool:
+    return type(each).run is RulePass.run and type(each).call is Pass.call
+
+
+def grouped(passes: Iterable[Pass], isolate: bool) -> list[Group]:
+    groups: list[list[Pass]] = []
+    for each in passes:
+        if groups and not isolate and _may_join(groups[-1], each):
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    return [tuple(group) for group in groups]
+
+
+def _may_join(group: list[Pass], new: Pass) -> bool:
+    if not (shares_sweeps(group[0]) and shares_sweeps(new)):
+        return False
+    record = new._registrar
+    earlier = (each._registrar for each in group)
+    return not any(other.name == record.name or precedes(other, record) for other in earlier)

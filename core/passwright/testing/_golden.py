@@ -1,0 +1,93 @@
+"""Golden files: a model in ONNX text, the passes to run, and what should come of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from passwright._api.choices import build_pipeline
+from passwright._api.typed import parse_setting, parse_sizes
+from passwright._model import text
+from passwright._model.loading import as_model
+from passwright._verify.explanation import explain_pass
+from passwright.testing._contract import check_pass, require
+from passwright.testing._listing import listing
+
+
+@dataclasses.dataclass(frozen=True)
+class GoldenCase:
+    """A model in ONNX text, the passes to run, and the expected body or the reason for refusing."""
+
+    name: str
+    text: str = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def _directive(self, key: str) -> list[str]:
+        return [each.strip() for each in re.findall(rf"^# {key}:(.*)$", self.text, re.MULTILINE)]
+
+    def check(self, **choices: Any) -> None:
+        """Raises `AssertionError` if the case fails. It takes the keywords of `build_pipeline`."""
+        source, *expected = re.split(r"^# expect:.*$", self.text, flags=re.MULTILINE)
+        refusals = self._directive("refuses")
+        require(bool(expected) != bool(refusals), "a case needs '# expect:' or '# refuses:'")
+        settings = dict(
+            parse_setting(s) for line in self._directive("set") for s in shlex.split(line)
+        )
+        pipeline = build_pipeline(
+            passes=",".join(self._directive("run")), settings=settings, **choices
+        )
+        model = as_model(text.parse(source, "onnxtxt"))
+        sizes = dict(pair for line in self._directive("dims") for pair in parse_sizes(line))
+        result = check_pass(pipeline, model, dims=sizes)
+        wanted = as_model(_with_body(source, expected[0])) if expected else model
+        listings = listing(wanted), listing(result)
+        require(listings[0] == listings[1], "expected:\n{}\ngot:\n{}".format(*listings))
+        reasons = [
+            finding.reason
+            for each in (pipeline if refusals else ())
+            for finding in explain_pass(model, pipeline, each.name)
+            if finding.reason
+        ]
+        for refusal in refusals:
+            require(any(refusal in r for r in reasons), f"{refusal!r} is not among {reasons}")
+
+
+def golden_cases(path: str | os.PathLike[str]) -> list[GoldenCase]:
+    """The cases in a file, or in all `.onnxtxt` files under a folder. Each starts at `# run:`."""
+    files = sorted(Path(path).rglob("*.onnxtxt")) if Path(path).is_dir() else [Path(path)]
+    cases = []
+    for file in files:
+        whole = file.read_text(encoding="utf-8-sig")
+        starts = [match.start() for match in re.finditer(r"^# run:", whole, re.MULTILINE)]
+        require(starts, f"{file} has no '# run:' line")
+        for start, end in zip(starts, [*starts[1:], None]):
+            line = whole.count("\n", 0, start) + 1
+            cases.append(GoldenCase(f"{file.name}:{line}", whole[start:end]))
+    require(cases, f"there are no golden files in {path}")
+    return cases
+
+
+def _with_body(source: str, body: str) -> onnx.ModelProto:
+    """The source's interface and constants around `<more constants> { nodes }`."""
+    model = text.parse(source, "onnxtxt")
+    if "=>" in body.partition("{")[0]:
+        return text.parse(body, "onnxtxt")
+    graph = text.parse(
+        f'<ir_version: 10, opset_import: ["" : 1]> g () => () {body}', "onnxtxt"
+    ).graph
+    redefined = {t.name for t in graph.initializer} | {
+        o for node in graph.node for o in node.output
+    }
+    graph.initializer.extend(t for t in model.graph.initializer if t.name not in redefined)
+    graph.input.extend(model.graph.input)
+    graph.output.extend(model.graph.output)
+    model.graph.CopyFrom(graph)
+    return model
