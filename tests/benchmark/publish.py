@@ -1,17 +1,20 @@
-"""Write a run's figures into the docs: publish.py RESULTS.jsonl PAGE.md."""
+"""Write a run's figures into the docs and the README: publish.py RESULTS.jsonl."""
 
-import json
 import re
-import statistics
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
-TOOLS = ["passwright", "onnxscript", "onnxslim", "onnxsim", "onnxoptimizer"]
+from chart import chart
+from results import PEERS, RIVALS, TOOLS, Results, known
+
+ROOT = Path(__file__).parents[2]
 TARGETS = {
     "passwright": "default",
     "passwright-opset23": "`--opset 23`",
     "passwright-ort": "`--target ort`",
 }
+TOTALS = {geometric_mean: "geometric mean", max: "worst", sum: "total"}
 
 
 def table(header, rows):
@@ -19,124 +22,90 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-class Results:
-    def __init__(self, path):
-        self.lines = [json.loads(line) for line in path.read_text().splitlines()]
-        self.rows = {(row["model"], row["tool"]): row for row in self.lines if "tool" in row}
-        self.models = sorted({model for model, _ in self.rows})
-
-    def of(self, tool, field):
-        return [self.rows[model, tool].get(field) for model in self.models]
-
-    def relative(self, tool, field):
-        pairs = zip(self.of(tool, field), self.of("original", field))
-        return [None if value is None else value / base for value, base in pairs]
-
-    def grid(self, columns, form, last, combine):
-        """A row for each model, and one that combines them. A dash marks a result that is faulty."""
-
-        def text(value):
-            return "-" if value is None else form.format(value)
-
-        rows = [
-            [model, *(text(c[i]) for c in columns.values())] for i, model in enumerate(self.models)
+def grid(models, columns, form, combine):
+    """A row for each model, and one that combines them."""
+    cells = [
+        [
+            "-" if value is None else format(value, form)
+            for value in [*column, combine(known(column))]
         ]
-        totals = [
-            text(combine([v for v in column if v is not None])) for column in columns.values()
-        ]
-        return table(["model", *columns], [*rows, [f"**{last}**", *totals]])
+        for column in columns.values()
+    ]
+    return table(["model", *columns], zip([*models, f"**{TOTALS[combine]}**"], *cells))
 
-    def sections(self):
-        def each(field, tools=TOOLS):
-            return {tool: self.of(tool, field) for tool in tools}
 
-        def by_target(field):
-            return {title: self.of(tool, field) for tool, title in TARGETS.items()}
+def comparisons(results):
+    def by_tool(field, tools=TOOLS):
+        return {tool: results.of(tool, field) for tool in tools}
 
-        mean = statistics.geometric_mean
-        growth = [
-            [
-                r["work"],
-                f"{r['count']:,}",
-                *r["seconds"],
-                f"{r['seconds'][1] / r['seconds'][0]:.1f}",
-            ]
-            for r in self.lines
-            if "work" in r
-        ]
-        [large] = [row["large"] for row in self.lines if "large" in row]
-        faults = [
-            f"- {m}, {tool}: {row['fault'][:110]}"
-            for (m, tool), row in self.rows.items()
-            if row.get("fault")
-        ]
-        return {
-            "nodes": self.grid(
-                each("nodes", ["original", *TOOLS]), "{:.0f}", "geometric mean", mean
-            ),
-            "size": self.grid(
-                {t: self.relative(t, "bytes") for t in TOOLS}, "{:.3f}", "worst", max
-            ),
-            "latency": self.grid(each("latency"), "{:.2f}", "geometric mean", mean),
-            "seconds": self.grid(each("seconds"), "{:.1f}", "total", sum),
-            "memory": self.grid(each("peak_mib"), "{}", "worst", max),
-            "target-nodes": self.grid(by_target("nodes"), "{:.0f}", "geometric mean", mean),
-            "target-latency": self.grid(by_target("latency"), "{:.2f}", "geometric mean", mean),
-            "target-memory": self.grid(by_target("peak_mib"), "{}", "worst", max),
-            "faults": "\n".join(faults) or "None.",
-            "growth": table(
-                ["work", "count", "seconds", "at ten times the count", "ratio"], growth
-            ),
-            "large": f"{large['bytes'] / 1e9:.1f} GB took {large['seconds']} s and {large['peak_mib']} MiB.",
-        }
+    def by_target(field):
+        return {title: results.of(tool, field) for tool, title in TARGETS.items()}
 
-    def chart(self):
-        def known(values):
-            return [value for value in values if value is not None]
+    fastest = {"fastest of the first three peers": results.best(RIVALS, "seconds")}
+    grids = {
+        "nodes": (by_tool("nodes", ["original", *TOOLS]), ".0f", geometric_mean),
+        "size": ({tool: results.relative(tool, "bytes") for tool in TOOLS}, ".3f", max),
+        "latency": (by_tool("latency"), ".2f", geometric_mean),
+        "seconds": (by_tool("seconds") | fastest, ".1f", sum),
+        "memory": (by_tool("peak_mib"), "d", max),
+        "target-nodes": (by_target("nodes"), ".0f", geometric_mean),
+        "target-latency": (by_target("latency"), ".2f", geometric_mean),
+        "target-memory": (by_target("peak_mib"), "d", max),
+    }
+    return {name: grid(results.models, *each) for name, each in grids.items()}
 
-        mean = statistics.geometric_mean
-        panels = [
-            (
-                "Nodes left (original = 1)",
-                "{:.2f}",
-                lambda t: mean(known(self.relative(t, "nodes"))),
-            ),
-            (
-                "Inference time (original = 1)",
-                "{:.2f}",
-                lambda t: mean(known(self.of(t, "latency"))),
-            ),
-            ("Time to optimize all (s)", "{:.0f}", lambda t: sum(self.of(t, "seconds"))),
-            ("Worst peak memory (MiB)", "{:.0f}", lambda t: max(self.of(t, "peak_mib"))),
-        ]
-        parts = ['<rect width="760" height="340" fill="white"/>']
-        for index, (title, form, measure) in enumerate(panels):
-            left, top, values = (
-                15 + index % 2 * 380,
-                25 + index // 2 * 165,
-                list(map(measure, TOOLS)),
-            )
-            parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
-            for row, (tool, value) in enumerate(zip(TOOLS, values)):
-                y, width = top + 12 + row * 24, round(200 * value / max(values))
-                colour = "#1f6feb" if tool == "passwright" else "#afb8c1"
-                parts += [
-                    f'<text x="{left}" y="{y + 13}">{tool}</text>',
-                    f'<rect x="{left + 105}" y="{y}" width="{width}" height="17" fill="{colour}"/>',
-                    f'<text x="{left + 111 + width}" y="{y + 13}">{form.format(value)}</text>',
-                ]
-        frame = 'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 340" font-family="sans-serif" font-size="13"'
-        return "\n".join([f"<svg {frame}>", *parts, "</svg>\n"])
+
+def faults(results):
+    found = [(*key, row["fault"]) for key, row in results.rows.items() if row.get("fault")]
+    return "\n".join(f"- {model}, {tool}: {fault[:110]}" for model, tool, fault in found) or "None."
+
+
+def growth(results):
+    rows = [
+        [row["work"], f"{row['count']:,}", once, tenfold, f"{tenfold / once:.1f}"]
+        for row in results.lines
+        if "work" in row
+        for once, tenfold in [row["seconds"]]
+    ]
+    return table(["work", "count", "seconds", "at ten times the count", "ratio"], rows)
+
+
+def large(results):
+    [run] = [row["large"] for row in results.lines if "large" in row]
+    return f"{run['bytes'] / 1e9:.1f} GB took {run['seconds']} s and {run['peak_mib']} MiB."
+
+
+def headline(results):
+    ours = {
+        field: results.of("passwright", field)
+        for field in ("nodes", "latency", "seconds", "peak_mib")
+    }
+    nodes = geometric_mean(a / b for a, b in zip(ours["nodes"], results.best(PEERS, "nodes")))
+    seconds, fastest = sum(ours["seconds"]), sum(results.best(RIVALS, "seconds"))
+    peaks = [max(results.of(tool, "peak_mib")) / 1024 for tool in PEERS]
+    return f"""\
+- It leaves {nodes:.2f} of the nodes that the best of them leaves on each model (geometric mean).
+- Inference in ONNX Runtime takes {geometric_mean(ours["latency"]):.2f} of the original's time: \
+from {min(ours["latency"]):.2f} to {max(ours["latency"]):.2f}, by model.
+- It runs in {seconds / fastest:.2f} of the time that the fastest of the first three takes on each model \
+({seconds:.0f} s against {fastest:.0f} s).
+- It peaks at {max(ours["peak_mib"])} MiB, where they reach {min(peaks):.1f} to {max(peaks):.1f} GiB."""
+
+
+def fill(page, sections):
+    """Rewrite what stands between `<!-- name -->` and `<!-- end -->`."""
+    text = re.sub(
+        r"<!-- ([\w-]+) -->\n.*?<!-- end -->",
+        lambda found: f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->",
+        page.read_text(encoding="utf-8"),
+        flags=re.DOTALL,
+    )
+    page.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
-    results, page = Results(Path(sys.argv[1])), Path(sys.argv[2])
-    sections = results.sections()
-    filled = re.sub(
-        r"<!-- ([\w-]+) -->\n.*?<!-- end -->",
-        lambda found: f"<!-- {found[1]} -->\n{sections[found[1]]}\n<!-- end -->",
-        page.read_text(),
-        flags=re.DOTALL,
-    )
-    page.write_text(filled)
-    page.with_suffix(".svg").write_text(results.chart())
+    results = Results(Path(sys.argv[1]))
+    texts = {each.__name__: each(results) for each in (faults, growth, large, headline)}
+    for name in ("README.md", "docs/benchmarks.md"):
+        fill(ROOT / name, comparisons(results) | texts)
+    (ROOT / "docs" / "benchmarks.svg").write_text(chart(results), encoding="utf-8")

@@ -51,10 +51,8 @@ def evaluate(
         return None
     if op in kernels.RESHAPES and math.prod(shapes[0]) != given[0].size:
         return None
-    if op in kernels.RESHAPES | {"Cast"} and facts[0][:2] == (
-        given[0].tensor.dtype,
-        given[0].shape,
-    ):
+    is_unchanged = given and (dtypes[:1], shapes[:1]) == ([given[0].tensor.dtype], [given[0].shape])
+    if is_unchanged and (op in kernels.RESHAPES or op == "Cast"):
         return [given[0].tensor]
 
     def compute(*arrays: Array | None) -> list[Array]:
@@ -70,7 +68,8 @@ def evaluate(
     tensors = [None if const is None else const.tensor for const in inputs]
     held = size + sum(const.nbytes for const in given)
     cost = sum(tensor.cost for tensor in tensors if is_kind(tensor, Streamed))
-    if held > _EAGER_BYTES and cost < _MAX_COST and _can_wait(op, given, dtypes):
+    has_rows = all(shapes)  # a deferred tensor is computed by rows
+    if held > _EAGER_BYTES and cost < _MAX_COST and has_rows and _can_wait(op, given, dtypes):
         if op in kernels.RESHAPES and is_kind(stored := given[0].tensor, Stored):
             return [Stored(stored.source, stored.offset, stored.dtype, shapes[0])]
         if op == "Transpose" and len(shapes[0]) == 2 and form.attr("perm") != [0, 1]:
