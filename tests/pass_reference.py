@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import passwright
-from passwright._cli.catalogue import pass_record
+from passwright._cli.catalogue import pass_record, presets
 from passwright._passes.registrar import STAGES
 
 PAGE = Path(__file__).parent.parent / "docs" / "passes.md"
@@ -30,7 +30,7 @@ def render():
         lines += [f"## {stage}\n", "| pass | default | what it does |", "|---|---|---|"]
         for record in (each for each in records if each["stage"] == stage):
             attributes = [
-                f"<br>`{a['name']}: {a['type']}{'' if a['required'] else ' = ' + a['default']}` {a['doc']}"
+                f"<br>`{a['name']}: {a['type']}{'' if a['required'] else ' = ' + a['default']}` {a['doc']}{presets(a)}"
                 for a in record["attributes"]
             ]
             default = "yes" * ("default" in record["targets"])

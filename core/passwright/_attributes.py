@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import enum
 import inspect
 import re
 import tomllib
@@ -16,7 +15,7 @@ from typing import Annotated, Any
 import msgspec
 import msgspec.inspect as kinds
 
-from passwright._errors import UsageError, suggest
+from passwright._errors import UsageError, brief, suggest
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -29,7 +28,7 @@ class Attribute:
     default: Any = REQUIRED
 
     @classmethod
-    def declare(
+    def _declare(
         cls, owner: str, name: str, annotation: Any, default: Any = REQUIRED, doc: str = ""
     ) -> Attribute:
         if typing.get_origin(annotation) is Annotated:
@@ -44,7 +43,7 @@ class Attribute:
             copy.deepcopy(default)
         except Exception as error:
             raise UsageError(f"{owner}: the default of {name!r} cannot be copied") from error
-        checked = attribute.check(f"{owner}, in a default", default)
+        checked = attribute._check(f"{owner}, in a default", default)
         return dataclasses.replace(attribute, default=checked)
 
     @property
@@ -63,7 +62,7 @@ class Attribute:
         text = plain.__name__ if isinstance(plain, type) else str(plain)
         return re.sub(r"(\w+\.|<locals>\.)+(?=\w)", "", text)
 
-    def check(self, owner: str, value: Any) -> Any:
+    def _check(self, owner: str, value: Any) -> Any:
         """The value to hold: the caller's own object, unless it had to be converted."""
         try:
             converted = msgspec.convert(value, self.type)
@@ -81,10 +80,9 @@ class Attribute:
         return value
 
     def _mismatch(self, owner: str, value: Any) -> str:
-        got = f"{type(value).__name__} {_brief(value)}"
-        return f"{owner}: attribute {self.name!r} must be {self.type_name}, got {got}"
+        return f"{owner}: attribute {self.name!r} must be {self.type_name}, got {brief(value)}"
 
-    def parse(self, owner: str, text: str) -> Any:
+    def _parse(self, owner: str, text: str) -> Any:
         """The value that `text` stands for on a command line."""
         text = text.strip()
         parts = [part.strip() for part in text.strip("[]()").split(",") if part.strip()]
@@ -96,15 +94,15 @@ class Attribute:
                 return msgspec.convert(reading, self.type, strict=False, dec_hook=_from_text)
             except (msgspec.ValidationError, TypeError):
                 continue
-        return self.check(owner, next(iter(_toml_value(text)), text))
+        return self._check(owner, next(iter(_toml_value(text)), text))
 
-    def restore(self, owner: str, stored: Any) -> Any:
+    def _restore(self, owner: str, stored: Any) -> Any:
         """The value that a pipeline file or a node holds in a plainer type."""
         try:
             is_flag = isinstance(kinds.type_info(self.type), kinds.BoolType)
             return msgspec.convert(stored, self.type, strict=not is_flag, dec_hook=_from_text)
         except (msgspec.ValidationError, TypeError):
-            return self.check(owner, stored)
+            return self._check(owner, stored)
 
 
 def _from_text(kind: type, value: Any) -> Any:
@@ -116,11 +114,6 @@ def _toml_value(text: str) -> list[Any]:
         return [tomllib.loads(f"value = {text}")["value"]]
     except (tomllib.TOMLDecodeError, RecursionError, ValueError):
         return []
-
-
-def _brief(value: Any) -> str:
-    text = repr(value.value if isinstance(value, enum.Enum) else value)
-    return text if len(text) <= 60 else f"{text[:60]}..."
 
 
 def find(attributes: Mapping[str, Attribute], owner: str, name: str) -> Attribute:

@@ -1,6 +1,8 @@
 """The errors that are a user's to mend. A pass that fails raises onnx-ir's `PassError`."""
 
 import difflib
+import enum
+import reprlib
 from collections.abc import Iterable
 
 
@@ -14,7 +16,9 @@ class ModelError(UsageError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A clause that offers the nearest of the known names, or nothing."""
-    near = difflib.get_close_matches(name, sorted(known), n=3)
+    known = sorted(known)
+    near = [each for each in known if each != name and each.lower() == name.lower()]
+    near = near or difflib.get_close_matches(name, known, n=3)
     return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
@@ -31,3 +35,9 @@ def one_line(error: BaseException, limit: int = 400) -> str:
 def cause_of(error: OSError) -> str:
     """What went wrong with a file, for a message that names it already."""
     return (error.strerror or str(error)).lower()
+
+
+def brief(value: object) -> str:
+    """A value that was not what it should be: its type, and how it starts."""
+    text = " ".join(reprlib.repr(value.value if isinstance(value, enum.Enum) else value).split())
+    return f"{type(value).__name__} {text}"

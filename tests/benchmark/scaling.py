@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from judge import command, run
+from tools import command, run
 
 import passwright
 

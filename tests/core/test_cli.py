@@ -84,6 +84,8 @@ def test_a_printed_pipeline_runs_to_the_same_bytes_however_it_was_saved(tmp_path
         (["--pipeline", "absent.toml"], "no such file"),
         (["--input-shape", "x:1,-3"], "'-3' in 'x:1,-3' is not a size"),
         (["--feed", "f.npz"], "only with --verify"),
+        (["--seed", "0"], "only with --verify"),
+        (["--verify", "--feed", EXAMPLE], "not an .npz file of plain arrays"),
         (["--report", EXAMPLE], "would overwrite a model"),
         (["-o", "absent/b.onnx"], "its folder does not exist"),
         (["--bogus"], "unrecognized arguments"),
@@ -115,3 +117,28 @@ def test_explain_groups_like_misses(tmp_path, cli):
     lines = cli("explain", tmp_path / "a.onnx", "fuse_gelu")[1].splitlines()
     assert lines[0] == "exact fired once" and "Erf 'e0'" in lines[1]
     assert lines[2].endswith("times: expected Erf, found Sin") and "Add 'a1'" in lines[3]
+
+
+def test_listing_a_pack_that_is_not_there(cli):
+    status, out, err = cli("list", "--pack", "nope")
+    assert (status, out) == (2, "")
+    assert "no pack 'nope' is loaded" in err
+
+
+def test_show_says_what_a_target_sets(cli):
+    assert "may_grow: bool = True (target default sets False)" in cli("show", "inline_functions")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[stages]\nsteps = 2", "'steps' is under [stages], and belongs at the top"),
+        ("[stages.simplify]\nsteps = 2", "stage 'simplify' must be a list"),
+        ("[stages]\nfuze = []", "did you mean 'fuse'"),
+    ],
+)
+def test_a_misplaced_key_of_a_pipeline_file_is_named(tmp_path, cli, text, cause):
+    (tmp_path / "p.toml").write_text(text)
+    status, _, err = cli("pipeline", "--pipeline", tmp_path / "p.toml")
+    assert status == 2
+    assert cause in err

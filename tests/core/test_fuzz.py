@@ -1,6 +1,5 @@
 """Each parser of ours either understands its input or says what is wrong with it."""
 
-import contextlib
 import io
 import os
 
@@ -23,10 +22,6 @@ seeded = settings(
 )
 
 
-def soup(*tokens):
-    return st.lists(st.sampled_from(tokens) | st.text(max_size=2), max_size=14).map("".join)
-
-
 MODEL = proto(
     """g (float[N,20] x, bool c) => (float[N,20] y) <int64[2] s = {0, 20}> {
         m = MatMul(x, w)  r = Reshape(m, s)  t = Transpose<perm = [0, 1]>(r)
@@ -44,8 +39,11 @@ PLACES = [*range(MODEL.index(normal(20, 20).tobytes()) + 2), *range(len(MODEL) -
 def test_damaged_files(tmp_path, damage, cut):
     data = bytes(damage.get(index, byte) for index, byte in enumerate(MODEL))
     (tmp_path / "a.onnx").write_bytes(data if cut else data[: sum(damage)])
-    with contextlib.suppress(passwright.UsageError):
+    try:
         passwright.optimize_file(tmp_path / "a.onnx", tmp_path / "b.onnx")
+    except passwright.UsageError:
+        assert damage or not cut
+    else:
         assert onnx.load(tmp_path / "b.onnx").HasField("graph")
 
 
@@ -66,72 +64,91 @@ def test_the_scan_skips_exactly_the_large_payloads(lengths):
         assert found == whole.raw_data
 
 
+@st.composite
+def typed_badly(draw, valid, *tokens):
+    """A valid text, and the same after a few slips."""
+    text = damaged = draw(valid)
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.integers(0, len(damaged)))
+        slip = draw(st.sampled_from(tokens) | st.text(max_size=2))
+        damaged = damaged[:start] + slip + damaged[start + draw(st.integers(0, 3)) :]
+    return text, damaged
+
+
+def unless_refused(parse, text):
+    try:
+        return parse(text)
+    except passwright.UsageError:
+        return None
+
+
+def call(inputs):
+    operators = st.sampled_from(["Add", "Relu", "a.B", "_", "(Min | Max)"])
+    return st.builds("{}({})".format, operators, st.lists(inputs, max_size=3).map(", ".join))
+
+
+OPERANDS = st.recursive(
+    st.sampled_from(["x", "y", "_", "1", "[0, 1]", "None"]),
+    lambda inner: call(inner) | st.builds("{} | {}".format, call(inner), inner),
+    max_leaves=8,
+)
+
+
+@seeded
+@given(typed_badly(call(OPERANDS), "Add(", ")", ",", "|", "*", "**", "=", ":=", "\n", "x = "))
+def test_patterns(texts):
+    text, damaged = texts
+    for results in patterns.parse(text), unless_refused(patterns.parse, damaged) or []:
+        assert all(map(patterns.calls_at, results))
+
+
+SETTINGS = st.one_of(
+    st.integers(0, 10**12).map("fold_constants.input_size_limit={}".format),
+    st.sampled_from(["True", "false", " 1"]).map("inline_functions.may_grow={}".format),
+    st.just("fold-constants.output-size-limit = none"),
+)
+
+
+@seeded
+@given(typed_badly(SETTINGS, "1", "-", ".5", "e9", ",", "[", "]", "{", "}", '"', "=", "none"))
+def test_settings(texts):
+    def build(text):
+        return passwright.build_pipeline(settings=dict([typed.parse_setting(text)])).to_toml()
+
+    for toml in filter(None, [build(texts[0]), unless_refused(build, texts[1])]):
+        assert passwright.Pipeline.from_toml(toml).to_toml() == toml
+
+
+@seeded
+@given(st.data(), st.lists(st.integers(0, 10**6), min_size=1, max_size=5))
+def test_shapes_and_sizes(data, sizes):
+    slips = ":", "x", ",", "=", " ", "-", "[", "]", "\u00b2"
+    shape = st.sampled_from([",", ", ", "x"]).map(lambda sign: f"a:0:{sign.join(map(str, sizes))}")
+    text, damaged = data.draw(typed_badly(shape, *slips))
+    assert typed.parse_shape(text) == ("a:0", sizes)
+    if found := unless_refused(typed.parse_shape, damaged):
+        assert typed.parse_shape(f"{found[0]}:{','.join(map(str, found[1]))}") == found
+    pairs = [(f"d{axis}", size) for axis, size in enumerate(sizes)]
+    text, damaged = data.draw(typed_badly(st.just(", ".join(f"{d}={n}" for d, n in pairs)), *slips))
+    assert typed.parse_sizes(text) == pairs
+    assert all(name and n >= 0 for name, n in unless_refused(typed.parse_sizes, damaged) or ())
+
+
+ENTRIES = st.lists(
+    st.sampled_from(['"fuse_gelu"', '{ pass = "fold_constants", input_size_limit = 8 }']),
+    min_size=1,
+    max_size=3,
+)
+FILES = ENTRIES.map(lambda each: f"format = 1\nsteps = 2\n[stages]\nfuse = [{', '.join(each)}]\n")
+
+
 @seeded
 @given(
-    soup(
-        "Add(",
-        "Relu(",
-        "a.B(",
-        "x",
-        "y",
-        ")",
-        ",",
-        "|",
-        "*",
-        "**",
-        "_",
-        "=",
-        ":=",
-        "\n",
-        "1",
-        "[",
-        "]",
-    )
+    typed_badly(FILES, "[stages]\n", "[packs]\n", "=", "[", "]", "{", "}", '"', "pass", ",", "\n")
 )
-def test_patterns(text):
-    with contextlib.suppress(passwright.UsageError):
-        assert all(map(patterns.calls_at, patterns.parse(text)))
-
-
-@seeded
-@given(soup("1", "-", ".5", "e9", ",", "[", "]", "{", "}", '"', "=", "True", "none", " ", "a"))
-def test_settings(value):
-    for key in ("fold_constants.input_size_limit", "inline_functions.may_grow", value):
-        with contextlib.suppress(passwright.UsageError):
-            pipeline = passwright.build_pipeline(
-                settings=dict([typed.parse_setting(f"{key}={value}")])
-            )
-            assert passwright.Pipeline.from_toml(pipeline.to_toml()).to_toml() == pipeline.to_toml()
-
-
-@seeded
-@given(soup("x", ":", "1", "224", ",", "=", " ", "-", "[", "]", "\u00b2"))
-def test_shapes_and_sizes(text):
-    with contextlib.suppress(passwright.UsageError):
-        name, sizes = typed.parse_shape(text)
-        assert typed.parse_shape(f"{name}:{','.join(map(str, sizes))}") == (name, sizes)
-    with contextlib.suppress(passwright.UsageError):
-        assert all(name and size >= 0 for name, size in typed.parse_sizes(text))
-
-
-@seeded
-@given(
-    soup(
-        "[stages]\n",
-        "fuse",
-        "=",
-        "[",
-        "]",
-        "{",
-        "}",
-        '"fuse_gelu"',
-        "pass",
-        ",",
-        "\n",
-        "format",
-        "1",
-    )
-)
-def test_pipeline_files(text):
-    with contextlib.suppress(passwright.UsageError):
-        assert {each.name for each in passwright.Pipeline.from_toml(text)} <= {"fuse_gelu"}
+def test_pipeline_files(texts):
+    text, damaged = texts
+    assert len(list(passwright.Pipeline.from_toml(text))) == text.count('"f')
+    if (found := unless_refused(passwright.Pipeline.from_toml, damaged)) is not None:
+        again = passwright.Pipeline.from_toml(found.to_toml())
+        assert [each.name for each in again] == [each.name for each in found]

@@ -107,3 +107,11 @@ def test_basic_constant_propagation():
     passwright.basic_constant_propagation(source.graph)
     assert [value.const_value.numpy().tolist() for value in source.graph.outputs] == [[1, 2], b"a"]
     assert source.graph.outputs[0].shape == ir.Shape([2])
+
+
+def test_a_number_folds_beside_a_large_weight():
+    text = "g (float[N] x) => (float[N] y) <double c = {2}> { k = CastLike(c, w)  y = Mul(x, k) }"
+    result = passwright.optimize(
+        proto(text, w=normal(64, 64)), passes="fold_constants", verify=True
+    )
+    assert operators(result) == ["Mul"]

@@ -105,7 +105,7 @@ def test_a_loop_that_does_not_settle_names_its_passes():
 def test_counts_drive_the_loop(counts, options, runs):
     left = list(counts)
     pipeline = Pipeline(**options)
-    pipeline.append(PassRegistry().add(lambda model: left.pop(0), name="p").create(), stage="fuse")
+    pipeline.append(lambda model: left.pop(0), stage="fuse")
     pipeline.run(model(CHAIN))
     assert len(counts) - len(left) == runs
 

@@ -1,23 +1,15 @@
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 import passwright
-from passwright.testing import golden_cases
 from standard.intermediates.blocks import Block, optimized
 from support import assert_same, command, normal, operators, proto, run
 
 pytest.importorskip("passwright_ort")
 
 ON_REQUEST = ["ort.fuse_skip_layer_normalization", "ort.fuse_embed_layer_normalization"]
-
-
-@pytest.mark.parametrize("case", golden_cases(Path(__file__).parent / "golden"), ids=str)
-def test_golden(case):
-    case.check()
 
 
 def normalized(source, result):

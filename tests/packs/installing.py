@@ -12,7 +12,8 @@ import textwrap
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from support import ROOT
+
 NPU_SOURCE = ROOT / "plugins" / "npu_example"
 
 # The default passes remove the Identity and fold the bias, and the NPU pack fuses what is left.

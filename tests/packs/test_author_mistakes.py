@@ -156,7 +156,10 @@ def attribute_among_inputs(op, x, alpha: float = 1.0):
     return op.LeakyRelu(x, alpha=alpha)
 
 
+SAME = operator("com.acme", name="Same")(lambda op, x: op.Identity(x))
+
 MISTAKES = {
+    "return it from the hook passwright_operators": lambda: passwright.PassRegistry().add(SAME),
     "name is a class keyword": lambda: passwright.PassRegistry().add(NamedInItsBody),
     "derives from RulePass": lambda: passwright.PassRegistry().add(RulesInAPlainPass),
     "@rule takes a pattern": lambda: rule(lambda op, x: x),
@@ -174,3 +177,16 @@ MISTAKES = {
 def test_a_mistake_is_refused_where_it_is_declared(message):
     with pytest.raises(UsageError, match=message):
         MISTAKES[message]()
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        (lambda op, x: op.Relu(x + x), r"write op\.Add"),
+        (lambda op, x: SAME(op, x), r"op\.call\(Same"),
+        (lambda op, x: op.relu(x), "did you mean 'Relu'"),
+    ],
+)
+def test_a_mistake_in_a_replacement_gets_advice(body, advice):
+    with pytest.raises(ir.passes.PassError, match=advice):
+        passwright.Pipeline([rule("Neg(x)")(body)]).run(parse("y = Neg(x)"))

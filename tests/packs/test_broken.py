@@ -1,7 +1,9 @@
 """Every kind of broken pack is installed at once, beside one that works."""
 
 import json
+import re
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -168,3 +170,8 @@ def test_the_other_packs_work(site, model):
 def test_asking_for_a_broken_pack_says_why_it_is_missing(site, choice):
     [line] = site.passwright("pipeline", choice, status=2).stderr.splitlines()
     assert "the pack 'exits' is broken: SystemExit: no licence" in line
+
+
+def test_the_reason_names_the_line_of_the_pack(packs):
+    path, line = re.search(r"\(at (.*):(\d+)\)$", packs["import_error"]["reason"]).groups()
+    assert Path(path).read_text().splitlines()[int(line) - 1] == "import the_vendors_sdk"

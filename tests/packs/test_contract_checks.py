@@ -153,3 +153,24 @@ def test_cases_are_named_by_file_and_line_and_ignore_inner_names(tmp_path):
 def test_a_folder_without_cases_does_not_pass_quietly(tmp_path):
     with pytest.raises(AssertionError, match="there are no golden files"):
         golden_cases(tmp_path)
+
+
+CASE = GEMM + "# expect:\n{ y = Gemm(x, w, b) }\n"
+HEADLESS = CASE.partition("\n")[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEADLESS + CASE, "a model before its first '# run:'"),
+        (CASE + HEADLESS, "lack a '# run:' line"),
+        (NO_GEMM + "# refuses: also read\n" + HEADLESS, "lack a '# run:' line"),
+        (CASE.replace("# expect:", "# sett: a.b=1\n# expect:"), "did you mean '# set:'"),
+        (CASE + CASE.replace("# run:", "# Run:"), "did you mean '# run:'"),
+    ],
+    ids=["first", "second", "after a refusal", "misspelt", "capital"],
+)
+def test_no_case_or_directive_is_dropped_quietly(tmp_path, text, message):
+    (tmp_path / "cases.onnxtxt").write_text("# see: the manual\n" + text)
+    with pytest.raises(AssertionError, match=message):
+        [case.check() for case in golden_cases(tmp_path)]

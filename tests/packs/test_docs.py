@@ -8,8 +8,9 @@ import onnx
 import pytest
 
 import passwright
-from packs.installing import MODEL, NPU_SOURCE, ROOT, Site, install_project
+from packs.installing import MODEL, NPU_SOURCE, Site, install_project
 from passwright.testing import golden_cases
+from support import ROOT
 
 GUIDE = (ROOT / "docs" / "writing-a-pack.md").read_text(encoding="utf-8")
 RULES = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")

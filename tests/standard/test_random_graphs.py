@@ -15,9 +15,10 @@ EXAMPLES = int(os.environ.get("PASSWRIGHT_EXAMPLES", "300"))
 
 
 def check_graph(seed):
+    """Returns the number of feeds that were compared."""
     graph = RandomGraph(random.Random(seed))
     if not graph.outputs:
-        return
+        return 0
     before = graph.model()
     passwright.remove_unused_nodes(before)
     after = passwright.optimize(before)
@@ -36,6 +37,7 @@ def check_graph(seed):
         accepted.append(feed)
         assert_same(expected, new.run(None, feed), floor=1.0)
     check_facts(ir.from_proto(before), accepted)
+    return len(accepted)
 
 
 @settings(
@@ -48,3 +50,7 @@ def check_graph(seed):
 @given(st.integers(0, 10 * EXAMPLES))
 def test_random_graphs_keep_their_meaning_and_their_facts_hold(seed):
     check_graph(seed)
+
+
+def test_most_random_graphs_run():
+    assert sum(check_graph(seed) > 0 for seed in range(40)) >= 30

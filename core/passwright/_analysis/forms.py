@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from passwright._errors import suggest
 from passwright._model import walk
 from passwright._model.const import loose
 from passwright._model.editor import Editor
@@ -72,6 +73,10 @@ def defaults_of(domain: str, op_type: str, version: int) -> dict[str, Any]:
             if attribute.default_value.type:
                 found[name] = plain(ir.serde.deserialize_attribute(attribute.default_value))
     return found
+
+
+def suggest_operator(name: str) -> str:
+    return suggest(name, {schema.name for schema in onnx.defs.get_all_schemas()})
 
 
 def plain(attr: ir.Attr) -> Any:

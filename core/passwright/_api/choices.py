@@ -7,6 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from passwright._api.keywords import CHOOSING
+from passwright._arguments import (
+    accepts,
+)
 from passwright._errors import UsageError, cause_of
 from passwright._pipeline import pipeline_file
 from passwright._pipeline.choosing import choose
@@ -22,6 +26,7 @@ def names_in(given: Names) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
+@accepts(**CHOOSING)
 def build_pipeline(
     *,
     target: Names = (),
@@ -52,14 +57,14 @@ def build_pipeline(
         "cut_graph.inputs": names_in(inputs),
         "cut_graph.outputs": names_in(outputs),
         "keep_values.names": names_in(keep),
-        "pin_shapes.shapes": {name: list(shape) for name, shape in (input_shapes or {}).items()},
-        "pin_shapes.dims": dict(pin or {}),
+        "pin_shapes.shapes": {name: list(map(int, s)) for name, s in (input_shapes or {}).items()},
+        "pin_shapes.dims": {name: int(size) for name, size in (pin or {}).items()},
     }
     implied: dict[str, Any] = {key: value for key, value in shorthands.items() if value}
     added = [*names_in(passes or ()), *names_in(add), *(key.partition(".")[0] for key in implied)]
     targets = names_in(target)
     if opset is not None:
-        implied["convert_opset.version"] = opset
+        implied["convert_opset.version"] = int(opset)
         targets.append("opset")
     if float16:
         added.append("convert_to_float16")

@@ -9,6 +9,13 @@ from typing import Any
 
 from passwright._api.choices import build_pipeline, names_in
 from passwright._api.job import FilePath, Job
+from passwright._api.keywords import CHOOSING, COMPARING, RUNNING
+from passwright._arguments import (
+    MODEL_OR_PATH,
+    PATH,
+    accepts,
+    instance_of,
+)
 from passwright._errors import UsageError
 from passwright._model.loading import DATA_FILES, ModelSource, as_model, load
 from passwright._model.saving import save
@@ -22,8 +29,9 @@ from passwright._verify.feeds import FeedSource
 from passwright._verify.verification import Verification
 
 
+@accepts(source=PATH, output=PATH, **CHOOSING, **RUNNING)
 def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report:
-    """What `passwright optimize` does. It takes the keywords of `optimize`.
+    """What `passwright optimize` does. It takes that command's flags as keywords.
 
     If the result differs, nothing is written. If it could not be checked, it is written, and the
     report says so.
@@ -47,6 +55,7 @@ def optimize_file(source: FilePath, output: FilePath, **keywords: Any) -> Report
     return report
 
 
+@accepts(model=MODEL_OR_PATH, pass_name=instance_of("a name", str), **CHOOSING)
 def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]:
     """Run the pipeline up to a pass: where its rules fired, and then their nearest misses."""
     given, registry = choices.get("pipeline"), choices.get("registry") or default_registry()
@@ -57,6 +66,7 @@ def explain(model: ModelSource, pass_name: str, **choices: Any) -> list[Finding]
     return explain_pass(as_model(model), pipeline, pass_name)
 
 
+@accepts(first=MODEL_OR_PATH, second=MODEL_OR_PATH, **COMPARING)
 def verify(
     first: ModelSource,
     second: ModelSource,

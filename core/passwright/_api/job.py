@@ -56,6 +56,11 @@ class Job:
     graph_attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     report: FilePath | None = None
 
+    def __post_init__(self) -> None:
+        has_tolerance = (self.rtol, self.atol) != (None, None)
+        if not self.verify and (self.feeds or self.dims or self.seed or has_tolerance):
+            raise UsageError("feeds, dims, rtol, atol and seed work only with verify=True")
+
     @classmethod
     def take_from(cls, keywords: dict[str, Any]) -> Job:
         names = [field.name for field in dataclasses.fields(cls)]

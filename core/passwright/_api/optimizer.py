@@ -10,14 +10,30 @@ import onnx_ir as ir
 
 from passwright._api.choices import build_pipeline
 from passwright._api.job import Job, VerificationError
-from passwright._errors import UsageError
+from passwright._api.keywords import CHOOSING, FOLDING, RUNNING
+from passwright._arguments import (
+    COUNT,
+    FLAG,
+    IR_MODEL,
+    MODEL,
+    accepts,
+)
 from passwright._model import protos
 from passwright._pipeline.pipeline import Pipeline
 
 _Model = TypeVar("_Model", ir.Model, onnx.ModelProto)
 ShouldFold = Callable[[ir.Node], bool | None]
+_KEYWORDS = {
+    "num_iterations": COUNT._replace(words="a whole number from 0 (name passes with passes=)"),
+    "stop_if_no_change": FLAG,
+    "inline": FLAG,
+    **FOLDING,
+    **CHOOSING,
+    **RUNNING,
+}
 
 
+@accepts(model=MODEL._replace(words=f"{MODEL.words} (for files, use optimize_file)"), **_KEYWORDS)
 def optimize(
     model: _Model,
     num_iterations: int | None = None,
@@ -36,11 +52,6 @@ def optimize(
     grow. It also takes the keywords of `build_pipeline`; `verify` with those of that function;
     and `check_each`, `instruments`, `dump_dir`, `graph_attrs` and `report`.
     """
-    if not isinstance(model, ir.Model | onnx.ModelProto):
-        raise UsageError(
-            f"optimize takes an ir.Model or a ModelProto, not a {type(model).__name__}; "
-            "for files, use optimize_file"
-        )
     job = Job.take_from(keywords)
     pipeline = build_pipeline(**keywords)
     if num_iterations is not None:
@@ -74,6 +85,7 @@ def adjusted(
     )
 
 
+@accepts(model=IR_MODEL, **_KEYWORDS)
 def optimize_ir(model: ir.Model, num_iterations: int | None = None, **keywords: Any) -> None:
     """`optimize`, in place."""
     optimize(model, num_iterations, **keywords)

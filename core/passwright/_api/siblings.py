@@ -11,7 +11,13 @@ import onnx_ir as ir
 
 from passwright._analysis.evaluation import FOLDED_FROM_KEY
 from passwright._api.choices import build_pipeline
+from passwright._api.keywords import FOLDING
 from passwright._api.optimizer import ShouldFold, adjusted, folding_limits
+from passwright._arguments import (
+    IR_MODEL,
+    MODEL,
+    accepts,
+)
 from passwright._model import protos, walk
 from passwright._model.const import constant_node_tensor
 from passwright._model.tensors import dims_of
@@ -28,11 +34,13 @@ def _in_place(
     return result
 
 
+@accepts(model=MODEL)
 def inline(model: ir.Model) -> None:
     """Inline every call of a function, in place."""
     _in_place(model, build_pipeline(passes=["inline_functions", "remove_unused_functions"]).call)
 
 
+@accepts(model=MODEL)
 def remove_unused_nodes(model: ir.Model | onnx.ModelProto) -> None:
     """Remove the nodes and initializers that no output needs, in place."""
     _in_place(
@@ -40,6 +48,7 @@ def remove_unused_nodes(model: ir.Model | onnx.ModelProto) -> None:
     )
 
 
+@accepts(model=MODEL)
 def remove_unused_functions(model: ir.Model | onnx.ModelProto) -> None:
     """Remove the functions that are never called, in place."""
     _in_place(model, build_pipeline(passes=["remove_unused_functions"]).call)
@@ -55,6 +64,7 @@ class FoldConstantsResult(PassResult):
         return self.modified
 
 
+@accepts(model=MODEL, **FOLDING)
 def fold_constants(
     model: ir.Model | onnx.ModelProto,
     *,
@@ -88,6 +98,7 @@ def fold_constants(
     return FoldConstantsResult(result.model, result.modified, result.count)
 
 
+@accepts(model=IR_MODEL, **FOLDING)
 def fold_constants_ir(model: ir.Model, **keywords: Any) -> FoldConstantsResult:
     """`fold_constants`, for an `ir.Model`."""
     return fold_constants(model, **keywords)

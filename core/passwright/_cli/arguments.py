@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
-from passwright._api.typed import parse_setting, parse_shape, parse_size, parse_sizes
+from passwright._api.typed import parse_setting, parse_shape, parse_sizes
 from passwright._errors import UsageError
 from passwright._passes.registrar import IMPROVEMENTS, KINDS, STAGES
 
@@ -47,7 +47,7 @@ def checks_of(args: argparse.Namespace) -> dict[str, Any]:
         "dims": _once_each(pair for text in args.dim for pair in parse_sizes(text)),
         "rtol": args.rtol,
         "atol": args.atol,
-        "seed": parse_size(args.seed, "--seed"),
+        "seed": args.seed,
     }
 
 
@@ -79,7 +79,7 @@ def _add_checking(parser: argparse.ArgumentParser) -> None:
     _repeatable(group, "--dim", "DIM=N", "the size of a dynamic dimension in generated inputs")
     group.add_argument("--rtol", type=float, help="relative tolerance (default: by type)")
     group.add_argument("--atol", type=float, help="absolute tolerance (default: 0)")
-    group.add_argument("--seed", default="0", help="of the generated inputs")
+    group.add_argument("--seed", type=int, help="of the generated inputs (default: 0)")
 
 
 def parser() -> argparse.ArgumentParser:

@@ -9,43 +9,53 @@ from passwright._passes.local import RulePass
 from passwright._passes.registrar import PassRegistrar
 from passwright._registry.registry import Pack, PassRegistry
 
+_OPTIONS = ("pack", "stage", "kind", "improves", "complete", "after", "before", "needs")
 
-def _attribute(attribute: Attribute) -> dict[str, Any]:
-    default = None if attribute.required else repr(attribute.default)
+
+def _attribute(attribute: Attribute, settings: dict[str, str]) -> dict[str, Any]:
     return {
         "name": attribute.name,
         "type": attribute.type_name,
         "required": attribute.required,
-        "default": default,
+        "default": None if attribute.required else repr(attribute.default),
+        "set_by": settings,
         "doc": attribute.doc,
     }
 
 
 def pass_record(registry: PassRegistry, registrar: PassRegistrar) -> dict[str, Any]:
-    fields = "name pack stage kind complete improves after before needs summary doc".split()  # noqa: SIM905
-    return {field: getattr(registrar, field) for field in fields} | {
-        "targets": [
-            n for n, (t, _) in sorted(registry._targets.items()) if registrar.name in t.add
-        ],
-        "attributes": [_attribute(each) for each in registrar.attributes.values()],
-        "graph_attributes": [_attribute(each) for each in registrar.graph_attributes.values()],
+    targets = [target for _, (target, _) in sorted(registry._targets.items())]
+
+    def settings(name: str) -> dict[str, str]:
+        key = f"{registrar.name}.{name}"
+        return {each.name: repr(each.settings[key]) for each in targets if key in each.settings}
+
+    return {field: getattr(registrar, field) for field in ("name", *_OPTIONS, "doc")} | {
+        "summary": " ".join(registrar.doc.partition("\n\n")[0].split()),
+        "targets": [target.name for target in targets if registrar.name in target.add],
+        "attributes": [_attribute(a, settings(a.name)) for a in registrar.attributes.values()],
+        "graph_attributes": [_attribute(a, {}) for a in registrar.graph_attributes.values()],
     }
+
+
+def presets(attribute: dict[str, Any]) -> str:
+    return "".join(f" (target {t} sets {value})" for t, value in attribute["set_by"].items())
 
 
 def pass_text(registry: PassRegistry, registrar: PassRegistrar) -> str:
     record = pass_record(registry, registrar)
     lines = [registrar.name, "", *([registrar.doc, ""] if registrar.doc else [])]
     record["complete"] = "yes" if registrar.complete else "no"
-    for field in "pack stage kind improves complete after before needs targets".split():  # noqa: SIM905
+    for field in (*_OPTIONS, "targets"):
         if value := record[field]:
             lines.append(f"{field + ':':10}{value if isinstance(value, str) else ', '.join(value)}")
     for title in ("attributes", "graph_attributes"):
         lines += ["", f"{title.replace('_', ' ')}:"] if record[title] else []
         for each in record[title]:
             default = " (required)" if each["required"] else f" = {each['default']}"
-            lines.append(f"  {each['name']}: {each['type']}{default}")
+            lines.append(f"  {each['name']}: {each['type']}{default}{presets(each)}")
             lines += [f"      {each['doc']}"] if each["doc"] else []
-    made = registrar.create()
+    made = registrar._new()
     if isinstance(made, RulePass):
         lines += ["", "rules:"]
         for rule in made._rules():

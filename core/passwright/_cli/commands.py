@@ -22,8 +22,8 @@ _SHOWN_PLACES, _SHOWN_MISSES = 3, 8
 
 def _optimize(args: Namespace) -> int:
     checks = arguments.checks_of(args)
-    if not args.verify and (args.feed or args.dim or (args.rtol, args.atol) != (None, None)):
-        raise UsageError("--feed, --dim, --rtol and --atol work only with --verify")
+    if not args.verify and any(value not in (None, [], {}) for value in checks.values()):
+        raise UsageError("--feed, --dim, --seed, --rtol and --atol work only with --verify")
     with display.progress() as instruments:
         report = optimize_file(
             args.model,
@@ -51,6 +51,10 @@ def _verify(args: Namespace) -> int:
 
 def _list(args: Namespace) -> int:
     registry = default_registry()
+    loaded = [pack.name for pack in registry.packs if pack.status == "loaded"]
+    if args.pack is not None and args.pack not in loaded:
+        hint = registry._absent_pack(args.pack) or f"; these are: {', '.join(loaded)}"
+        raise UsageError(f"no pack {args.pack!r} is loaded{hint}")
     filters = {key: getattr(args, key) for key in ("pack", "stage", "kind", "improves", "complete")}
     records = [catalogue.pass_record(registry, registry[name]) for name in registry]
     records = [r for r in records if all(v is None or r[key] == v for key, v in filters.items())]

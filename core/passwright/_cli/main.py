@@ -20,6 +20,8 @@ from passwright._cli.commands import BAD_USAGE, COMMANDS, DONE, FAULT
 from passwright._cli.display import say
 from passwright._errors import UsageError, one_line
 
+_TRACEBACK_HINT = "PASSWRIGHT_TRACEBACK=1 shows where"
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
@@ -43,9 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, VerificationError):
             say(f"{error}\nThe output was not written.", sys.stderr)
         elif isinstance(error, ir.passes.PassError):
-            say(f"error: {error}", sys.stderr)
+            hint = f"\n{_TRACEBACK_HINT}." if error.__cause__ else ""
+            say(f"error: {error}{hint}", sys.stderr)
         else:
-            say(f"error: {one_line(error)} (PASSWRIGHT_TRACEBACK=1 shows where)", sys.stderr)
+            say(f"error: {one_line(error)} ({_TRACEBACK_HINT})", sys.stderr)
         return FAULT
 
 

@@ -10,6 +10,10 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from passwright._arguments import (
+    PATH,
+    accepts,
+)
 from passwright._errors import ModelError, cause_of
 from passwright._model import external, protos, text, wire
 from passwright._model.source import Source
@@ -22,6 +26,7 @@ MODEL_FILE = "passwright.model_file"
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
 
 
+@accepts(path=PATH)
 def load(path: str | os.PathLike[str]) -> ir.Model:
     """Read a model in the format that its extension names. Weights are read only when needed."""
     try:

@@ -9,6 +9,12 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from passwright._arguments import (
+    FLAG,
+    MODEL,
+    PATH,
+    accepts,
+)
 from passwright._errors import ModelError, UsageError, cause_of
 from passwright._model import external, protos, text, walk, wire
 from passwright._model.atomic import write_atomically, write_pair
@@ -18,6 +24,7 @@ from passwright._model.tensors import STREAMED_BYTES, Tensor, is_kind
 MAX_SINGLE_FILE = 2**31 - 1  # protobuf's limit
 
 
+@accepts(model=MODEL, path=PATH, external_data=FLAG)
 def save(
     model: ir.Model | onnx.ModelProto,
     path: str | os.PathLike[str],

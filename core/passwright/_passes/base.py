@@ -12,6 +12,9 @@ from typing import Any, ClassVar, Self
 import onnx_ir as ir
 
 from passwright import _attributes
+from passwright._arguments import (
+    IR_MODEL,
+)
 from passwright._attributes import REQUIRED
 from passwright._errors import UsageError
 from passwright._model import names, structure
@@ -111,7 +114,7 @@ class Pass(ir.passes.PassBase):
             if not attribute.required and name not in vars(self):
                 vars(self)[name] = copy.deepcopy(attribute.default)
         for name, value in attrs.items():
-            vars(self)[name] = registrar._attribute(name).check(registrar._owner, value)
+            vars(self)[name] = registrar._attribute(name)._check(registrar._owner, value)
         return self
 
     @property
@@ -175,6 +178,7 @@ class Pass(ir.passes.PassBase):
     def call(self, model: ir.Model) -> PassResult:
         if (context := vars(self)["_context"]) is not None:
             return self._run(model, context)
+        IR_MODEL.check(self._registrar._owner, "model", model)
         self._check_ready(model)
         if self.changes_input:
             structure.put_in_order(model)
@@ -224,7 +228,7 @@ class Pass(ir.passes.PassBase):
                     f"pass {self.name!r} needs the graph attribute {name!r} "
                     f"({attribute.type_name}), which no caller or earlier pass has attached"
                 )
-            attribute.check(f"pass {self.name!r}, in the graph", model.graph.meta[name])
+            attribute._check(f"pass {self.name!r}, in the graph", model.graph.meta[name])
 
     def __repr__(self) -> str:
         return f"<pass {self.name}>"

@@ -25,6 +25,7 @@ from passwright._passes.base import (
 )
 from passwright._passes.local import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
+from passwright._rewriting.operators import Operator
 from passwright._rewriting.rules import Rule
 
 _Lookup = Callable[[str], Pass]
@@ -36,6 +37,8 @@ def registrar_for(
 ) -> PassRegistrar:
     """`lookup` resolves the names in a list. Without `copies`, a ready pass is used as it is."""
     cls = thing if isinstance(thing, type) else type(thing)
+    if isinstance(thing, Operator):
+        raise UsageError(f"{thing!r} is not a pass; return it from the hook passwright_operators")
     if isinstance(thing, Rule):
         options = {"name": thing.name, "doc": thing.__doc__} | options
         thing = [thing]
@@ -125,7 +128,7 @@ def _of_list(members: Sequence[Any], lookup: _Lookup, options: dict[str, Any]) -
 
     def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
         try:
-            passes = [lookup(part) if isinstance(part, str) else part.create() for part in parts]
+            passes = [lookup(part) if isinstance(part, str) else part._new() for part in parts]
         except RecursionError:
             raise UsageError(f"{registrar._owner} is a list that contains itself") from None
         return creator_of(PassList, _members=passes)(registrar, attrs)

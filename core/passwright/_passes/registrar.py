@@ -58,11 +58,6 @@ class PassRegistrar:
             self.require_graph_attr(each, kind_)
 
     @property
-    def summary(self) -> str:
-        """The first paragraph of `doc`."""
-        return " ".join(self.doc.partition("\n\n")[0].split())
-
-    @property
     def _owner(self) -> str:
         return f"pass {self.name!r}"
 
@@ -92,7 +87,7 @@ class PassRegistrar:
 
     def require_graph_attr(self, name: str, type: Any = Any, doc: str = "") -> Self:
         """Declare a fact that a caller or an earlier pass must have attached to the model."""
-        self.graph_attributes[name] = Attribute.declare(self._owner, name, type, doc=doc)
+        self.graph_attributes[name] = Attribute._declare(self._owner, name, type, doc=doc)
         return self
 
     def _declare(self, name: str, annotation: Any, default: Any, doc: str) -> Self:
@@ -100,15 +95,15 @@ class PassRegistrar:
             raise UsageError(
                 f"{self._owner}: an attribute cannot be called {name!r}: it is reserved"
             )
-        self.attributes[name] = Attribute.declare(self._owner, name, annotation, default, doc)
+        self.attributes[name] = Attribute._declare(self._owner, name, annotation, default, doc)
         return self
 
     def _attribute(self, name: str) -> Attribute:
         return _attributes.find(self.attributes, self._owner, name)
 
-    def create(self, /, **attrs: Any) -> Pass:
+    def _new(self, /, **attrs: Any) -> Pass:
         """A fresh pass, with its own copy of the defaults."""
-        checked = {n: self._attribute(n).check(self._owner, value) for n, value in attrs.items()}
+        checked = {n: self._attribute(n)._check(self._owner, value) for n, value in attrs.items()}
         return self._create(self, checked)
 
     def __repr__(self) -> str:

@@ -54,7 +54,7 @@ def choose(
         ]
     order = in_order([*{p.name: p._registrar for p in pipeline}.values(), *new], named)
     for registrar in filter(set(new).__contains__, order):
-        made = registrar.create(**preset[registrar.name] | given[registrar.name])
+        made = registrar._new(**preset[registrar.name] | given[registrar.name])
         stage_passes = pipeline._stages[registrar.stage]
         later = (
             i for i, p in enumerate(stage_passes) if present and precedes(registrar, p._registrar)
@@ -70,7 +70,7 @@ def _reset(each: Pass, attrs: Mapping[str, Any]) -> Pass:
     if not attrs:
         return each
     own = {name: each.get_attr(name) for name in each._registrar.attributes if each.has_attr(name)}
-    return each._registrar.create(**own | dict(attrs))
+    return each._registrar._new(**own | dict(attrs))
 
 
 def _by_pass(registry: PassRegistry, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -83,6 +83,6 @@ def _by_pass(registry: PassRegistry, settings: Mapping[str, Any]) -> dict[str, d
         attribute = registrar._attribute(field.replace("-", "_"))
         is_text = isinstance(value, Text)
         found[registrar.name][attribute.name] = (
-            attribute.parse(registrar._owner, str(value)) if is_text else value
+            attribute._parse(registrar._owner, str(value)) if is_text else value
         )
     return found

@@ -43,4 +43,7 @@ def blaming(each: Pass, done: Collection[Pass]) -> Iterator[None]:
         if is_rule and error.__cause__ is None:
             raise failure(each, done, f"failed: {error}", keeps_firing=True) from error
         where = f" in {error}" if is_rule else ""
-        raise failure(each, done, f"failed{where}: {one_line(error)}") from error
+        cause = one_line(error)
+        if "set_value_magic_handler" in cause:  # onnx-ir's advice, which would bypass the builder
+            cause = "values have no arithmetic of their own; write op.Add(a, b) for a + b"
+        raise failure(each, done, f"failed{where}: {cause}") from error

@@ -10,6 +10,16 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passwright._arguments import (
+    COUNT,
+    FLAG,
+    IR_MODEL,
+    PATH,
+    Kind,
+    accepts,
+    instance_of,
+    is_list_of,
+)
 from passwright._errors import UsageError, suggest
 from passwright._passes.base import Pass, PassResult
 from passwright._passes.creators import registrar_for
@@ -17,13 +27,21 @@ from passwright._passes.instrument import Instrument
 from passwright._passes.registrar import STAGES
 from passwright._pipeline import pipeline_file
 from passwright._pipeline.dumping import Dumper
-from passwright._pipeline.report import Census, Report, pass_rows
+from passwright._pipeline.report import Report, census_of, pass_rows
 from passwright._pipeline.running import Run
 from passwright._registry.packs import default_registry
 from passwright._registry.registry import Pack, PassRegistry
 from passwright._rewriting.journal import Journal
 from passwright._rewriting.operators import Operator
 from passwright._rewriting.workspace import Workspace
+
+WATCHING = {
+    "check_each": FLAG,
+    "instruments": Kind(
+        "a list of Instrument objects", lambda given: is_list_of(given, Instrument)
+    ),
+    "dump_dir": PATH,
+}
 
 
 class Pipeline(ir.passes.InPlacePass):
@@ -40,12 +58,14 @@ class Pipeline(ir.passes.InPlacePass):
         steps: int | None = None,
         early_stop: bool = True,
     ) -> None:
+        if steps is not None:
+            COUNT.check("Pipeline", "steps", steps)
         self.steps, self.early_stop = steps, early_stop
         self._registry = default_registry() if registry is None else registry
         self._stages: dict[str, list[Pass]] = {stage: [] for stage in STAGES}
         self._named_packs: set[str] = set()  # turned on by a target or a file
         self._warnings: list[str] = []
-        for each in passes:
+        for each in [passes] if isinstance(passes, str) else passes:
             self.append(each)
 
     def __iter__(self) -> Iterator[Pass]:
@@ -83,7 +103,7 @@ class Pipeline(ir.passes.InPlacePass):
             return thing
         unnamed = isinstance(thing, list | tuple) or hasattr(thing, "apply_to_model")
         options = {"name": type(thing).__name__} if unnamed else {}
-        return registrar_for(thing, self._registry.get, copies=False, **options).create()
+        return registrar_for(thing, self._registry.get, copies=False, **options)._new()
 
     def _place(self, name: str) -> tuple[list[Pass], int]:
         for stage in self._stages.values():
@@ -115,6 +135,7 @@ class Pipeline(ir.passes.InPlacePass):
         )
 
     @classmethod
+    @accepts(text=instance_of("the text of a file", str))
     def from_toml(cls, text: str, *, registry: PassRegistry | None = None) -> Pipeline:
         pipeline = cls(registry=registry)
         contents = pipeline_file.parse(text)
@@ -124,6 +145,7 @@ class Pipeline(ir.passes.InPlacePass):
         pipeline._warnings = pipeline_file.version_warnings(contents, pipeline._registry)
         return pipeline
 
+    @accepts(model=IR_MODEL, **WATCHING)
     def run(
         self,
         model: ir.Model,
@@ -143,7 +165,7 @@ class Pipeline(ir.passes.InPlacePass):
         instruments: Sequence[Instrument],
         dump_dir: str | os.PathLike[str] | None,
     ) -> Report:
-        start, before, packs = time.perf_counter(), Census.of(model), self._packs()
+        start, before, packs = time.perf_counter(), census_of(model), self._packs()
         watching = [*instruments, *(each for pack in packs for each in pack.instruments)]
         if dump_dir is not None:
             watching.append(Dumper(Path(dump_dir)))
@@ -152,7 +174,7 @@ class Pipeline(ir.passes.InPlacePass):
         )
         return Report(
             before,
-            Census.of(model),
+            census_of(model),
             time.perf_counter() - start,
             pass_rows(journal, {each.name: each._registrar.pack for each in self}),
             {pack.name: pack.version for pack in packs},

@@ -95,10 +95,23 @@ def parse(text: str) -> Contents:
         raise UsageError(f"not valid TOML: {error}") from None
     if table.setdefault("format", FORMAT) != FORMAT:
         raise UsageError(f"this Passwright reads pipeline format {FORMAT}, not {table['format']!r}")
+    if isinstance(table.get("stages"), dict):
+        _check_stages(table["stages"])
     try:
         return msgspec.convert(table, Contents)
     except msgspec.ValidationError as error:
         raise UsageError(f"not a pipeline: {error}") from None
+
+
+def _check_stages(stages: Mapping[str, Any]) -> None:
+    """msgspec's messages leave out the keys of a table."""
+    for name, entries in stages.items():
+        if name in Contents.__struct_fields__:
+            raise UsageError(f"{name!r} is under [stages], and belongs at the top of the file")
+        if name not in STAGES:
+            raise UsageError(f"there is no stage {name!r}{suggest(name, STAGES)}")
+        if not isinstance(entries, list):
+            raise UsageError(f'stage {name!r} must be a list, as in {name} = ["NAME"]')
 
 
 def passes_of(contents: Contents, registry: PassRegistry) -> dict[str, list[Pass]]:
@@ -111,11 +124,9 @@ def passes_of(contents: Contents, registry: PassRegistry) -> dict[str, list[Pass
         attrs: dict[str, Any] = {str(each): None for each in unset}
         for key, stored in settings.items():
             attribute = registrar._attribute(key.replace("-", "_"))
-            attrs[attribute.name] = attribute.restore(registrar._owner, stored)
-        return registrar.create(**attrs)
+            attrs[attribute.name] = attribute._restore(registrar._owner, stored)
+        return registrar._new(**attrs)
 
-    for stage in contents.stages.keys() - STAGES:
-        raise UsageError(f"there is no stage {stage!r}{suggest(stage, STAGES)}")
     return {stage: [make(entry) for entry in entries] for stage, entries in contents.stages.items()}
 
 

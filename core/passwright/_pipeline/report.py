@@ -24,24 +24,24 @@ class Census:
     operators: dict[str, int]
     bytes: int | None = None  # of its files, if it has any
 
-    @classmethod
-    def of(cls, model: ir.Model) -> Census:
-        bodies: dict[object, collections.Counter[str]] = {}
 
-        def count(graph: ir.Graph) -> collections.Counter[str]:
-            counts: collections.Counter[str] = collections.Counter()
-            for node in walk.nodes_under(graph):
-                if bodies and node.op_identifier() in bodies:
-                    counts += bodies[node.op_identifier()]
-                else:
-                    counts[walk.operator_name(node)] += 1
-            return counts
+def census_of(model: ir.Model) -> Census:
+    bodies: dict[object, collections.Counter[str]] = {}
 
-        for function in structure.callees_first(model):
-            bodies[function.identifier()] = count(function.graph)
-        counts = count(model.graph)
-        del counts["Constant"]
-        return cls(counts.total(), dict(sorted(counts.items())))
+    def count(graph: ir.Graph) -> collections.Counter[str]:
+        counts: collections.Counter[str] = collections.Counter()
+        for node in walk.nodes_under(graph):
+            if bodies and node.op_identifier() in bodies:
+                counts += bodies[node.op_identifier()]
+            else:
+                counts[walk.operator_name(node)] += 1
+        return counts
+
+    for function in structure.callees_first(model):
+        bodies[function.identifier()] = count(function.graph)
+    counts = count(model.graph)
+    del counts["Constant"]
+    return Census(counts.total(), dict(sorted(counts.items())))
 
 
 @dataclasses.dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,9 +38,20 @@ def default_registry() -> PassRegistry:
             try:
                 _admit(registry, pack, entry_point)
             except (Exception, SystemExit) as error:
-                pack.status, pack.reason = "broken", one_line(error)
+                pack.status, pack.reason = "broken", one_line(error) + _place(error, entry_point)
         registry._packs.append(pack)
     return registry
+
+
+def _place(error: BaseException, entry_point: importlib_metadata.EntryPoint) -> str:
+    """The last line of the pack's own code that was running."""
+    package = entry_point.value.partition(":")[0].partition(".")[0]
+    places = [
+        f" (at {frame.f_code.co_filename}:{line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] == package
+    ]
+    return places[-1] if places else ""
 
 
 def _discover() -> Iterator[tuple[Pack, importlib_metadata.EntryPoint | None]]:

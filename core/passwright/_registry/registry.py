@@ -89,6 +89,7 @@ class PassRegistry:
         return creator
 
     def add_target(self, target: Target) -> None:
+        """What the hook `passwright_targets` does for a pack, for any registry."""
         if not isinstance(target, Target) or not _NAME.fullmatch(target.name):
             raise UsageError(f"{target!r} is not a Target with a plain name")
         if target.name in self._targets:
@@ -102,7 +103,7 @@ class PassRegistry:
 
     def get(self, name: str, /, **attrs: Any) -> Pass:
         """A fresh pass, with these attributes set."""
-        return self[name].create(**attrs)
+        return self[name]._new(**attrs)
 
     def __getitem__(self, name: str) -> PassRegistrar:
         if (found := self._find(name)) is None:

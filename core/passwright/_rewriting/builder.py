@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright._analysis import dims, evaluation
-from passwright._analysis.forms import NEWEST_OPSET, schema_of
+from passwright._analysis.forms import NEWEST_OPSET, schema_of, suggest_operator
 from passwright._model import walk
 from passwright._model.const import Const, loose
 from passwright._model.copying import copy_body
@@ -51,7 +51,9 @@ class Builder:
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if not onnx.defs.has(op_type):
-            raise AttributeError(f"ONNX has no operator {op_type!r}; for a pack's, use op.call")
+            hint = "" if op_type.startswith("_") else suggest_operator(op_type)
+            hint = hint or "; for a pack's, use op.call"
+            raise AttributeError(f"ONNX has no operator {op_type!r}{hint}")
         return functools.partial(self._standard, op_type)
 
     def constant(self, data: Any, dtype: Any = None) -> ir.Value:

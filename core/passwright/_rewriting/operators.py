@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import onnx_ir as ir
 
@@ -43,7 +43,9 @@ class Operator:
             if each in self._inputs and types.get(each.name) in (int, float, bool, str):
                 raise UsageError(f"{self._owner}: put the attribute {each.name!r} after a '*'")
         self._attributes = {
-            each.name: Attribute.declare(self._owner, each.name, types.get(each.name), each.default)
+            each.name: Attribute._declare(
+                self._owner, each.name, types.get(each.name), each.default
+            )
             for each in parameters
             if each.kind is each.KEYWORD_ONLY
         }
@@ -56,6 +58,9 @@ class Operator:
         """Decorate a function like the body, but from `Fact`s to `Fact`s, to override inference."""
         self._inference = function
         return function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"a node of this operator is made by op.call({self.name}, ...)")
 
     def __repr__(self) -> str:
         return f"<{self._owner} version {self.version}>"
@@ -91,7 +96,7 @@ class Operator:
         values = dict(self._defaults)
         for name, value in given.items():
             attribute = _attributes.find(self._attributes, self._owner, name)
-            values[name] = attribute.restore(self._owner, value)
+            values[name] = attribute._restore(self._owner, value)
         if missing := [name for name in self._attributes if name not in values]:
             raise UsageError(f"{self._owner} needs the attribute {missing[0]!r}")
         return {name: values[name] for name in self._attributes}

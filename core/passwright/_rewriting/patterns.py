@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from passwright._analysis.forms import suggest_operator
 from passwright._errors import UsageError, suggest
 
 ANY = "_"
@@ -169,8 +170,7 @@ def _operators(node: ast.expr) -> tuple[str, ...]:
         case ast.Name(id=name) if onnx.defs.has(name):
             return (name,)
         case ast.Name(id=name):
-            known = {schema.name for schema in onnx.defs.get_all_schemas()}
-            hint = suggest(name, known) or f"; write a custom one as domain.{name}"
+            hint = suggest_operator(name) or f"; write a custom one as domain.{name}"
             raise SyntaxError(f"ONNX has no operator {name!r}{hint}")
         case ast.Attribute(value=ast.Constant(value=str(domain))):
             return (f"{domain}::{node.attr}",)

@@ -44,8 +44,6 @@ class Baseline:
         self._model, self._operators, self._any_float = model, operators, any_float
         self._tolerance = Tolerance(rtol, atol or 0.0)
         self._by_default = rtol is None and atol is None
-        if not all(each is None or each >= 0 for each in (rtol, atol)):
-            raise UsageError("a tolerance cannot be negative")
         self._random = [node.outputs[0].name or "" for node in random_nodes(model)]
         self._maker = FeedMaker(model, dims or {}, seed)
         self._given = [

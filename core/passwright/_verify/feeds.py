@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from passwright._analysis import dims
 from passwright._analysis.dims import Dim
-from passwright._errors import UsageError, cause_of, one_line, suggest
+from passwright._errors import UsageError, cause_of, suggest
 from passwright._model.tensors import Array
 from passwright._rewriting.workspace import Workspace
 from passwright._verify.session import CannotCheck, Feed
@@ -41,9 +41,9 @@ def read_feed(source: FeedSource) -> Feed:
             return dict(archive)
     except OSError as error:
         raise UsageError(f"{os.fspath(source)}: {cause_of(error)}") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        reason = one_line(error, 80)
-        raise UsageError(f"{os.fspath(source)}: not an .npz file of arrays ({reason})") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        wanted = "an .npz file of plain arrays, as numpy.savez writes"
+        raise UsageError(f"{os.fspath(source)}: not {wanted}") from None
 
 
 @dataclasses.dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import os
 import re
 import shlex
@@ -19,6 +20,8 @@ from passwright._verify.explanation import explain_pass
 from passwright.testing._contract import check_pass, require
 from passwright.testing._listing import listing
 
+_DIRECTIVES = ("run", "set", "dims", "expect", "refuses")
+
 
 @dataclasses.dataclass(frozen=True)
 class GoldenCase:
@@ -31,12 +34,14 @@ class GoldenCase:
         return self.name
 
     def _directive(self, key: str) -> list[str]:
-        return [each.strip() for each in re.findall(rf"^# {key}:(.*)$", self.text, re.MULTILINE)]
+        return [each.strip() for each in re.findall(rf"^# *{key} *:(.*)$", self.text, re.MULTILINE)]
 
     def check(self, **choices: Any) -> None:
         """Raises `AssertionError` if the case fails. It takes the keywords of `build_pipeline`."""
-        source, *expected = re.split(r"^# expect:.*$", self.text, flags=re.MULTILINE)
+        source, *expected = re.split(r"^# *expect *:.*$", self.text, flags=re.MULTILINE)
         refusals = self._directive("refuses")
+        models = re.findall(r"^<\s*ir_version", source, re.MULTILINE)
+        require(max(len(models), len(expected)) <= 1, "two cases lack a '# run:' line between them")
         require(bool(expected) != bool(refusals), "a case needs '# expect:' or '# refuses:'")
         settings = dict(
             parse_setting(s) for line in self._directive("set") for s in shlex.split(line)
@@ -66,8 +71,13 @@ def golden_cases(path: str | os.PathLike[str]) -> list[GoldenCase]:
     cases = []
     for file in files:
         whole = file.read_text(encoding="utf-8-sig")
-        starts = [match.start() for match in re.finditer(r"^# run:", whole, re.MULTILINE)]
+        starts = [match.start() for match in re.finditer(r"^# *run *:", whole, re.MULTILINE)]
         require(starts, f"{file} has no '# run:' line")
+        stray = re.search(r"^\s*[^#\s]", whole[: starts[0]], re.MULTILINE)
+        require(not stray, f"{file} has a model before its first '# run:' line")
+        for word in re.findall(r"^# *(\w+) *:", whole, re.MULTILINE):
+            for meant in difflib.get_close_matches(word.lower(), _DIRECTIVES, n=1, cutoff=0.8):
+                require(word == meant, f"{file} has '# {word}:'; did you mean '# {meant}:'?")
         for start, end in zip(starts, [*starts[1:], None]):
             line = whole.count("\n", 0, start) + 1
             cases.append(GoldenCase(f"{file.name}:{line}", whole[start:end]))

@@ -43,9 +43,9 @@ class FoldConstants(
         "From Python: False leaves a node, and True lifts every limit",
     ] = None
 
-    @rule("node = _(first, *rest, **_)")
-    def fold(self, op: Builder, node: ir.Node, first: Const, rest: list[Const | None]) -> Any:
-        inputs = [first, *rest]
+    @rule("node = _(operand, *rest, **_)")
+    def fold(self, op: Builder, node: ir.Node, operand: Const, rest: list[Const | None]) -> Any:
+        inputs = [operand, *rest]
         room = sum(each.stored_bytes for each in inputs if each) + _NODE_BYTES
         return self._fold(op, node, inputs, room)
 

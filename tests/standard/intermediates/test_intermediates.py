@@ -1,11 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import onnx_ir as ir
 import pytest
 
 import passwright
-from passwright.testing import golden_cases
 from standard.intermediates.blocks import MASKS, Block, optimized
 from support import ROOT, assert_same, normal, operators, proto, run
 
@@ -17,11 +14,6 @@ BLOCKS = [
     Block(shared=1, rotated=4, own_positions=True),
     Block("guarded", shared=2, rotated=8, cache=True),
 ]
-
-
-@pytest.mark.parametrize("case", golden_cases(Path(__file__).parent / "golden"), ids=str)
-def test_golden(case):
-    case.check()
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=str)

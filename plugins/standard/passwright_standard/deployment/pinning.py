@@ -55,7 +55,8 @@ class PinShapes(
         known = [n for value in inputs.values() for n in map(dim_name, value.shape or ()) if n]
         for name, size in self.dims.items():
             if name not in known:
-                hint = nearest(name, known) or f"; they have {listed(sorted(set(known))) or 'none'}"
+                others = listed(sorted(set(known))) or "only unnamed ones, for --input-shape"
+                hint = nearest(name, known) or f"; they have {others}"
                 raise UsageError(f"no input has a dimension named {name!r}{hint}")
             if not 0 <= size <= _LARGEST:
                 raise UsageError(f"cannot pin {name!r} to {size}: that is not a size")

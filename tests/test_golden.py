@@ -7,15 +7,16 @@ import passwright
 import passwright_standard
 from passwright.testing import golden_cases
 
-CASES = golden_cases(Path(__file__).parent / "golden")
+FOLDERS = sorted(Path(__file__).parent.rglob("golden"))
+CASES = golden_cases(Path(__file__).parent / "standard" / "golden")
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", [case for each in FOLDERS for case in golden_cases(each)], ids=str)
 def test_golden(case):
     case.check()
 
 
-def test_every_rule_fires_in_some_case():
+def test_every_portable_rule_fires_in_some_case():
     registry = passwright.default_registry()
     passes = [registry.get(each._options["name"]) for each in passwright_standard._PORTABLE]
     unseen = {

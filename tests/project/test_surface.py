@@ -1,0 +1,17 @@
+import re
+
+from public_surface import PINNED, surface
+from support import ROOT
+
+
+def test_the_public_surface_is_the_one_that_we_promised():
+    assert surface() == PINNED.read_text().splitlines()
+
+
+def test_every_public_name_is_in_the_manual():
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    code = " ".join(re.findall(r"```.*?```|`[^`]*`", pages, re.DOTALL))
+    words = set(re.findall(r"\w+", code)) | set(re.findall(r"-[\w-]+|\w+-\w+", code))
+    lines = [line for line in surface() if not line.startswith("handed out")]
+    names = {re.split(r"[ .]", re.sub(r"( \d+)?\(.*", "", line))[-1] for line in lines}
+    assert sorted(names - words) == []

@@ -1,0 +1,94 @@
+"""Lists all that later releases must keep. Run it to add new names to the pinned list."""
+
+import inspect
+from pathlib import Path
+
+import passwright
+import passwright.testing
+from passwright._api import keywords
+from passwright._cli import arguments
+from passwright._registry import hooks
+from passwright._verify.blame import Blame
+from passwright._verify.explanation import Finding
+
+PINNED = Path(__file__).parent / "project" / "public-surface.txt"
+# Users call these classes themselves. Objects of the others come from Passwright.
+CONSTRUCTED = {"Fact", "PassRegistry", "PassResult", "Pipeline", "Target"}
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...)
+        for p in parameters
+    ]
+    return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+
+
+def samples():
+    """Objects whose fields show only on an instance, and those of classes that are not exported."""
+    registry = passwright.default_registry()
+    record, pipeline = registry["fold_constants"], passwright.Pipeline()
+    [pack] = [each for each in registry.packs if each.name == "standard"]
+    report = pipeline.run(passwright.load(Path(__file__).parents[1] / "docs" / "example.onnxtxt"))
+    found = [record, pipeline, pack, pack.operators[0], record.attributes["should_fold"]]
+    found += [report.before, passwright.rule("Neg(x)")(lambda op: None)]
+    found += [Finding(None, None, ()), Blame(None, "", None, (), 0)]
+    found.append(passwright.VerificationError(passwright.Verification("equal", "")))
+    return {type(each): each for each in found}
+
+
+def members(cls, sample):
+    fields = dict.fromkeys([*inspect.get_annotations(cls), *getattr(sample, "__dict__", ())])
+    for name in sorted(each for each in {*fields, *vars(cls)} if not each.startswith("_")):
+        found = getattr(cls, name, None)
+        yield f"    {cls.__name__}.{name}{signature(found) if inspect.isroutine(found) else ''}"
+
+
+def python_names():
+    others = samples()
+    for module in (passwright, passwright.testing):
+        for name in sorted(module.__all__):
+            thing = getattr(module, name)
+            is_called = name in CONSTRUCTED or inspect.isfunction(inspect.unwrap(thing))
+            yield f"{module.__name__}.{name}{signature(thing) if is_called else ''}"
+            if inspect.isclass(thing) and thing.__module__.startswith("passwright"):
+                yield from members(thing, others.pop(thing, None))
+    for cls, sample in others.items():
+        yield f"handed out: {cls.__name__}"
+        yield from members(cls, sample)
+    yield from (f"keyword {name}" for name in keywords.CHOOSING | keywords.RUNNING)
+    options = inspect.signature(passwright.PassRegistrar).parameters
+    yield from (f"option {name}" for name in options if name != "create")
+    for name, hook in vars(hooks).items():
+        if name.startswith("passwright_"):
+            yield f"hook {name}{signature(hook)}"
+
+
+def flags():
+    [commands] = [action.choices for action in arguments.parser()._actions if action.choices]
+    for command, parser in commands.items():
+        yield f"passwright {command}"
+        for flag in (flag for action in parser._actions for flag in action.option_strings):
+            if flag not in ("-h", "--help"):
+                yield f"passwright {command} {flag}"
+
+
+def packs():
+    registry = passwright.default_registry()
+    for pack in (each for each in registry.packs if each.name in ("standard", "ort")):
+        yield from (f"target {target.name}" for target in pack.targets)
+        for each in (each for each in pack.operators if each.domain == "passwright"):
+            yield f"operator {each.name} {each.version}{signature(each._body).replace('op, ', '', 1)}"
+        for name in (name for name in registry if registry[name].pack == pack.name):
+            yield f"pass {name}({', '.join(registry[name].attributes)})"
+
+
+def surface():
+    return [*python_names(), *flags(), *packs()]
+
+
+if __name__ == "__main__":
+    if lost := set(PINNED.read_text().splitlines()) - set(surface()):
+        raise SystemExit("\n".join(["These are promised, and would go:", *sorted(lost)]))
+    PINNED.write_text("\n".join(surface()) + "\n")
