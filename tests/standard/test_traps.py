@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import passwright
-from support import assert_same, operators, session
+from support import assert_same, normal, operators, proto, session
 
 TRAPS = sorted((Path(__file__).parent / "traps").glob("*.onnxtxt"))
 
@@ -53,3 +53,15 @@ def test_trap(trap):
     assert list(after.graph.output) == list(before.graph.output)
     for feed in [] if expect.get("skip_numeric") else feeds_for(trap, before):
         assert_same(old.run(None, feed), new.run(None, feed))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    ["a{i} = Mul(v{i}, c)  b{i} = Mul(a{i}, k{i})", "a{i} = Mul(k{i}, c)  b{i} = Add(a{i}, v{i})"],
+    ids=["merged", "folded"],
+)
+def test_many_small_copies_of_a_shared_constant_do_not_grow_the_file(layer):
+    body = "".join(f"{layer.format(i=i)}  v{i + 1} = Tanh(b{i})\n" for i in range(200))
+    factors = {f"k{i}": np.float32(1 + i / 1000) for i in range(200)}
+    before = proto(f"g (float[32] v0) => (float[32] v200) {{ {body} }}", c=normal(32), **factors)
+    assert passwright.optimize(before).ByteSize() <= before.ByteSize() + 4096

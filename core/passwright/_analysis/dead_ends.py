@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from passwright._analysis.dims import Dim, at_least
 from passwright._analysis.facts import numbers
 from passwright._analysis.forms import REDUCTIONS, Form, Forms
 from passwright._analysis.shapes import Shapes
@@ -35,8 +36,13 @@ def rules_out(shapes: Shapes, forms: Forms, node: ir.Node, branch: ir.Graph) -> 
     return False
 
 
-def _named_axes(shapes: Shapes, form: Form) -> Sequence[int]:
-    """The axes of its first input that a node works on."""
+def _named_axes(shapes: Shapes, form: Form, sizes: Sequence[Dim]) -> Sequence[int]:
+    """The axes of its first input that a node must find."""
+    # onnxruntime overlooks the axis of a Softmax of nothing, and of a reduction of a scalar.
+    if form.op == "Softmax" and not all(at_least(size, 1) for size in sizes):
+        return ()
+    if form.op in (*REDUCTIONS, "ArgMax") and not sizes:
+        return ()
     if form.op in ("Gather", "Concat", "Split", "Softmax", "ArgMax") and "axis" in form.given:
         return [form.attr("axis")]
     index = 3 if form.op == "Slice" else 1 if form.op in (*REDUCTIONS, "Squeeze") else None
@@ -51,7 +57,7 @@ def _must_fail(shapes: Shapes, forms: Forms, node: ir.Node) -> bool:
         return False
     if form.op == "Transpose":
         return len(form.attr("perm") or sizes) != len(sizes)
-    if any(not -len(sizes) <= axis < len(sizes) for axis in _named_axes(shapes, form)):
+    if any(not -len(sizes) <= axis < len(sizes) for axis in _named_axes(shapes, form, sizes)):
         return True
     if len(facts) < 2:
         return False
@@ -69,7 +75,7 @@ def _must_fail(shapes: Shapes, forms: Forms, node: ir.Node) -> bool:
         total, given = math.prod(static), abs(math.prod(target))
         return bool(total % given) if -1 in target else total != given
     if form.op == "Squeeze":
-        axes = _named_axes(shapes, form)
+        axes = _named_axes(shapes, form, sizes)
         return any(isinstance(sizes[axis], int) and sizes[axis] != 1 for axis in axes)
     # The weights of each of these have as many axes as its input must.
     is_layer = form.op in ("LSTM", "GRU", "RNN", "Conv", "ConvTranspose")

@@ -27,10 +27,10 @@ class Atom:
 class Symbol(Atom):
     """An unknown, equal only to itself. Its bounds tighten as the analysis learns."""
 
-    __slots__ = ("high", "low", "name")
+    __slots__ = ("high", "is_size", "low", "name")
 
-    def __init__(self, name: str, low: int = 0, high: int = MAX_SIZE) -> None:
-        self.name, self.low, self.high = name, low, high
+    def __init__(self, name: str, low: int = 0, high: int = MAX_SIZE, is_size: bool = True) -> None:
+        self.name, self.low, self.high, self.is_size = name, low, high, is_size
 
     def bounds(self) -> tuple[int, int]:
         return self.low, self.high
@@ -195,6 +195,20 @@ def _arguments(dim: Dim, kind: str) -> Iterable[Dim]:
 
 def weight(dim: Dim) -> int:
     return dim._weight if isinstance(dim, Expr) else 0
+
+
+def is_of_sizes(dim: Dim) -> bool:
+    """Whether it is made of sizes and modest numbers alone, and not of a tensor's elements."""
+
+    def is_size(atom: Atom) -> bool:
+        if isinstance(atom, Call):
+            return all(map(is_of_sizes, atom.args))
+        return isinstance(atom, Symbol) and atom.is_size
+
+    return all(
+        abs(factor) <= MAX_SIZE and all(is_size(atom) for atom, _ in term)
+        for term, factor in _terms(dim).items()
+    )
 
 
 def bounds(dim: Dim) -> tuple[int, int]:

@@ -63,10 +63,11 @@ class Unknowns:
 
         def element(index: int, dim: Dim | None) -> Dim:
             if dim is not None and _is_short(dim):
-                # A product of sizes fits 64 bits even where its loose bounds do not.
-                if dtype == ir.DataType.INT64 and isinstance(dim, Expr):
+                least, most = dims.bounds(dim)
+                if low <= least and most <= high:
                     return dim
-                if low <= dims.bounds(dim)[0] and dims.bounds(dim)[1] <= high:
+                # A product of sizes fits 64 bits even where its loose bounds do not. Data may wrap.
+                if dtype == ir.DataType.INT64 and dims.is_of_sizes(dim):
                     return dim
             least, most = (low, high) if span is None else (int(span[0]), int(span[1]))
             return least if least == most else self._symbol(value, ~index, least, most)
@@ -74,9 +75,11 @@ class Unknowns:
         return tuple(element(index, dim) for index, dim in enumerate(content))
 
     def _symbol(self, value: ir.Value, index: int, low: int, high: int) -> Expr:
+        """`index` is an axis, or the complement of an element's position."""
         self.uses += 1
         if (value, index) not in self._symbols:
-            self._symbols[value, index] = dims.of(Symbol(f"?{len(self._symbols)}", low, high))
+            symbol = Symbol(f"?{len(self._symbols)}", low, high, is_size=index >= 0)
+            self._symbols[value, index] = dims.of(symbol)
         return self._symbols[value, index]
 
 

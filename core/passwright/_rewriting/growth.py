@@ -9,14 +9,16 @@ import onnx_ir as ir
 from passwright._model.const import Const, is_loose
 from passwright._model.editor import Editor
 
-_FREE_BYTES = 128  # of new constants: about what a node or two take in a file
-_FREE_SHARE = 200  # and so is one part in this many of the weights involved, as for a new bias
+_FREE_ELEMENTS = 8  # a new constant as short as a shape costs about what any node does
+_FREE_SHARE = 200  # one part in this many of the weights involved is free too, as for a new bias
+_ENTRY_BYTES = 16  # of a node or a constant in the file, beside its name and data
 
 
 def would_grow(editor: Editor, replaced: Sequence[ir.Node], read: Collection[ir.Value]) -> bool:
     """`read` is what the replacement reads. Its new constants must be paid for by those that go."""
-    added = sum(v.const_value.nbytes for v in read if v.const_value is not None and is_loose(v))
-    if added <= _FREE_BYTES:
+    new = [value.const_value for value in read if is_loose(value)]
+    added = sum(each.nbytes for each in new if each is not None and each.size > _FREE_ELEMENTS)
+    if not added:
         return False
     dying, pending = set(replaced), list(replaced)
     involved: set[Const] = set()
@@ -33,5 +35,8 @@ def would_grow(editor: Editor, replaced: Sequence[ir.Node], read: Collection[ir.
             elif producer and producer not in dying and all(map(dies, producer.outputs)):
                 dying.add(producer)
                 pending.append(producer)
-    saved = sum(const.stored_bytes for const in involved if dies(const.value))
-    return added > saved + _FREE_BYTES + sum(const.nbytes for const in involved) // _FREE_SHARE
+    gone = [const for const in involved if dies(const.value)]
+    entries = [*(const.value for const in gone), *(v for node in dying for v in node.outputs)]
+    saved = sum(const.stored_bytes for const in gone)
+    saved += sum(_ENTRY_BYTES + len(value.name or "") for value in entries)
+    return added > saved + sum(const.nbytes for const in involved) // _FREE_SHARE

@@ -51,6 +51,10 @@ def spell(
         axis = attrs.setdefault("axis", -1)
         if axis != -1 and (shape is None or axis != len(shape) - 1):
             raise Refusal(f"{op} works only on the last axis before opset 13")
+    if opset < 8 and op in ("Min", "Max", "Sum", "Mean"):
+        shapes = {workspace.shapes[value].shape for value in inputs if value is not None}
+        if len(inputs) > 1 and (len(shapes) > 1 or None in shapes):
+            raise Refusal(f"{op} broadcasts from opset 8")
     if opset < 11:
         _count_axes_from_front(op, attrs, shape)
     if not schema.min_input <= len(inputs) <= schema.max_input:

@@ -1,25 +1,10 @@
 """Elementwise arithmetic, with fewer nodes."""
 
-import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, dtype, fact, need, rule
-from passwright_standard.constants import cancels, moderate_factor, narrow, wide
-from passwright_standard.views import MOVES
-
-_PASSES_ON = (*MOVES, "Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "Concat")
-
-
-def _need_smooth_readers(node: ir.Node) -> None:
-    """Rounding to a whole number turns a difference in the last bit into a difference of 1."""
-    level = [node]
-    for _ in range(4):
-        readers = dict.fromkeys(reader for each in level for reader in each.successors())
-        for reader in readers:
-            kind = fact(reader.outputs[0]).dtype if reader.op_type.startswith("Cast") else None
-            is_whole = reader.op_type in ("Floor", "Ceil", "Round") or (kind and kind.is_integer())
-            need(not is_whole, "the result is rounded to a whole number")
-        level = [reader for reader in readers if reader.op_type in _PASSES_ON]
+from passwright import Builder, Const, RulePass, Value, dtype, need, rule
+from passwright_standard.constants import moderate_factor, narrow, wide
+from passwright_standard.rounding import need_smooth_readers, need_summable
 
 
 class SimplifyArithmetic(
@@ -32,7 +17,7 @@ class SimplifyArithmetic(
         self, op: Builder, outer: ir.Node, inner: ir.Node, x: Value, a: Const, b: Const
     ) -> Value:
         need(min(a.size, b.size) == 1 or a.shape == b.shape, "the factors broadcast")
-        _need_smooth_readers(outer)
+        need_smooth_readers(outer)
         return op.Mul(x, narrow(moderate_factor(inner, a) * moderate_factor(outer, b), a))
 
     @rule("outer = (Add | Sub)(inner := (Add | Sub)(x, a), b)")
@@ -43,18 +28,14 @@ class SimplifyArithmetic(
         if a.dtype.kind == "i":
             return op.Add(x, op.remake(outer, a if inner.op_type == "Add" else op.Neg(a), b))
         first = wide(a) if inner.op_type == "Add" else -wide(a)
-        need(not cancels(first, wide(b), outer), "the constants cancel")
-        # In x - 1 + epsilon, all that is left at x = 1 is the term that a merged sum would lose.
-        need(
-            np.abs(first).max(initial=0) <= 64 * np.abs(wide(b)).max(initial=0),
-            "the second term would be rounded away",
-        )
-        _need_smooth_readers(outer)
-        return op.Add(x, narrow(first + wide(b) if outer.op_type == "Add" else first - wide(b), a))
+        second = wide(b) if outer.op_type == "Add" else -wide(b)
+        need_summable(first, second, ratio=64)
+        need_smooth_readers(outer)
+        return op.Add(x, narrow(first + second, a))
 
     @rule("mul = Mul(x, Reciprocal(y) | Div(1, y))")
     def divide(self, op: Builder, mul: ir.Node, x: Value, y: Value) -> Value:
-        _need_smooth_readers(mul)
+        need_smooth_readers(mul)
         need(dtype(y).kind == "f", "integers divide otherwise")
         return op.Div(x, y)
 

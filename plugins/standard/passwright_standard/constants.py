@@ -29,25 +29,24 @@ def reciprocal(numbers: Numbers) -> Numbers:
     return 1 / numbers
 
 
-def cancels(first: Numbers, second: Numbers, by: ir.Node) -> bool:
-    """Adding and taking away something large is a way to round, which a merged sum would not."""
-    total = first + second if by.op_type == "Add" else first - second
-    largest = np.abs(first).max(initial=0)
-    return bool(largest > min(64 * np.abs(total).max(initial=0), 4096))
-
-
 def scaled(op: Builder, w: Const, factor: Numbers) -> Value:
     """`w * factor`, computed when it is written."""
     need(w.dtype.kind == "f", "the weights are not floats")
     if w.dtype != np.float16:
         sizes = np.abs(factor[factor != 0])
         need(((sizes > 1e-20) & (sizes < 1e20)).all(), "the factor is extreme")
+        if (most := sizes.max(initial=0)) > 1:
+            need(_largest(w) < float(np.finfo(w.dtype).max) / most, "the weights could overflow")
         return op.Mul(w, narrow(factor, w))
     exact = op.Mul(op.Cast(w, to=ir.DataType.FLOAT), factor.astype(np.float32))
     result: Value = op.Cast(exact, to=ir.DataType.FLOAT16)
-    largest = max(np.abs(block).max(initial=0) for block in (const(result) or w).blocks())
+    largest = _largest(const(result) or w)
     need(1e-3 < largest < np.inf, "half precision cannot hold the scaled weights")
     return result
+
+
+def _largest(w: Const) -> float:
+    return max(float(max(block.max(initial=0), -block.min(initial=0))) for block in w.blocks())
 
 
 def factor_of(mul: ir.Node, numbers: Numbers) -> Numbers:

@@ -69,6 +69,9 @@ class FusePadIntoPool(
         )
         need(all(at_least(size, 1) for size in shape(x)[1:]), "the input may be empty")
         if pool.op_type == "AveragePool":
+            sizes = zip(shape(x)[2:], total, total[len(kernel) :], kernel)
+            fits = all(at_least(size + before + after, k) for size, before, after, k in sizes)
+            need(fits, "the window may not fit, which changes the divisor")
             need(not fill, "it does not pad with zeros")
             need(counts or not any(own or ()), "only some of the padding counts")
             return op.remake(pool, x, pads=total, auto_pad=None, count_include_pad=1)
@@ -89,7 +92,7 @@ def _total_pads(
     need(auto_pad in ("NOTSET", "VALID"), "the operator chooses its own padding")
     count = len(pads) // 2 if axes is None else rank(x)
     before, after = [0] * count, [0] * count
-    for index, axis in enumerate(axes or range(count)):
+    for index, axis in enumerate(range(count) if axes is None else axes):
         before[axis], after[axis] = pads[index], pads[len(pads) // 2 + index]
     need(min(pads, default=0) >= 0, "it crops")
     need(not any(before[:2] + after[:2]), "it pads the batch or the channels")

@@ -21,7 +21,6 @@ class SumResiduals(RulePass, name="sum_residuals", stage="lower", kind="fuse", i
         readers = {node.op_type for node in total.consumers()}
         is_normalized = "LayerNormalization" in readers or {"ReduceMean", "Sub"} <= readers
         need(is_normalized, "no layer normalization reads the sum")
-        need(op.opset >= 8, "Sum broadcasts from opset 8")
         need(dtype(total) == np.float32 and rank(total) == rank(skip) == 3, "it is not a residual")
         need(x is None or rank(x) == 3, "it is not a residual")
         sources = {node.op_type for each in (x, skip) if each and (node := each.producer())}

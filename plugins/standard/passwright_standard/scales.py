@@ -9,6 +9,7 @@ from passwright_standard.constants import (
     moderate_factor,
     narrow,
 )
+from passwright_standard.rounding import need_smooth_readers
 from passwright_standard.views import MOVES
 
 _LOOKBACK = 8
@@ -24,16 +25,21 @@ class MoveScalesToWeights(
         self, op: Builder, mul: ir.Node, node: ir.Node, x: Value, rest: list[Value], c: Const
     ) -> Value:
         need(_absorbs(x), "nothing upstream absorbs the factor")
+        need_smooth_readers(mul)
         return op.remake(node, op.Mul(x, _scalar(mul, c)), *rest)
 
     @rule("mul = (Mul | Div)(MatMul(a, b), c)")
     def through_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
         need(_absorbs(a), "nothing upstream absorbs the factor")
+        need_smooth_readers(mul)
         return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
 
-    @rule("MatMul(a, mul := (Mul | Div)(b, c))")
-    def across_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
+    @rule("product = MatMul(a, mul := (Mul | Div)(b, c))")
+    def across_product(
+        self, op: Builder, product: ir.Node, mul: ir.Node, a: Value, b: Value, c: Const
+    ) -> Value:
         need(_absorbs(a), "nothing upstream absorbs the factor")
+        need_smooth_readers(product)
         return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
 
 

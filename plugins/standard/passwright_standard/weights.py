@@ -6,13 +6,13 @@ import onnx_ir as ir
 from passwright import Builder, Const, RulePass, Value, need, rank, rule, shape
 from passwright_standard.constants import (
     Numbers,
-    cancels,
     factor_of,
     narrow,
     reciprocal,
     scaled,
     wide,
 )
+from passwright_standard.rounding import need_smooth_readers, need_summable
 
 _LAYER = "(Conv | ConvTranspose | Gemm)(x, w, b, **_)"
 
@@ -102,12 +102,10 @@ class FuseAddBiasIntoConv(_Fusion, name="fuse_add_bias_into_conv"):
         c: Const,
     ) -> Value:
         shift = _per_channel(c, w.ndim, _channels(layer, w))
-        need(b is None or not cancels(wide(b), shift, add), "the constants cancel")
-        need(
-            b is None or np.abs(wide(b)).max(initial=0) <= 1024 * np.abs(shift).max(initial=0),
-            "the term would be rounded away",
-        )
-        return _followed_by(op, layer, x, w, b, None, shift if add.op_type == "Add" else -shift)
+        shift = shift if add.op_type == "Add" else -shift
+        if b is not None:
+            need_summable(wide(b), shift, ratio=1024)
+        return _followed_by(op, layer, x, w, b, None, shift)
 
     @rule("Add(Squeeze(layer := Conv(x, w, b, **_), axes), c)")
     def past_squeeze(
@@ -140,6 +138,7 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         b: Const | None,
         c: Const,
     ) -> Value:
+        need_smooth_readers(mul)
         scale = factor_of(mul, _per_channel(c, w.ndim, _channels(layer, w)))
         return _followed_by(op, layer, x, w, b, scale, None)
 
@@ -151,6 +150,7 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         need(
             c.ndim == 0 or (c.size == c.shape[-1] and c.ndim <= rank(x)), "the factor is not a row"
         )
+        need_smooth_readers(mul)
         scale = factor_of(mul, wide(c).reshape(-1))
         product: Value = op.MatMul(x, scaled(op, w, scale))
         return product if b is None else op.Add(product, narrow(wide(b) * scale, b))
@@ -171,6 +171,7 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         b: Value | None,
     ) -> Value:
         need(not _is_gelu(x), "runtimes recognize a Gelu only with its factor")
+        need_smooth_readers(conv)
         factor = factor_of(mul, _per_input(conv, x, w, c))
         return op.remake(conv, x, scaled(op, w, factor), b)
 
@@ -196,15 +197,19 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         self, op: Builder, conv: ir.Node, x: Value, a: Const, c: Const, w: Const, b: Value | None
     ) -> Value:
         factor = _per_input(conv, x, w, a)
+        need_smooth_readers(conv)
         shifted = op.Add(x, narrow(wide(c) * reciprocal(wide(a)), c))
         return op.remake(conv, shifted, scaled(op, w, factor), b)
 
-    @rule("MatMul(mul := (Mul | Div)(x, c), w)")
-    def scale_matmul(self, op: Builder, mul: ir.Node, x: Value, c: Const, w: Const) -> Value:
+    @rule("product = MatMul(mul := (Mul | Div)(x, c), w)")
+    def scale_matmul(
+        self, op: Builder, product: ir.Node, mul: ir.Node, x: Value, c: Const, w: Const
+    ) -> Value:
         need(not _is_gelu(x), "runtimes recognize a Gelu only with its factor")
         need(
             c.ndim == 0 and w.dtype.itemsize >= 4, "the factor is not one number of full precision"
         )
+        need_smooth_readers(product)
         return op.MatMul(x, scaled(op, w, factor_of(mul, wide(c))))
 
 

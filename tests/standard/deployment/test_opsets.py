@@ -8,7 +8,7 @@ import pytest
 
 import passwright
 from passwright.testing import check_pass
-from passwright_standard.deployment.opsets import conversion, history
+from passwright_standard.deployment.opsets import history, kernels
 
 IMAGE = "(float[N,4,5,6] x) => (float[?,?,?,?] y)"
 ROWS = "(float[N,4] x) => (float[?,?] y)"
@@ -19,7 +19,7 @@ CASES = [
     (7, [9, 10, 11, 18], IMAGE + '{ y = Upsample<scales=[1.0,1.0,2.5,3.0]>(x) }'),
     (9, [10, 13], IMAGE + '<float[4] s = {1,1,2,1.5}> { y = Upsample<mode="linear">(x, s) }'),
     (10, [11, 19], IMAGE + "<float[4] s = {1,1,0.7,1.7}> { y = Resize(x, s) }"),
-    (10, [13], IMAGE + "<float[4] s = {1,1,0.7,0.4}> { t = Abs(s)  y = Resize(x, t) }"),
+    (10, [13], IMAGE + "<float[4] s = {1,1,0.7,0.4}> { y = Resize(x, s) }"),
     (10, [13], IMAGE + '<float[4] s = {1,1,0.7,1.7}> { y = Resize<mode="linear">(x, s) }'),
     (11, [13], IMAGE + "<float[0] e = {}, int64[4] n = {1,4,7,3}> { y = Resize(x, e, e, n) }"),
     (18, [11, 13], IMAGE + '<int64[2] n = {7,3}> { y = Resize<axes=[3,2]>(x, "", "", n) }'),
@@ -64,6 +64,9 @@ CASES = [
 ]  # fmt: skip
 
 REFUSALS = [
+    (10, 13, IMAGE + "<float[4] s = {1,1,1.1,0.6}> { y = Resize(x, s) }", "barely enlarge"),
+    (10, 13, "(float[5,7] x, float[2] s) => (float[?,?] y) { y = Resize(x, s) }", "must be constant"),
+    (11, 19, IMAGE + "{ y = AveragePool<kernel_shape=[6,6], strides=[2,2]>(x) }", "does not fit"),
     (18, 13, "(int32[N] x) => (int32[N] y) { y = BitwiseNot(x) }", "BitwiseNot 'y'.*no such"),
     (14, 13, "(int8[N] x) => (int8[N] y) { y = Add(x, x) }", "Add 'y'.*INT8"),
     (19, 18, ROWS + '<int64[4] p = {0,1,0,1}> { y = Pad<mode="wrap">(x, p) }', "Pad 'y'.*wrap"),
@@ -207,10 +210,23 @@ def test_missing_kernels_are_named(parse, tmp_path, version, count):
     assert sum("RandomNormalLike 'y'" in warning for warning in report.warnings) == count
 
 
+@pytest.mark.parametrize(("kind", "count"), [("float", 0), ("double", 1), ("uint64", 1)])
+def test_a_type_that_has_no_old_kernel_is_named(parse, tmp_path, kind, count):
+    model = parse(f"({kind}[N] x) => ({kind}[N] y) <{kind} a = {{1}}> {{ y = Clip(x, a, a) }}", 13)
+    warnings = report_of(model, tmp_path, opset=11).warnings
+    assert sum("no kernel at opset 11" in warning for warning in warnings) == count
+
+
+def test_group_normalization_of_doubles_is_lowered_in_its_stash_type(parse):
+    text = "(double[N,4,3] x) => (double[N,4,3] y) <double[4] s = {1,2,3,4}>"
+    model = parse(text + "{ y = GroupNormalization<num_groups=2>(x, s, s) }", 21)
+    assert check_pass(converting(18), model).opset_imports[""] == 18
+
+
 @pytest.mark.skipif(not onnxruntime.__version__.startswith("1.32."), reason="the table is for 1.32")
 def test_the_table_of_missing_kernels_is_true():
-    kernels = onnxruntime.capi._pybind_state.get_all_opkernel_def()
-    for op_type, version in conversion.NO_KERNEL_FROM.items():
+    known = onnxruntime.capi._pybind_state.get_all_opkernel_def()
+    for op_type, version in kernels.NO_KERNEL_FROM.items():
         assert all(
-            k.version_range[0] < version for k in kernels if k.op_name == op_type and not k.domain
+            k.version_range[0] < version for k in known if k.op_name == op_type and not k.domain
         )

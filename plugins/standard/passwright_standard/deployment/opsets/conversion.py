@@ -14,16 +14,9 @@ from passwright_standard.deployment.ir_version import restate_ir_version
 from passwright_standard.deployment.messages import named
 from passwright_standard.deployment.opsets import expansions, history
 from passwright_standard.deployment.opsets.history import Old
+from passwright_standard.deployment.opsets.kernels import warn_of_missing_kernels
 from passwright_standard.scopes import roots
 
-# The first version of an operator for which onnxruntime 1.32 has no kernel on the CPU.
-NO_KERNEL_FROM = {
-    **dict.fromkeys(["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"], 22),
-    **dict.fromkeys(["Bernoulli", "Multinomial", "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
-    **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
-    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
-}
-_NEWEST_IN_ONNXRUNTIME = 28
 _MAX_SETTLINGS = 3  # simplifying may fuse again what was spelt out
 
 
@@ -66,7 +59,7 @@ class ConvertOpset(
         self._apply(model, context, plan)
         restate_ir_version(model, lowered=self.version < source)
         context.refresh()
-        self._warn_of_missing_kernels(context)
+        warn_of_missing_kernels(context, self.version)
         return 1 + len(plan.rebuilt)
 
     def _check_range(self, model: ir.Model) -> None:
@@ -150,22 +143,6 @@ class ConvertOpset(
             by_reason[reason].append(node)
         causes = "; ".join(f"{named(nodes)}: {reason}" for reason, nodes in by_reason.items())
         return UsageError(f"cannot convert to opset {self.version}: {causes}")
-
-    def _warn_of_missing_kernels(self, context: Context) -> None:
-        if self.version > _NEWEST_IN_ONNXRUNTIME:
-            context.warn(f"onnxruntime 1.32 loads no opset above {_NEWEST_IN_ONNXRUNTIME}")
-        stranded = [
-            node
-            for node in context.nodes()
-            if not node.domain
-            and NO_KERNEL_FROM.get(node.op_type, self.version + 1) <= self.version
-        ]
-        if stranded:
-            last = min(NO_KERNEL_FROM[node.op_type] for node in stranded) - 1
-            context.warn(
-                f"onnxruntime 1.32 has no kernel at opset {self.version} for {named(stranded)}; "
-                f"it has up to opset {last}"
-            )
 
 
 def _converted(conversion: history.Conversion, old: Old, op: Builder) -> Any:

@@ -72,7 +72,8 @@ def group_normalization(op: Builder, old: Old) -> Value:
     if op.opset >= 21:
         return op.GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon)
     assume(NONEMPTY)
-    grouped = op.Reshape(_widened(op, old), [0, groups, -1])
+    stash = ir.DataType(old.settings.get("stash_type") or 1).numpy()
+    grouped = op.Reshape(_cast(op, x, stash), [0, groups, -1])
     plain = op.InstanceNormalization(grouped, [1] * groups, [0] * groups, epsilon=epsilon)
     y, column = _cast(op, op.Reshape(plain, op.Shape(x)), dtype(x)), [-1, *[1] * (rank(x) - 2)]
     return op.Add(op.Mul(y, op.Reshape(scale, column)), op.Reshape(bias, column))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from passwright import Builder, Value, const, need, rank, shape
+from passwright import Builder, Value, at_least, const, fact, need, rank, shape
 from passwright_standard.deployment.opsets.history import Old, converts
 from passwright_standard.deployment.opsets.operands import (
     is_absent,
@@ -14,7 +14,7 @@ from passwright_standard.deployment.opsets.operands import (
 )
 
 
-@converts("MaxPool AveragePool LpPool", 22)
+@converts("MaxPool LpPool", 22)
 def last_window(op: Builder, old: Old) -> Any:
     """From opset 22, `ceil_mode` drops a window that would start in the padding."""
     settings, kernel = old.settings, old.settings["kernel_shape"]
@@ -38,6 +38,17 @@ def last_window(op: Builder, old: Old) -> Any:
     return old.again(op, *old.inputs, ceil_mode=0, dilations=dilations) if drops else None
 
 
+@converts("AveragePool", 19, 22)
+def average_pool(op: Builder, old: Old) -> Any:
+    """At opset 19 onnxruntime changed its divisor for a window that is larger than the input."""
+    if (old.opset < 19) != (op.opset < 19) and old.settings["auto_pad"] in ("NOTSET", "VALID"):
+        kernel, sizes = old.settings["kernel_shape"], fact(old.inputs[0]).shape or ()
+        pads = old.settings["pads"] or [0] * 2 * len(kernel)
+        for size, before, after, k in zip(sizes[2:], pads, pads[len(kernel) :], kernel):
+            need(not at_least(k - 1, size + before + after), "its window does not fit")
+    return last_window(op, old) if old.opset >= 22 else None
+
+
 @converts("Upsample", 9, 10)
 def upsample(op: Builder, old: Old) -> Any:
     x, mode = old.inputs[0], old.settings["mode"]
@@ -58,10 +69,18 @@ def _resize_from_corner(op: Builder, x: Value, scales: Value, mode: str, roundin
 
 def _first_resize(op: Builder, x: Value, scales: Value, mode: str) -> Value:
     """onnxruntime's Resize-10 rounds down where it enlarges, and up where it shrinks."""
-    known = const(scales)
-    if mode != "nearest" or (known and known.numpy().min() >= 1):
+    if mode != "nearest":
         return _resize_from_corner(op, x, scales, mode, "floor")
-    if not known or known.numpy().max() > 1:
+    factors = numbers(op, scales, "its scales")
+    if min(factors) >= 1:
+        return _resize_from_corner(op, x, scales, mode, "floor")
+    if max(factors) > 1:
+        # It merely copies if the shape stays, so the first of two steps must change that.
+        grows = max(factors) >= 2 or any(
+            isinstance(size, int) and size * factor >= size + 1.001
+            for size, factor in zip(shape(x), factors)
+        )
+        need(grows, "it shrinks one axis, and may barely enlarge another")
         x = _resize_from_corner(op, x, op.Max(scales, 1), mode, "floor")
     return _resize_from_corner(op, x, op.Min(scales, 1), mode, "ceil")
 
