@@ -20,6 +20,11 @@ LAYER = """
     q{i} = Transpose<perm = [0, 1, 3, 2]>(e{i})  b{i} = Reshape(q{i}, s{i})  c{i} = Identity(b{i})
     v{j} = Add(c{i}, v{i})
 """
+TIED_LAYER = """
+    m{i} = MatMul(v{i}, w)  a{i} = Add(m{i}, b)  c{i} = Mul(a{i}, k)  r{i} = Relu(c{i})
+    s{i} = Shape(v0)  q{i} = Reshape(r{i}, s{i})  d{i} = Mul(q{i}, b)  e{i} = Mul(d{i}, k)
+    f{i} = Add(e{i}, v0)  v{j} = Tanh(f{i})
+"""
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>'
 SIZES = "int64[1] zero = {0}, int64[1] two = {2}, int64[2] heads = {2, 4}"
 
@@ -32,6 +37,14 @@ def stack(count, layer, functions=""):
 
 def layers(count):
     return stack(count, LAYER), []
+
+
+def tied_layers(count):
+    model = stack(count, TIED_LAYER)
+    for name, shape in {"w": (8, 8), "b": (8,), "k": ()}.items():
+        data = np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
+    return model, []
 
 
 def calls(count):
@@ -99,6 +112,7 @@ def main():
         folder = Path(name)
         for work, small, measure in [
             ("layers of 10 nodes", 600, lambda n: whole_process(layers, n, folder)),
+            ("such layers with tied weights", 600, lambda n: whole_process(tied_layers, n, folder)),
             ("function calls", 3000, lambda n: whole_process(calls, n, folder)),
             ("registered passes", 100, registered),
         ]:

@@ -4,6 +4,7 @@ import os
 import resource
 
 import onnx
+import onnx_ir as ir
 import pytest
 from onnx import helper
 
@@ -182,3 +183,18 @@ def test_names_stay_plain_text(tmp_path, cli):
     )
     assert r"local::[bold red]\x1b[2J../up\n[/]" in out
     assert {path.name for path in tmp_path.iterdir()} == {"a.onnx", "b.onnx", "d"}
+
+
+def test_a_weight_that_every_layer_shares_is_not_scanned_for_each(monkeypatch):
+    layer = "m{i} = MatMul(v{i}, w)  a{i} = Mul(m{i}, b)  c{i} = Mul(a{i}, b)  d{i} = Add(c{i}, e)  v{j} = Tanh(d{i})\n"
+    listed, uses = [], ir.Value.uses
+    monkeypatch.setattr(ir.Value, "uses", lambda v: listed.append(len(uses(v))) or uses(v))
+
+    def work(count):
+        body = "e = Neg(v0)\n" + "".join(layer.format(i=i, j=i + 1) for i in range(count))
+        text = f"g (float[N,16] v0) => (float[N,16] v{count}) {{ {body} }}"
+        listed.clear()
+        passwright.optimize(proto(text, w=normal(16, 16), b=normal(16)))
+        return sum(listed)
+
+    assert work(100) <= 12 * work(10)

@@ -94,8 +94,7 @@ class Editor:
         return value.is_graph_output() or value.name in self._kept
 
     def is_needed(self, value: ir.Value) -> bool:
-        # `uses()` copies the list, which is quadratic for a constant that thousands of nodes read.
-        return bool(value._uses) or self.is_exposed(value)
+        return bool(walk.uses_of(value)) or self.is_exposed(value)
 
     def insert(self, anchor: ir.Node, nodes: Sequence[ir.Node]) -> None:
         """Put new nodes before `anchor`, naming their results and storing their constants."""
@@ -202,7 +201,7 @@ class Editor:
                     pending.append(producer)
                 elif not self.is_needed(value):
                     self.drop_initializer(value)
-                if len(value._uses) == 1:  # its last reader may now fuse with it
+                if len(walk.uses_of(value)) == 1:  # its last reader may now fuse with it
                     self.touched += value.consumers()
         return removed
 

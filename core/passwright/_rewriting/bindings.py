@@ -31,7 +31,7 @@ class Match(NamedTuple):
             for value in () if node in exempt else node.outputs:
                 if editor.is_exposed(value):
                     raise Refusal(f"{node.op_type}'s result is an output, or is to be kept")
-                for reader, _ in value.uses():
+                for reader, _ in walk.uses_of(value):
                     if reader not in matched:
                         other = walk.describe(reader)
                         raise Refusal(f"{node.op_type}'s result is also read by {other}")

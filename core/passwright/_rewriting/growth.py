@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
+from passwright._model import walk
 from passwright._model.const import Const, is_loose
 from passwright._model.editor import Editor
 
@@ -25,7 +26,7 @@ def would_grow(editor: Editor, replaced: Sequence[ir.Node], read: Collection[ir.
 
     def dies(value: ir.Value) -> bool:
         stays = value in read or editor.is_exposed(value)
-        return not stays and all(use.node in dying for use in value.uses())
+        return not stays and all(reader in dying for reader, _ in walk.uses_of(value))
 
     while pending:
         for value in filter(None, pending.pop().inputs):
