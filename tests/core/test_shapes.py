@@ -31,7 +31,12 @@ def shape_of(inputs, body, **options):
         (
             "float[1,1,4] x",
             "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)",
-            "(1, 1, 2)",
+            "(1, 1, ?0)",  # runtimes give 2, and ONNX's inference 3
+        ),
+        (
+            "float[1,1,5] x",
+            "y = MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(x)",
+            "(1, 1, 3)",
         ),
     ],
 )

@@ -65,3 +65,13 @@ def test_many_small_copies_of_a_shared_constant_do_not_grow_the_file(layer):
     factors = {f"k{i}": np.float32(1 + i / 1000) for i in range(200)}
     before = proto(f"g (float[32] v0) => (float[32] v200) {{ {body} }}", c=normal(32), **factors)
     assert passwright.optimize(before).ByteSize() <= before.ByteSize() + 4096
+
+
+def test_no_stored_size_rests_on_a_node_that_has_gone():
+    before = proto("""g (float[N] x) => (float[?] y) <int64[1] zero = {0}, int64[1] one = {1},
+        int64[2] rest = {0, -1}, float[?] first> {
+        first = Slice(x, zero, one)  rows = Reshape(x, rest)  back = Squeeze(rows, one)
+        y = Concat<axis = 0>(first, back) }""")
+    after = passwright.optimize(before)
+    assert "Reshape" not in operators(after)
+    assert passwright.optimize(after) == after

@@ -237,8 +237,11 @@ def _window(site: Site) -> list[Draft]:
         if site.attr("ceil_mode") and dims.exact_quotient(room, stride) is None:
             if not isinstance(room, int) or not isinstance(size, int):
                 return None
-            last = -(room // -stride)  # a last window that starts in the padding is dropped
-            return last + int(last * stride < size + pads[axis])  # type: ignore[no-any-return]
+            last: int = -(room // -stride)
+            if last * stride < size + pads[axis]:
+                return last + 1
+            # Runtimes drop a window that starts in the padding. ONNX's inference does from 22.
+            return last if site.form.opset >= 22 else None
         return dims.floordiv(room, stride) + 1
 
     shape = [batch, channels, *(length(axis, size) for axis, size in enumerate(sizes))]

@@ -27,6 +27,11 @@ class InputSizes:
             if not isinstance(dim, int) or dim < 0
         }
 
+    def has_learnt(self) -> bool:
+        return any(
+            s.bounds() != (int(k in self._nonempty), dims.MAX_SIZE) for k, s in self.symbols.items()
+        )
+
     def shape(self, value: ir.Value) -> list[Dim]:
         sizes: list[Dim] = [dim if isinstance(dim, int) else 0 for dim in value.shape or ()]
         for (_, axis), key in self.keys([value]).items():

@@ -58,6 +58,8 @@ class Run:
                 elif stage == "fuse":
                     self._settle(groups, then=self._groups.get("simplify", ()))
                 else:
+                    if stage == "finish":  # it must see just what a second run would
+                        self._workspace.forget_removed()
                     for group in groups:
                         self._run(group)
         finally:

@@ -49,6 +49,12 @@ class Workspace:
     def reset_shapes(self) -> None:
         self._shapes: Shapes | None = None
 
+    def forget_removed(self) -> None:
+        """Drop what was learnt of the inputs, perhaps from nodes that have gone."""
+        if self._sizes is not None and self._sizes[1].has_learnt():
+            self._sizes = None
+            self.reset_shapes()
+
     @contextlib.contextmanager
     def activated(self) -> Iterator[None]:
         token = _active.set(self)

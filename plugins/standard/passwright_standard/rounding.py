@@ -5,14 +5,12 @@ import onnx_ir as ir
 
 from passwright import Value, fact, need
 from passwright_standard.constants import Numbers
-from passwright_standard.views import MOVES
 
 _LOOKAHEAD = 6
-# A number that was exact stays exact through these, or may.
-_PASSES_ON = frozenset(
-    {*MOVES, "Identity", "Cast", "Concat", "Split", "Slice", "Gather", "Expand", "Tile", "Where"}
-    | {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Clip", "Relu", "Sqrt", "Sum"}
-    | {"ReduceSum", "ReduceMax", "ReduceMin"}
+# No number comes out of these exact, or none depends on the elements.
+_BLURS = frozenset(
+    {"Exp", "Log", "Erf", "Tanh", "Sigmoid", "Softplus", "Softmax", "LogSoftmax", "Gelu", "Shape"}
+    | {"Size", "LayerNormalization", "RMSNormalization", "InstanceNormalization"}
 )
 _STEPS = frozenset(
     {"Floor", "Ceil", "Round", "Mod", "Range", "Sign", "OneHot"}
@@ -24,13 +22,15 @@ def need_smooth_readers(node: ir.Node) -> None:
     """Rounding or comparing turns a difference in the last bit into a whole step."""
     level = list(node.outputs)
     for _ in range(_LOOKAHEAD):
+        leaves = any(value.is_graph_output() and value.graph is not node.graph for value in level)
+        need(not leaves, "the result goes on through a subgraph, and may be rounded after it")
         uses = [use for value in level for use in value.uses()]
         need(
             not any(_steps(*use) for use in uses),
             "the result is rounded to a whole number or compared",
         )
-        readers = dict.fromkeys(reader for reader, _ in uses if reader.op_type in _PASSES_ON)
-        level = [value for reader in readers for value in reader.outputs]
+        readers = dict.fromkeys(reader for reader, _ in uses if reader.op_type not in _BLURS)
+        level = [value for reader in readers for value in reader.outputs if not _is_whole(value)]
 
 
 def _steps(reader: ir.Node, index: int) -> bool:

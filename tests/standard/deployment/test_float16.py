@@ -155,3 +155,10 @@ def test_quantized_operators_keep_their_neighbours(parse):
 def test_an_unknown_operator_reads_what_it_did(parse):
     model = parse(ROWS + "{ a = Neg(x)  y = my.Secret(a) }", imports=', "my" : 1')
     assert types_read(halved(model), "Secret") == [TensorProto.FLOAT]
+
+
+def test_a_branch_may_give_one_value_in_both_precisions(parse, run):
+    model = parse("""(float[1,4] x, bool c) => (float[1,4] y, float[1,4] z) { y, z = If(c) <
+        then_branch = t () => (float[1,4] a, float[1,4] a) { a = Tanh(x) },
+        else_branch = e () => (float[1,4] b, float[1,4] d) { b = Relu(x)  d = Exp(x) }> }""")
+    np.testing.assert_allclose(run(halved(model), x=X, c=np.array(True)), [np.tanh(X)] * 2, 2e-3)

@@ -130,3 +130,26 @@ def test_freezing_is_suggested_where_it_would_help(parse, tmp_path, text, ir_ver
 def test_bad_choices_name_their_cause(parse, text, choice, message):
     with pytest.raises(passwright.UsageError, match=message):
         passwright.optimize(parse(text), **choice)
+
+
+def test_a_dimension_is_not_pinned_against_a_default(parse):
+    model = parse("(float[N] x, float[N] w) => (float[N] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([2, 3]), "w"))
+    with pytest.raises(passwright.UsageError, match="it is 2 in the default of 'w'"):
+        passwright.optimize(model, input_shapes={"x": [3]})
+
+
+def test_pinning_does_not_trust_the_name_on_a_branch(parse):
+    text = BRANCHES.replace("Relu(inner)", "Concat<axis=0>(inner, a)").replace("[N] y", "[?] y")
+    onnx.checker.check_model(passwright.optimize(parse(text), pin={"N": 3}), full_check=True)
+
+
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [({"outputs": "p"}, {"p": [1, 1, 0]}), ({"inputs": "s"}, {"y": [0, 0]})],
+)
+def test_a_cut_declares_no_size_that_only_the_rest_had_fixed(parse, choice, expected):
+    model = parse("""(float[1,1,N] x, float[2,1,3] w) => (float[2,1] y)
+        <int64[1] a = {0}, int64[1] b = {3}, int64[1] k = {2}, int64[2] s = {2, 1}>
+        { p = Slice(x, a, b, k)  c = Conv(p, w)  y = Reshape(c, s) }""")
+    assert shapes(passwright.optimize(model, **choice).graph.output) == expected

@@ -31,7 +31,7 @@ class CutGraph(Pass, name="cut_graph", stage="prepare", before=["*"], changes_in
             context.warn(f"the outputs also depend on {listed(fed)}, kept among the inputs")
         if ([*starts, *others], ends) == (list(graph.inputs), list(graph.outputs)):
             return 0
-        _describe(graph, starts, ends, context)
+        before = _describe_ends(graph, starts, ends, context)
         graph.outputs[:] = ends
         graph.inputs[:] = [*(_as_input(value, context) for value in starts), *others]
         if model.ir_version < 4:
@@ -41,6 +41,9 @@ class CutGraph(Pass, name="cut_graph", stage="prepare", before=["*"], changes_in
             context.remove(node)
         for value in list(graph.initializers.values()):
             context.remove(value)
+        context.refresh()
+        for value, sizes in before.items():
+            _keep_what_holds(value, sizes, context)
         return 1
 
 
@@ -68,9 +71,11 @@ def _needed(ends: Iterable[Value], starts: set[Value], context: Context) -> set[
     return needed
 
 
-def _describe(graph: ir.Graph, starts: list[Value], ends: list[Value], context: Context) -> None:
-    """State the types and shapes of the new inputs and outputs. Equal sizes get one name."""
-    names: dict[Dim, str | None] = {}
+def _describe_ends(
+    graph: ir.Graph, starts: list[Value], ends: list[Value], context: Context
+) -> dict[Value, tuple[Dim, ...]]:
+    """State the types and shapes of new inputs and outputs. Returns the outputs' sizes so far."""
+    names: dict[Dim, str | None] = {}  # equal sizes get one name
     for value in graph.inputs:
         for size, declared in zip(context.fact(value).shape or (), value.shape or ()):
             if name := dim_name(declared):
@@ -88,6 +93,16 @@ def _describe(graph: ir.Graph, starts: list[Value], ends: list[Value], context: 
             value.shape = ir.Shape([n if isinstance(n, int) else names.get(n) for n in sizes])
         elif value.shape is None and isinstance(value.type, ir.TensorType):
             context.warn(f"the rank of {value.name!r} is not known, and ONNX's checker wants it")
+    return {value: context.fact(value).shape or () for value in new if value not in starts}
+
+
+def _keep_what_holds(value: Value, before: tuple[Dim, ...], context: Context) -> None:
+    """A size may have been fixed only by the part that was cut away."""
+    after = context.fact(value).shape or [None] * len(before)
+    if value.shape is not None and len(value.shape) == len(before) == len(after):
+        lost = [isinstance(old, int) and old != new for old, new in zip(before, after)]
+        if any(lost):
+            value.shape = ir.Shape([None if gone else dim for dim, gone in zip(value.shape, lost)])
 
 
 def _as_input(value: Value, context: Context) -> Value:

@@ -35,6 +35,8 @@ class PinShapes(
         for name, sizes in self.shapes.items():
             _check_shape(name, sizes, inputs)
         named = self._named_sizes(inputs)
+        for value in inputs.values():
+            _check_default(value, named)
         count = sum(_pin(v, self.shapes.get(name), named) for name, v in inputs.items())
         if not count:
             return 0
@@ -47,8 +49,9 @@ class PinShapes(
         is_fixed = all(_is_static(value, context) for value in inputs.values())
         if is_fixed and not all(_is_static(value, context) for value in graph.outputs):
             context.simplify()  # sizes may hide behind branches, functions or float arithmetic
-        for value in graph.outputs:
-            _restate(value, context)
+        for inner in [graph, *graph.subgraphs()]:
+            for value in inner.outputs:
+                _restate(value, context)
         return count
 
     def _named_sizes(self, inputs: dict[str, Value]) -> dict[str, int]:
@@ -90,6 +93,14 @@ def _check_shape(name: str, sizes: list[int], inputs: dict[str, Value]) -> None:
     for axis, (dim, size) in enumerate(zip(declared or (), sizes)):
         if isinstance(dim, int) and dim >= 0 and size not in (dim, _FREE):
             raise UsageError(f"{cannot}: its dimension {axis} is fixed at {dim}")
+
+
+def _check_default(value: Value, named: dict[str, int]) -> None:
+    default = () if value.const_value is None else value.const_value.shape
+    for name, size in zip(map(dim_name, value.shape or ()), default):
+        if name in named and named[name] != size:
+            cause = f"it is {size} in the default of {value.name!r}"
+            raise UsageError(f"cannot pin {name!r} to {named[name]}: {cause}")
 
 
 def _pin(value: Value, sizes: list[int] | None, named: dict[str, int]) -> bool:

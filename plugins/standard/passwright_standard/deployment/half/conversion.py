@@ -113,7 +113,16 @@ class _Retyping:
             if all(halves):
                 self._halve(result)
             elif any(halves):
-                self._give(branches[halves.index(True)], index, SINGLE)
+                self._widen_result(branches[halves.index(True)], index)
+
+    def _widen_result(self, branch: ir.Graph, index: int) -> None:
+        """The branch may give the same value again, in a place where it stays in float16."""
+        old = branch.outputs[index]
+        if list(branch.outputs).count(old) == 1:
+            self._give(branch, index, SINGLE)
+        else:
+            branch.outputs[index] = new = self._cast(old, SINGLE, branch)
+            new.type, new.shape = ir.TensorType(SINGLE), old.shape
 
     def _convert_node(self, node: ir.Node) -> None:
         slots = self._precision.halved.get(node)
