@@ -24,8 +24,8 @@ REQUIRED: Any = inspect.Parameter.empty
 class Attribute:
     name: str
     type: Any
-    doc: str = ""
-    default: Any = REQUIRED
+    doc: str
+    default: Any  # or REQUIRED, which Python 3.11.2 does not take as the default of a field
 
     @classmethod
     def _declare(
@@ -36,7 +36,7 @@ class Attribute:
         is_type = isinstance(annotation, type | typing.NewType) or typing.get_origin(annotation)
         if not is_type and annotation is not Any:
             raise UsageError(f"{owner}: attribute {name!r} has {annotation!r} for a type")
-        attribute = cls(name, annotation, doc)
+        attribute = cls(name, annotation, doc, REQUIRED)
         if default is REQUIRED:
             return attribute
         try:
