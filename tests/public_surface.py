@@ -6,10 +6,10 @@ from pathlib import Path
 import passwright
 import passwright.testing
 from passwright._api import keywords
-from passwright._cli import arguments
-from passwright._registry import hooks
-from passwright._verify.blame import Blame
-from passwright._verify.explanation import Finding
+from passwright._cli import grammar
+from passwright._debug.bisection import Blame
+from passwright._debug.explanation import Finding
+from passwright._plugins import hooks
 
 PINNED = Path(__file__).parent / "project" / "public-surface.txt"
 # Users call these classes themselves. Objects of the others come from Passwright.
@@ -66,7 +66,7 @@ def python_names():
 
 
 def flags():
-    [commands] = [action.choices for action in arguments.parser()._actions if action.choices]
+    [commands] = [action.choices for action in grammar.parser()._actions if action.choices]
     for command, parser in commands.items():
         yield f"passwright {command}"
         for flag in (flag for action in parser._actions for flag in action.option_strings):

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright._analysis import dims
-from passwright._model import protos
-from passwright._rewriting.workspace import Workspace
+from passwright._analysis.workspace import Workspace
+from passwright._io import protos
+from passwright._shapes import dims
 from support import session
 
 

@@ -8,7 +8,7 @@ import passwright_standard
 from passwright.testing import golden_cases
 
 FOLDERS = sorted(Path(__file__).parent.rglob("golden"))
-CASES = golden_cases(Path(__file__).parent / "standard" / "golden")
+CASES = [case for each in FOLDERS if "standard" in each.parts for case in golden_cases(each)]
 
 
 @pytest.mark.parametrize("case", [case for each in FOLDERS for case in golden_cases(each)], ids=str)

@@ -8,14 +8,11 @@ from passwright._startup import quick_imports as _quick_imports
 with _quick_imports():
     from onnx_ir import Value
 
-    from passwright._analysis.dims import Dim, at_least
-    from passwright._analysis.evaluation import FOLDED_FROM_KEY
-    from passwright._analysis.facts import Fact
+    from passwright._analysis.workspace import Refusal
     from passwright._api.choices import build_pipeline
     from passwright._api.commands import explain, optimize_file, verify
     from passwright._api.job import VerificationError
-    from passwright._api.optimizer import optimize, optimize_ir
-    from passwright._api.siblings import (
+    from passwright._api.onnxscript_compat import (
         basic_constant_propagation,
         fold_constants,
         fold_constants_ir,
@@ -23,25 +20,28 @@ with _quick_imports():
         remove_unused_functions,
         remove_unused_nodes,
     )
-    from passwright._errors import ModelError, UsageError
-    from passwright._model.const import Const
-    from passwright._model.loading import load
-    from passwright._model.saving import save
+    from passwright._api.optimizer import optimize, optimize_ir
+    from passwright._folding.evaluation import FOLDED_FROM_KEY
+    from passwright._io.loading import load
+    from passwright._io.saving import save
+    from passwright._ir.const import Const
     from passwright._passes.base import Pass, PassResult, applied_passes
     from passwright._passes.context import Context
     from passwright._passes.instrument import Instrument
-    from passwright._passes.local import PredicatePass, RulePass
+    from passwright._passes.node_passes import PredicatePass, RulePass
     from passwright._passes.registrar import PassRegistrar
     from passwright._pipeline.pipeline import Pipeline
     from passwright._pipeline.report import Report
-    from passwright._registry.hooks import hookimpl
-    from passwright._registry.packs import default_registry
-    from passwright._registry.registry import PassRegistry, Target
-    from passwright._rewriting.builder import Builder
-    from passwright._rewriting.operators import Operator, operator
-    from passwright._rewriting.queries import assume, const, dtype, fact, need, rank, shape
-    from passwright._rewriting.rules import rule
-    from passwright._rewriting.workspace import Refusal
+    from passwright._plugins.hooks import hookimpl
+    from passwright._plugins.loader import default_registry
+    from passwright._plugins.registry import PassRegistry, Target
+    from passwright._rewrite.builder import Builder
+    from passwright._rewrite.custom_ops import Operator, operator
+    from passwright._rewrite.queries import assume, const, dtype, fact, need, rank, shape
+    from passwright._rewrite.rules import rule
+    from passwright._shapes.dims import Dim, at_least
+    from passwright._shapes.facts import Fact
+    from passwright._support.errors import ModelError, UsageError
     from passwright._verify.verification import Verification
 
 __all__ = [

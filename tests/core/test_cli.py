@@ -6,7 +6,7 @@ import subprocess
 import onnx
 import pytest
 
-from passwright._api import typed
+from passwright._cli import value_parsing
 from support import PASSWRIGHT, ROOT, operators, proto
 
 EXAMPLE = ROOT / "docs" / "example.onnxtxt"
@@ -101,7 +101,7 @@ def test_bad_usage(tmp_path, cli, flags, cause):
     "text", ["a:0:1,3,8", "a:0:1x3x8", "a:0: 1, 3, 8", "a:0:[1,3,8]", "a:0:1 3 8"]
 )
 def test_shapes_as_people_type_them(text):
-    assert typed.parse_shape(text) == ("a:0", [1, 3, 8])
+    assert value_parsing.parse_shape(text) == ("a:0", [1, 3, 8])
 
 
 def test_explain_groups_like_misses(tmp_path, cli):

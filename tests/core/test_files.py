@@ -11,7 +11,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import passwright
-from passwright._model import saving, tensors
+from passwright._io import saving
+from passwright._tensors import lazy
 from support import assert_same, command, normal, operators, proto, run
 
 X = normal(2, 64)
@@ -106,7 +107,7 @@ def test_too_large_a_model_gets_external_data(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("external", [False, True])
 def test_weights_are_never_held(tmp_path, monkeypatch, external):
-    monkeypatch.setattr(tensors, "BLOCK_BYTES", 1 << 18)
+    monkeypatch.setattr(lazy, "BLOCK_BYTES", 1 << 18)
     model = proto(SCALED.replace("64", "2048").replace("32", "3000"), w=normal(3000, 2048))
     x = normal(1, 2048)
     expected = run(model, x=x)
@@ -146,8 +147,8 @@ def test_weights_in_constant_nodes_and_in_packed_fields(tmp_path):
     )
     onnx.save(model, tmp_path / "a.onnx")
     loaded = passwright.load(tmp_path / "a.onnx")
-    assert isinstance(loaded.graph.initializers["w"].const_value, tensors.Stored)
-    assert isinstance(loaded.graph[0].attributes["value"].value, tensors.Stored)
+    assert isinstance(loaded.graph.initializers["w"].const_value, lazy.Stored)
+    assert isinstance(loaded.graph[0].attributes["value"].value, lazy.Stored)
     passwright.save(loaded, tmp_path / "b.onnx")
     assert_same(run(model, x=X), run(tmp_path / "b.onnx", x=X), tolerance=0)
 

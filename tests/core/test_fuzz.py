@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import passwright
-from passwright._api import typed
-from passwright._model import wire
-from passwright._rewriting import patterns
+from passwright._cli import value_parsing
+from passwright._io import wire
+from passwright._rewrite import patterns
 from support import normal, proto
 
 seeded = settings(
@@ -113,7 +113,9 @@ SETTINGS = st.one_of(
 @given(typed_badly(SETTINGS, "1", "-", ".5", "e9", ",", "[", "]", "{", "}", '"', "=", "none"))
 def test_settings(texts):
     def build(text):
-        return passwright.build_pipeline(settings=dict([typed.parse_setting(text)])).to_toml()
+        return passwright.build_pipeline(
+            settings=dict([value_parsing.parse_setting(text)])
+        ).to_toml()
 
     for toml in filter(None, [build(texts[0]), unless_refused(build, texts[1])]):
         assert passwright.Pipeline.from_toml(toml).to_toml() == toml
@@ -125,13 +127,15 @@ def test_shapes_and_sizes(data, sizes):
     slips = ":", "x", ",", "=", " ", "-", "[", "]", "\u00b2"
     shape = st.sampled_from([",", ", ", "x"]).map(lambda sign: f"a:0:{sign.join(map(str, sizes))}")
     text, damaged = data.draw(typed_badly(shape, *slips))
-    assert typed.parse_shape(text) == ("a:0", sizes)
-    if found := unless_refused(typed.parse_shape, damaged):
-        assert typed.parse_shape(f"{found[0]}:{','.join(map(str, found[1]))}") == found
+    assert value_parsing.parse_shape(text) == ("a:0", sizes)
+    if found := unless_refused(value_parsing.parse_shape, damaged):
+        assert value_parsing.parse_shape(f"{found[0]}:{','.join(map(str, found[1]))}") == found
     pairs = [(f"d{axis}", size) for axis, size in enumerate(sizes)]
     text, damaged = data.draw(typed_badly(st.just(", ".join(f"{d}={n}" for d, n in pairs)), *slips))
-    assert typed.parse_sizes(text) == pairs
-    assert all(name and n >= 0 for name, n in unless_refused(typed.parse_sizes, damaged) or ())
+    assert value_parsing.parse_sizes(text) == pairs
+    assert all(
+        name and n >= 0 for name, n in unless_refused(value_parsing.parse_sizes, damaged) or ()
+    )
 
 
 ENTRIES = st.lists(

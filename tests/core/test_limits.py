@@ -69,7 +69,7 @@ def test_an_undefined_value(capped):
 
 def nested(depth):
     """Built as bytes, since protobuf would not build it either."""
-    from passwright._model.wire import _header
+    from passwright._io.wire import _header
 
     def field(number, payload):
         return _header(number, len(payload)) + payload

@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from passwright._analysis import dims
-from passwright._rewriting.workspace import Workspace
+from passwright._analysis.workspace import Workspace
+from passwright._shapes import dims
 from shape_check import check_facts, evaluate
 from support import model
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from standard.intermediates.blocks import MASKS, Block, optimized, padded
 
 import passwright
-from standard.intermediates.blocks import MASKS, Block, optimized, padded
 from support import assert_same, normal, operators, proto, run
 
 pytest.importorskip("passwright_ort")

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from standard.intermediates.blocks import Block, optimized
 
 import passwright
-from standard.intermediates.blocks import Block, optimized
 from support import assert_same, command, normal, operators, proto, run
 
 pytest.importorskip("passwright_ort")

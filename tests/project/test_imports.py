@@ -11,7 +11,7 @@ import passwright
 import passwright.testing
 from support import ROOT
 
-LAYERS = "_startup _errors _arguments _attributes _model _analysis _rewriting _passes _registry _pipeline _verify _api _cli testing".split()  # noqa: SIM905
+LAYERS = "_startup _support _tensors _ir _io _shapes _folding _analysis _rewrite _passes _plugins _pipeline _verify _debug _api _cli testing".split()  # noqa: SIM905
 CORE = sorted(
     path
     for path in (ROOT / "core" / "passwright").rglob("*.py")

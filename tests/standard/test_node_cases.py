@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx.backend.test.case import node as node_cases
 
 import passwright
-from passwright._model.const import constant_node_tensor
+from passwright._ir.const import constant_node_tensor
 
 
 def as_array(data):

@@ -1,1 +1,1 @@
-"""What can be known about a model without running it: shapes and constant values."""
+"""The state of one run: the model, its analyses, and the record of what was done."""

@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from passwright._api.keywords import CHOOSING
-from passwright._arguments import (
-    accepts,
-)
-from passwright._errors import UsageError, cause_of
 from passwright._pipeline import pipeline_file
-from passwright._pipeline.choosing import choose
 from passwright._pipeline.pipeline import Pipeline
-from passwright._registry.packs import default_registry
-from passwright._registry.registry import PassRegistry
+from passwright._pipeline.selection import choose
+from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import PassRegistry
+from passwright._support.argument_checks import accepts
+from passwright._support.errors import UsageError, cause_of
 
 Names = str | Iterable[str]
 

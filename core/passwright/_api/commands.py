@@ -10,21 +10,16 @@ from typing import Any
 from passwright._api.choices import build_pipeline, names_in
 from passwright._api.job import FilePath, Job
 from passwright._api.keywords import CHOOSING, COMPARING, RUNNING
-from passwright._arguments import (
-    MODEL_OR_PATH,
-    PATH,
-    accepts,
-    instance_of,
-)
-from passwright._errors import UsageError
-from passwright._model.loading import DATA_FILES, ModelSource, as_model, load
-from passwright._model.saving import save
+from passwright._debug.explanation import Finding, explain_pass
+from passwright._io.loading import DATA_FILES, ModelSource, as_model, load
+from passwright._io.saving import save
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
-from passwright._registry.packs import default_registry
-from passwright._rewriting.operators import Operator
+from passwright._plugins.loader import default_registry
+from passwright._rewrite.custom_ops import Operator
+from passwright._support.argument_checks import MODEL_OR_PATH, PATH, accepts, instance_of
+from passwright._support.errors import UsageError
 from passwright._verify.baseline import Baseline
-from passwright._verify.explanation import Finding, explain_pass
 from passwright._verify.feeds import FeedSource
 from passwright._verify.verification import Verification
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._errors import UsageError, cause_of
-from passwright._model.atomic import write_atomically
-from passwright._model.loading import MODEL_FILE, load
+from passwright._analysis.journal import Journal
+from passwright._debug.bisection import Blame, first_bad, reshapes_interface
+from passwright._debug.reproducer import write_reproducer
+from passwright._io.atomic import write_atomically
+from passwright._io.checking import problem_with
+from passwright._io.loading import MODEL_FILE, load
 from passwright._passes.instrument import Instrument
-from passwright._pipeline.checking import problem_with
 from passwright._pipeline.failures import PassFailed
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
-from passwright._rewriting.engine import RuleError
-from passwright._rewriting.journal import Journal
+from passwright._rewrite.driver import RuleError
+from passwright._support.errors import UsageError, cause_of
 from passwright._verify.baseline import Baseline
-from passwright._verify.blame import Blame, first_bad, reshapes_interface
 from passwright._verify.feeds import FeedSource
-from passwright._verify.reproducer import write_reproducer
 from passwright._verify.verification import Verification
 
 FilePath = str | os.PathLike[str]

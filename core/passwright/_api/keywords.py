@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping
 from numbers import Integral
 
-from passwright._arguments import (
+from passwright._pipeline.pipeline import WATCHING, Pipeline
+from passwright._plugins.registry import PassRegistry
+from passwright._support.argument_checks import (
     AMOUNT,
     COUNT,
     FLAG,
@@ -14,8 +16,6 @@ from passwright._arguments import (
     instance_of,
     is_list_of,
 )
-from passwright._pipeline.pipeline import WATCHING, Pipeline
-from passwright._registry.registry import PassRegistry
 
 _NAMES = Kind("names", lambda given: is_list_of(given, str))
 _PASSES = _NAMES._replace(words="names (a Pipeline takes passes themselves)")

@@ -11,15 +11,9 @@ import onnx_ir as ir
 from passwright._api.choices import build_pipeline
 from passwright._api.job import Job, VerificationError
 from passwright._api.keywords import CHOOSING, FOLDING, RUNNING
-from passwright._arguments import (
-    COUNT,
-    FLAG,
-    IR_MODEL,
-    MODEL,
-    accepts,
-)
-from passwright._model import protos
+from passwright._io import protos
 from passwright._pipeline.pipeline import Pipeline
+from passwright._support.argument_checks import COUNT, FLAG, IR_MODEL, MODEL, accepts
 
 _Model = TypeVar("_Model", ir.Model, onnx.ModelProto)
 ShouldFold = Callable[[ir.Node], bool | None]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from passwright._attributes import Attribute
-from passwright._passes.local import RulePass
+from passwright._passes.node_passes import RulePass
 from passwright._passes.registrar import PassRegistrar
-from passwright._registry.registry import Pack, PassRegistry
+from passwright._plugins.registry import Pack, PassRegistry
+from passwright._support.attributes import Attribute
 
 _OPTIONS = ("pack", "stage", "kind", "improves", "complete", "after", "before", "needs")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from passwright._api.choices import build_pipeline
 from passwright._api.commands import explain, optimize_file, verify
-from passwright._cli import arguments, catalogue, display, scaffold, summary
+from passwright._cli import catalogue, display, grammar, scaffold, summary
 from passwright._cli.display import say
-from passwright._errors import UsageError
-from passwright._registry.packs import default_registry
+from passwright._plugins.loader import default_registry
+from passwright._support.errors import UsageError
 
 DONE, FAULT, BAD_USAGE, UNCHECKED = range(4)
 _STATUS = {"equal": DONE, "different": FAULT, "could not check": UNCHECKED}
@@ -21,7 +21,7 @@ _SHOWN_PLACES, _SHOWN_MISSES = 3, 8
 
 
 def _optimize(args: Namespace) -> int:
-    checks = arguments.checks_of(args)
+    checks = grammar.checks_of(args)
     if not args.verify and any(value not in (None, [], {}) for value in checks.values()):
         raise UsageError("--feed, --dim, --seed, --rtol and --atol work only with --verify")
     with display.progress() as instruments:
@@ -33,7 +33,7 @@ def _optimize(args: Namespace) -> int:
             check_each=args.check_each,
             dump_dir=args.dump_dir,
             instruments=instruments,
-            **arguments.choices_of(args),
+            **grammar.choices_of(args),
             **checks,
         )
     if args.profile:
@@ -44,7 +44,7 @@ def _optimize(args: Namespace) -> int:
 
 
 def _verify(args: Namespace) -> int:
-    verification = verify(args.first, args.second, **arguments.checks_of(args))
+    verification = verify(args.first, args.second, **grammar.checks_of(args))
     summary.verdict(**verification._as_json())
     return _STATUS[verification.verdict]
 
@@ -89,12 +89,12 @@ def _packs(args: Namespace) -> int:
 
 
 def _pipeline(args: Namespace) -> int:
-    sys.stdout.buffer.write(build_pipeline(**arguments.choices_of(args)).to_toml().encode())
+    sys.stdout.buffer.write(build_pipeline(**grammar.choices_of(args)).to_toml().encode())
     return DONE
 
 
 def _explain(args: Namespace) -> int:
-    findings = explain(args.model, args.name, **arguments.choices_of(args))
+    findings = explain(args.model, args.name, **grammar.choices_of(args))
     fired = [each for each in findings if each.reason is None]
     misses = [each for each in findings if each.reason is not None]
     shown = misses if args.all else misses[:_SHOWN_MISSES]

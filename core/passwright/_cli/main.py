@@ -15,17 +15,17 @@ import importlib_metadata
 import onnx_ir as ir
 
 from passwright._api.job import VerificationError
-from passwright._cli import arguments, display
+from passwright._cli import display, grammar
 from passwright._cli.commands import BAD_USAGE, COMMANDS, DONE, FAULT
 from passwright._cli.display import say
-from passwright._errors import UsageError, one_line
+from passwright._support.errors import UsageError, one_line
 
 _TRACEBACK_HINT = "PASSWRIGHT_TRACEBACK=1 shows where"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        parser = arguments.parser()
+        parser = grammar.parser()
         args = parser.parse_args(argv)
         if args.version:
             say(f"passwright {importlib_metadata.version('passwright')}")

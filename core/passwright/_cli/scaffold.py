@@ -7,8 +7,8 @@ import re
 import string
 from pathlib import Path
 
-from passwright._errors import UsageError, cause_of
-from passwright._registry.packs import default_registry
+from passwright._plugins.loader import default_registry
+from passwright._support.errors import UsageError, cause_of
 
 
 def write_pack(folder: Path) -> str:

@@ -17,9 +17,9 @@ from passwright._passes.base import (
     transplant,
 )
 from passwright._passes.context import Context
-from passwright._passes.local import RulePass
+from passwright._passes.node_passes import RulePass
 from passwright._passes.registrar import PassRegistrar
-from passwright._rewriting.rules import Rule
+from passwright._rewrite.rules import Rule
 
 
 class FunctionPass(Pass):

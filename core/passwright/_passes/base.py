@@ -11,16 +11,14 @@ from typing import Any, ClassVar, Self
 
 import onnx_ir as ir
 
-from passwright import _attributes
-from passwright._arguments import (
-    IR_MODEL,
-)
-from passwright._attributes import REQUIRED
-from passwright._errors import UsageError
-from passwright._model import names, structure
+from passwright._analysis.workspace import Workspace
+from passwright._ir import names, validation
 from passwright._passes.context import Context
 from passwright._passes.registrar import PassRegistrar
-from passwright._rewriting.workspace import Workspace
+from passwright._support import attributes
+from passwright._support.argument_checks import IR_MODEL
+from passwright._support.attributes import REQUIRED
+from passwright._support.errors import UsageError
 
 _APPLIED = "passwright.applied"
 
@@ -91,7 +89,7 @@ class Pass(ir.passes.PassBase):
         own = (base for base in cls.__mro__ if base not in framework)
         if not any(map(inspect.get_annotations, own)):
             return registrar
-        for name, annotation in _attributes.annotations_of(registrar._owner, cls).items():
+        for name, annotation in attributes.annotations_of(registrar._owner, cls).items():
             if not name.startswith("_") and ClassVar not in (
                 annotation,
                 typing.get_origin(annotation),
@@ -181,11 +179,11 @@ class Pass(ir.passes.PassBase):
         IR_MODEL.check(self._registrar._owner, "model", model)
         self._check_ready(model)
         if self.changes_input:
-            structure.put_in_order(model)
+            validation.put_in_order(model)
         applied = applied_passes(model)
         result = self._run(model, Context(Workspace(model, self._registrar._operators), self.name))
         if result.modified:
-            names.mend_clashes(result.model)
+            names.uniquify(result.model)
         inner = applied_passes(result.model)[len(applied) :]
         record_applied(result.model, (*applied, *inner, self.name))
         return result

@@ -7,16 +7,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis import dead_ends
-from passwright._analysis.facts import Fact
-from passwright._analysis.forms import RANDOM, schema_of
-from passwright._analysis.input_sizes import InputSizes
-from passwright._model import walk
-from passwright._model.const import Const, is_loose
-from passwright._rewriting import commit
-from passwright._rewriting.builder import Builder
-from passwright._rewriting.journal import Miss
-from passwright._rewriting.workspace import Refusal, Workspace
+from passwright._analysis import failing_branches
+from passwright._analysis.journal import Miss
+from passwright._analysis.workspace import Refusal, Workspace
+from passwright._ir import walk
+from passwright._ir.canonical_ops import RANDOM, schema_of
+from passwright._ir.const import Const, is_detached
+from passwright._rewrite import commit
+from passwright._rewrite.builder import Builder
+from passwright._shapes.facts import Fact
+from passwright._shapes.input_sizes import InputSizes
 
 _NONEMPTY = "no input has an empty dimension"
 
@@ -55,7 +55,9 @@ class Context:
 
     def rules_out(self, node: ir.Node, branch: ir.Graph) -> bool:
         """Whether the model is sure to fail if the If `node` takes `branch`."""
-        return dead_ends.rules_out(self._workspace.shapes, self._workspace.forms, node, branch)
+        return failing_branches.rules_out(
+            self._workspace.shapes, self._workspace.forms, node, branch
+        )
 
     def const(self, value: ir.Value | None) -> Const | None:
         """The value as a constant, if it is one."""
@@ -116,7 +118,7 @@ class Context:
         A constant that is in no graph yet is stored, under the name of `old`.
         """
         editor = self._workspace.editor
-        editor.replace(old, new, inherit=is_loose(new))
+        editor.replace(old, new, inherit=is_detached(new))
         if (producer := old.producer()) is not None:
             editor.prune([producer])
         else:

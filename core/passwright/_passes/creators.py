@@ -9,8 +9,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright import _attributes
-from passwright._errors import UsageError
 from passwright._passes.adapters import (
     ForeignPass,
     FunctionPass,
@@ -23,10 +21,12 @@ from passwright._passes.base import (
     Pass,
     construct,
 )
-from passwright._passes.local import PredicatePass, RulePass
+from passwright._passes.node_passes import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
-from passwright._rewriting.operators import Operator
-from passwright._rewriting.rules import Rule
+from passwright._rewrite.custom_ops import Operator
+from passwright._rewrite.rules import Rule
+from passwright._support import attributes
+from passwright._support.errors import UsageError
 
 _Lookup = Callable[[str], Pass]
 _OPTIONS = inspect.signature(PassRegistrar).parameters.keys() - {"create"}
@@ -62,7 +62,7 @@ def _record(create: Callable[..., Pass], options: Mapping[str, Any]) -> PassRegi
     if not isinstance(options.get("name"), str):
         raise UsageError("this pass needs a name: registry.add(..., name=NAME)")
     for option in options.keys() - _OPTIONS:
-        _attributes.find(dict.fromkeys(_OPTIONS), f"the declaration of {options['name']!r}", option)  # type: ignore[arg-type]
+        attributes.find(dict.fromkeys(_OPTIONS), f"the declaration of {options['name']!r}", option)  # type: ignore[arg-type]
     registrar = PassRegistrar(create=create, **options)
     registrar._reserved = frozenset(dir(Pass))
     return registrar
@@ -84,7 +84,7 @@ def _of_pass(thing: Any, cls: type[Pass], options: Mapping[str, Any]) -> PassReg
         for each in list(inspect.signature(cls.__init__).parameters.values())[1:]:
             is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             if is_named and each.name not in registrar.attributes:
-                types = _attributes.annotations_of(registrar._owner, cls.__init__)
+                types = attributes.annotations_of(registrar._owner, cls.__init__)
                 registrar._declare(each.name, types.get(each.name, Any), each.default, "")
     else:
         for name in filter(thing.has_attr, list(registrar.attributes)):
@@ -170,7 +170,7 @@ def _of_callable(function: Callable[..., Any], options: dict[str, Any]) -> PassR
     registrar = _record(create, options)
     try:
         is_class = isinstance(function, type)
-        types = _attributes.annotations_of("", function.__init__ if is_class else function)
+        types = attributes.annotations_of("", function.__init__ if is_class else function)
     except UsageError:  # names that exist only for a type checker
         types = {}
     if (

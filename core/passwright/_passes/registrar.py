@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from passwright import _attributes
-from passwright._attributes import REQUIRED, Attribute
-from passwright._errors import UsageError, suggest
+from passwright._support import attributes
+from passwright._support.attributes import REQUIRED, Attribute
+from passwright._support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from passwright._passes.base import Pass
-    from passwright._rewriting.operators import Operator
+    from passwright._rewrite.custom_ops import Operator
 
 STAGES = ("prepare", "simplify", "fuse", "lower", "finish")
 KINDS = ("fuse", "nop", "separate", "immutable", "replace", "other")
@@ -99,7 +99,7 @@ class PassRegistrar:
         return self
 
     def _attribute(self, name: str) -> Attribute:
-        return _attributes.find(self.attributes, self._owner, name)
+        return attributes.find(self.attributes, self._owner, name)
 
     def _new(self, /, **attrs: Any) -> Pass:
         """A fresh pass, with its own copy of the defaults."""

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from passwright._errors import UsageError, cause_of
-from passwright._model import external, names, protos
-from passwright._model.atomic import write_atomically
-from passwright._model.saving import is_streamed
-from passwright._model.tensors import Tensor, chunks, is_kind
+from passwright._io import protos
+from passwright._io.atomic import write_atomically
+from passwright._io.saving import is_streamed
+from passwright._ir import names
 from passwright._passes.instrument import Instrument
+from passwright._support.errors import UsageError, cause_of
+from passwright._tensors import external
+from passwright._tensors.lazy import Tensor, chunks, is_kind
 
 
 class Dumper(Instrument):
@@ -35,7 +37,7 @@ class Dumper(Instrument):
 
     def after_pass(self, name: str, model: ir.Model, changes: int) -> None:
         if changes:
-            names.mend_clashes(model)
+            names.uniquify(model)
             self._write(name, model)
 
     def _write(self, name: str, model: ir.Model) -> None:

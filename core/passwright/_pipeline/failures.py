@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from passwright._errors import UsageError, one_line
 from passwright._passes.base import Pass
-from passwright._rewriting.engine import RuleError
+from passwright._rewrite.driver import RuleError
+from passwright._support.errors import UsageError, one_line
 
 
 class PassFailed(ir.passes.PassError):

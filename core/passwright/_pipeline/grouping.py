@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from passwright._passes.base import Pass
-from passwright._passes.local import RulePass
+from passwright._passes.node_passes import RulePass
 from passwright._pipeline.ordering import precedes
 
 Group = tuple[Pass, ...]  # one pass, or rule passes that share a sweep

@@ -5,8 +5,8 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Sequence
 
-from passwright._errors import UsageError
 from passwright._passes.registrar import ALL_OTHERS, STAGES, PassRegistrar
+from passwright._support.errors import UsageError
 
 
 def precedes(first: PassRegistrar, second: PassRegistrar) -> bool:

@@ -10,7 +10,20 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._arguments import (
+from passwright._analysis.journal import Journal
+from passwright._analysis.workspace import Workspace
+from passwright._passes.base import Pass, PassResult
+from passwright._passes.creators import registrar_for
+from passwright._passes.instrument import Instrument
+from passwright._passes.registrar import STAGES
+from passwright._pipeline import pipeline_file
+from passwright._pipeline.dumping import Dumper
+from passwright._pipeline.report import Report, count_operators, pass_rows
+from passwright._pipeline.runner import Run
+from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import Pack, PassRegistry
+from passwright._rewrite.custom_ops import Operator
+from passwright._support.argument_checks import (
     COUNT,
     FLAG,
     IR_MODEL,
@@ -20,20 +33,7 @@ from passwright._arguments import (
     instance_of,
     is_list_of,
 )
-from passwright._errors import UsageError, suggest
-from passwright._passes.base import Pass, PassResult
-from passwright._passes.creators import registrar_for
-from passwright._passes.instrument import Instrument
-from passwright._passes.registrar import STAGES
-from passwright._pipeline import pipeline_file
-from passwright._pipeline.dumping import Dumper
-from passwright._pipeline.report import Report, census_of, pass_rows
-from passwright._pipeline.running import Run
-from passwright._registry.packs import default_registry
-from passwright._registry.registry import Pack, PassRegistry
-from passwright._rewriting.journal import Journal
-from passwright._rewriting.operators import Operator
-from passwright._rewriting.workspace import Workspace
+from passwright._support.errors import UsageError, suggest
 
 WATCHING = {
     "check_each": FLAG,
@@ -165,7 +165,7 @@ class Pipeline(ir.passes.InPlacePass):
         instruments: Sequence[Instrument],
         dump_dir: str | os.PathLike[str] | None,
     ) -> Report:
-        start, before, packs = time.perf_counter(), census_of(model), self._packs()
+        start, before, packs = time.perf_counter(), count_operators(model), self._packs()
         watching = [*instruments, *(each for pack in packs for each in pack.instruments)]
         if dump_dir is not None:
             watching.append(Dumper(Path(dump_dir)))
@@ -174,7 +174,7 @@ class Pipeline(ir.passes.InPlacePass):
         )
         return Report(
             before,
-            census_of(model),
+            count_operators(model),
             time.perf_counter() - start,
             pass_rows(journal, {each.name: each._registrar.pack for each in self}),
             {pack.name: pack.version for pack in packs},

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from passwright._errors import UsageError, suggest
 from passwright._passes.base import Pass
 from passwright._passes.registrar import STAGES
-from passwright._registry.registry import Pack, PassRegistry
+from passwright._plugins.registry import Pack, PassRegistry
+from passwright._support.errors import UsageError, suggest
 
 FORMAT = 1
 MAX_LENGTH = 1 << 20

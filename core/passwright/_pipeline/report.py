@@ -10,8 +10,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._model import structure, walk
-from passwright._rewriting.journal import Journal
+from passwright._analysis.journal import Journal
+from passwright._ir import validation, walk
 
 FORMAT = 1
 
@@ -25,7 +25,7 @@ class Census:
     bytes: int | None = None  # of its files, if it has any
 
 
-def census_of(model: ir.Model) -> Census:
+def count_operators(model: ir.Model) -> Census:
     bodies: dict[object, collections.Counter[str]] = {}
 
     def count(graph: ir.Graph) -> collections.Counter[str]:
@@ -37,7 +37,7 @@ def census_of(model: ir.Model) -> Census:
                 counts[walk.operator_name(node)] += 1
         return counts
 
-    for function in structure.callees_first(model):
+    for function in validation.callees_first(model):
         bodies[function.identifier()] = count(function.graph)
     counts = count(model.graph)
     del counts["Constant"]

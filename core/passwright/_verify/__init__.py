@@ -1,1 +1,1 @@
-"""Checks that can fail: comparing models, finding a bad rewrite, explaining a miss."""
+"""Comparing the outputs of two models."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from passwright._model import walk
-from passwright._model.tensors import Array
+from passwright._ir import walk
+from passwright._tensors.lazy import Array
 
 _RELATIVE = {"float64": 1e-6, "float32": 1e-3}
 _HALF, _QUANTIZED = 2e-2, 1e-1

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis import dims
-from passwright._analysis.dims import Dim
-from passwright._errors import UsageError, cause_of, suggest
-from passwright._model.tensors import Array
-from passwright._rewriting.workspace import Workspace
+from passwright._analysis.workspace import Workspace
+from passwright._shapes import dims
+from passwright._shapes.dims import Dim
+from passwright._support.errors import UsageError, cause_of, suggest
+from passwright._tensors.lazy import Array
 from passwright._verify.session import CannotCheck, Feed
 
 MAX_ELEMENTS = 1 << 27

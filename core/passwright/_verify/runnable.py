@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.forms import RANDOM, Form
-from passwright._model import names, walk
+from passwright._analysis.workspace import Refusal, Workspace
+from passwright._ir import names, walk
+from passwright._ir.canonical_ops import RANDOM, CanonicalOp
 from passwright._passes.context import Context
-from passwright._rewriting import commit
-from passwright._rewriting.builder import Builder
-from passwright._rewriting.operators import Operator
-from passwright._rewriting.workspace import Refusal, Workspace
+from passwright._rewrite import commit
+from passwright._rewrite.builder import Builder
+from passwright._rewrite.custom_ops import Operator
 from passwright._verify.session import CannotCheck, native_operators
 
 _DRAWS = 65_521  # a prime, so that rows of any width differ
@@ -50,7 +50,7 @@ def runnable(model: ir.Model, operators: Iterable[Operator], known: Sequence[str
             if form is None or not context.rewrite(node, functools.partial(_draws, form, seed)):
                 as_attr = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
                 node.attributes["seed"] = as_attr("seed", seed)
-    names.mend_clashes(model)
+    names.uniquify(model)
     return model
 
 
@@ -68,7 +68,7 @@ def _expand(context: Context, model: ir.Model, node: ir.Node) -> bool:
     return True
 
 
-def _draws(form: Form, seed: int, op: Builder) -> Any:
+def _draws(form: CanonicalOp, seed: int, op: Builder) -> Any:
     """Fixed draws from the node's own distribution."""
     if form.op in ("Multinomial", "Dropout"):
         raise Refusal("it takes a seed instead")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._model.saving import save
+from passwright._io.saving import save
 
 Feed = Mapping[str, Any]
 

@@ -8,11 +8,11 @@ from typing import Any
 import onnx_ir as ir
 
 from passwright._api.job import Job
-from passwright._model import protos, text
-from passwright._model.loading import ModelSource, as_model
-from passwright._pipeline.checking import problem_with
+from passwright._debug.bisection import reshapes_interface
+from passwright._io import protos, text
+from passwright._io.checking import problem_with
+from passwright._io.loading import ModelSource, as_model
 from passwright._pipeline.pipeline import Pipeline
-from passwright._verify.blame import reshapes_interface
 from passwright._verify.feeds import FeedSource
 
 

@@ -13,10 +13,10 @@ from typing import Any
 import onnx
 
 from passwright._api.choices import build_pipeline
-from passwright._api.typed import parse_setting, parse_sizes
-from passwright._model import text
-from passwright._model.loading import as_model
-from passwright._verify.explanation import explain_pass
+from passwright._cli.value_parsing import parse_setting, parse_sizes
+from passwright._debug.explanation import explain_pass
+from passwright._io import text
+from passwright._io.loading import as_model
 from passwright.testing._contract import check_pass, require
 from passwright.testing._listing import listing
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._model import walk
-from passwright._model.editor import Editor
+from passwright._ir import walk
+from passwright._ir.editor import Editor
 
 
 def listing(model: ir.Model) -> str:

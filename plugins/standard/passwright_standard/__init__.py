@@ -3,31 +3,20 @@
 from types import ModuleType
 
 import passwright
-from passwright_standard import (
-    activations,
-    annotations,
-    arithmetic,
-    branches,
-    broadcasting,
-    cleanup,
-    deployment,
-    duplicates,
-    folding,
-    functions,
-    intermediates,
-    matmul,
+from passwright_standard import deployment, transformers
+from passwright_standard.cleanup import (
+    common_subexpressions,
+    control_flow,
+    dead_code,
+    inlining,
     noops,
-    normalization,
-    padding,
-    reshapes,
-    residuals,
-    scales,
     sequences,
-    sizes,
-    slicing,
-    transposes,
-    weights,
+    stored_shapes,
 )
+from passwright_standard.folding import arithmetic, constants, layer_weights, scales, shape_ops
+from passwright_standard.fusion import activations, matmul, normalization
+from passwright_standard.layout import broadcasting, padding, reshapes, slicing, transposes
+from passwright_standard.tuning import residuals
 
 PASSWRIGHT_API = 1
 
@@ -44,9 +33,9 @@ def _passes_in(*themes: ModuleType) -> list[type[passwright.Pass]]:
 
 
 _PORTABLE = _passes_in(
-    activations, annotations, arithmetic, branches, broadcasting, cleanup, duplicates, folding,
-    functions, matmul, noops, normalization, padding, reshapes, residuals, scales, sequences, sizes,
-    slicing, transposes, weights,
+    activations, stored_shapes, arithmetic, control_flow, broadcasting, dead_code, common_subexpressions, constants,
+    inlining, matmul, noops, normalization, padding, reshapes, residuals, scales, sequences, shape_ops,
+    slicing, transposes, layer_weights,
 )  # fmt: skip
 _ON_REQUEST = [activations.FuseSwish, matmul.FuseQkv, noops.EliminateNopMonotoneArgmax]
 
@@ -55,7 +44,7 @@ _ON_REQUEST = [activations.FuseSwish, matmul.FuseQkv, noops.EliminateNopMonotone
 def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     names = {each: registry.add(each).name for each in _PORTABLE}
     deployment.register(registry)
-    intermediates.register(registry)
+    transformers.register(registry)
     usual = [name for each, name in names.items() if each not in _ON_REQUEST]
     registry.add_target(
         passwright.Target(
@@ -69,11 +58,11 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         passwright.Target(
             "opset",
             "What --opset turns on: the conversion, and the fusions that a newer opset allows",
-            add=["convert_opset", *intermediates.OPSET_PASSES],
+            add=["convert_opset", *transformers.OPSET_PASSES],
         )
     )
 
 
 @passwright.hookimpl
 def passwright_operators() -> list[passwright.Operator]:
-    return intermediates.OPERATORS
+    return transformers.OPERATORS

@@ -1,0 +1,82 @@
+"""Branches that a model which runs without error cannot take."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from passwright._ir import walk
+from passwright._ir.canonical_ops import REDUCTIONS, CanonicalOp, CanonicalOps
+from passwright._shapes.dims import Dim, at_least
+from passwright._shapes.facts import numbers
+from passwright._shapes.inference import Shapes
+
+_LOOKAHEAD = 64
+
+
+def rules_out(shapes: Shapes, forms: CanonicalOps, node: ir.Node, branch: ir.Graph) -> bool:
+    """Whether a node in or after `branch` is sure to fail if the If `node` takes it."""
+    if any(_must_fail(shapes, forms, inner) for inner in branch):
+        return True
+    if all(shapes[value].shape is not None for value in node.outputs):
+        return False
+    graph = walk.graph_of(node)
+    following = itertools.dropwhile(lambda each: each is not node, graph)
+    with shapes.supposing({old: shapes[new] for old, new in zip(node.outputs, branch.outputs)}):
+        for later in itertools.islice(following, 1, _LOOKAHEAD):
+            for inner in walk.subgraphs(later):
+                for each in walk.nodes_under(inner):
+                    shapes.add(each, walk.graph_of(each))
+            shapes.add(later, graph)
+            if _must_fail(shapes, forms, later):
+                return True
+    return False
+
+
+def _named_axes(shapes: Shapes, form: CanonicalOp, sizes: Sequence[Dim]) -> Sequence[int]:
+    """The axes of its first input that a node must find."""
+    # onnxruntime overlooks the axis of a Softmax of nothing, and of a reduction of a scalar.
+    if form.op == "Softmax" and not all(at_least(size, 1) for size in sizes):
+        return ()
+    if form.op in (*REDUCTIONS, "ArgMax") and not sizes:
+        return ()
+    if form.op in ("Gather", "Concat", "Split", "Softmax", "ArgMax") and "axis" in form.given:
+        return [form.attr("axis")]
+    index = 3 if form.op == "Slice" else 1 if form.op in (*REDUCTIONS, "Squeeze") else None
+    axes = form.inputs[index] if index and index < len(form.inputs) else None
+    return () if axes is None else numbers(shapes[axes].content) or ()
+
+
+def _must_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
+    form = forms.of(node)
+    facts = [shapes[value] for value in form.inputs[:2] if value is not None] if form else []
+    if form is None or not facts or (sizes := facts[0].shape) is None:
+        return False
+    if form.op == "Transpose":
+        return len(form.attr("perm") or sizes) != len(sizes)
+    if any(not -len(sizes) <= axis < len(sizes) for axis in _named_axes(shapes, form, sizes)):
+        return True
+    if len(facts) < 2:
+        return False
+    other = facts[1].shape
+    if form.op == "MatMul" and sizes and other:
+        depths = numbers((sizes[-1], other[-min(2, len(other))]))
+        return depths is not None and depths[0] != depths[1]
+    if form.op in ("Add", "Sub", "Mul", "Div") and other:
+        pairs = filter(None, map(numbers, zip(sizes[::-1], other[::-1])))
+        return any(a != b and min(a, b) > 1 for a, b in pairs)
+    if form.op == "Reshape":
+        static, target = numbers(sizes), numbers(facts[1].content)
+        if not static or not target or 0 in static + target:
+            return False
+        total, given = math.prod(static), abs(math.prod(target))
+        return bool(total % given) if -1 in target else total != given
+    if form.op == "Squeeze":
+        axes = _named_axes(shapes, form, sizes)
+        return any(isinstance(sizes[axis], int) and sizes[axis] != 1 for axis in axes)
+    # The weights of each of these have as many axes as its input must.
+    is_layer = form.op in ("LSTM", "GRU", "RNN", "Conv", "ConvTranspose")
+    return is_layer and facts[1].shape is not None and len(facts[1].shape) != len(sizes)

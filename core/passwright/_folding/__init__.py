@@ -1,0 +1,1 @@
+"""Computing the results of nodes whose inputs are constant."""

@@ -1,0 +1,146 @@
+"""Between `ModelProto` and `ir.Model`, with nothing lost either way."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+import onnx
+import onnx_ir as ir
+
+from passwright._io import unsupported_types
+from passwright._ir import validation, walk
+from passwright._support.errors import ModelError, one_line
+from passwright._tensors.lazy import Tensor, dims_of, is_kind
+
+Place = tuple[str, int, int | None]  # an external tensor's location, offset and length
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """onnx-ir logs what is wrong with a model and goes on; we raise one error instead."""
+    logger = logging.getLogger("onnx_ir.serde")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def adopt(
+    proto: onnx.ModelProto, locate: Callable[[ir.ExternalTensor], Tensor] | None = None
+) -> ir.Model:
+    """Convert a proto, which the result aliases and edits. `locate` finds external data."""
+    if not (proto.HasField("graph") and proto.ir_version and proto.opset_import):
+        raise ModelError("not an ONNX model: it lacks a graph, an IR version or an opset")
+    try:
+        sparse = unsupported_types.encode(proto)
+        with _quietly():
+            model = ir.serde.deserialize_model(proto)
+        for tensor, put in walk.tensor_slots(model):
+            if is_kind(tensor, ir.TensorProtoTensor):
+                # onnx-ir writes these twice, from the proto and from its own copy.
+                tensor.raw.ClearField("metadata_props")
+                _check_length(tensor)
+            elif is_kind(tensor, ir.ExternalTensor):
+                if os.fspath(tensor.location) == unsupported_types.SPARSE:
+                    put(sparse[tensor.offset or 0])
+                elif locate is not None:
+                    put(locate(tensor))
+    except ModelError:
+        raise
+    except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
+        raise ModelError(f"malformed model: {one_line(error)}") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    if not model.graph.outputs:
+        raise ModelError("the graph has no outputs")
+    _check_text(model)
+    validation.put_in_order(model)
+    return model
+
+
+def _check_text(model: ir.Model) -> None:
+    """Protobuf hands over bytes for a string that is not UTF-8, and would not take them back."""
+    texts: list[object] = [*model.opset_imports]
+    for graph in walk.graphs(model):
+        texts += [value.name for value in walk.values_of(graph)]
+        for node in graph:
+            texts += [node.name, node.domain, node.op_type, *node.attributes.data]
+    if (bad := next((text for text in texts if isinstance(text, bytes)), None)) is not None:
+        raise ModelError(f"malformed model: the name {bad[:60]!r} is not UTF-8")
+
+
+def _check_length(tensor: ir.TensorProtoTensor) -> None:
+    """onnx-ir reads a tensor with no data as zeros, whatever size it claims."""
+    raw = tensor.raw
+    if min(raw.dims, default=0) < 0 or not raw.data_type:
+        raise ModelError(f"tensor {raw.name!r} has an impossible type or shape")
+    if raw.HasField("raw_data"):
+        fits = len(raw.raw_data) == tensor.nbytes
+    else:
+        fields = raw.float_data, raw.int32_data, raw.int64_data, raw.double_data, raw.uint64_data
+        count = sum(len(field) for field in fields)
+        one_each = tensor.dtype.bitwidth >= 8 and "COMPLEX" not in tensor.dtype.name
+        fits = count == tensor.size if one_each else 4 * count >= tensor.size
+    if not fits:
+        raise ModelError(f"the data of tensor {raw.name!r} does not fit its type and shape")
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """Convert a caller's proto, leaving it as it is."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return adopt(copy)
+
+
+def to_proto(
+    model: ir.Model, place: Callable[[Tensor], Place | None] = lambda tensor: None
+) -> onnx.ModelProto:
+    """Convert a model. A tensor that `place` finds a place for is written as a reference to it."""
+    sparse: list[unsupported_types.Sparse] = []
+    with contextlib.ExitStack() as restore:
+        for tensor, put in walk.tensor_slots(model):
+            if is_kind(tensor, unsupported_types.Sparse):
+                where: Place | None = (unsupported_types.SPARSE, len(sparse), None)
+                sparse.append(tensor)
+            else:
+                where = place(tensor)
+            if where is not None:
+                restore.callback(put, tensor)
+                put(_reference(tensor, where))
+        try:
+            proto = ir.serde.serialize_model(model)
+        except ir.serde.SerdeError as error:
+            raise ModelError(f"the model cannot be written: {one_line(error)}") from error
+    for body in unsupported_types.parts_of(proto)[0]:
+        if isinstance(body, onnx.GraphProto):
+            _drop_restated_types(body)
+    unsupported_types.decode(proto, sparse)
+    return proto
+
+
+def _drop_restated_types(graph: onnx.GraphProto) -> None:
+    """onnx-ir annotates every initializer, which says nothing new and can double a small file."""
+    stored = {tensor.name for tensor in graph.initializer}
+    restated = [
+        index
+        for index, info in enumerate(graph.value_info)
+        if info.name in stored and not info.metadata_props and not info.doc_string
+    ]
+    for index in reversed(restated):
+        del graph.value_info[index]
+
+
+def _reference(tensor: Tensor, where: Place) -> Tensor:
+    return ir.ExternalTensor(
+        *where,
+        tensor.dtype,
+        shape=ir.Shape(dims_of(tensor)),
+        name=tensor.name or "",
+        doc_string=tensor.doc_string,
+        metadata_props=dict(tensor.metadata_props),
+    )

@@ -1,0 +1,137 @@
+"""What onnx-ir drops or rejects, carried through it in encode: map types and sparse tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import AttributeProto, numpy_helper
+
+from passwright._support.errors import ModelError
+from passwright._tensors.lazy import Array, Streamed
+
+SPARSE = ":sparse:"
+_MAP_DOMAIN = "passwright.map"
+
+_Body = onnx.GraphProto | onnx.FunctionProto
+
+
+class Sparse(Streamed):
+    """A sparse tensor. It reads as a dense one, and is saved as it came."""
+
+    def __init__(self, proto: onnx.SparseTensorProto) -> None:
+        super().__init__(ir.DataType(proto.values.data_type), proto.dims)
+        self.proto = proto
+        self.name = proto.values.name
+
+    def numpy(self) -> Array:
+        dense = np.zeros(self.dims, self.dtype.numpy())
+        indices = numpy_helper.to_array(self.proto.indices)
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.dims)
+        dense.reshape(-1)[flat] = numpy_helper.to_array(self.proto.values)
+        return dense
+
+
+def parts_of(model: onnx.ModelProto) -> tuple[list[_Body], list[AttributeProto]]:
+    """Every graph and function, and every attribute that may need a encode."""
+    bodies: list[_Body] = [model.graph, *model.functions]
+    attributes = []
+    for body in bodies:
+        for node in body.node:
+            for attribute in node.attribute:
+                if attribute.type == AttributeProto.GRAPH:
+                    bodies.append(attribute.g)
+                elif attribute.type == AttributeProto.GRAPHS:
+                    bodies.extend(attribute.graphs)
+                elif attribute.type not in (AttributeProto.INT, AttributeProto.INTS):
+                    attributes.append(attribute)
+    return bodies, attributes
+
+
+def _innermost_types(
+    bodies: Sequence[_Body], attributes: Sequence[AttributeProto]
+) -> Iterator[onnx.TypeProto]:
+    types = [a.tp for a in attributes if a.type == AttributeProto.TYPE_PROTO]
+    for body in bodies:
+        types += [info.type for info in body.value_info]
+        if isinstance(body, onnx.GraphProto):
+            types += [info.type for info in (*body.input, *body.output)]
+    for found in types:
+        while (kind := found.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            found = getattr(found, kind).elem_type
+        yield found
+
+
+def encode(model: onnx.ModelProto) -> list[Sparse]:
+    """Edit `model` so that onnx-ir reads it. Sparse tensors become references into the result."""
+    if model.training_info:
+        raise ModelError("the model has training_info, which Passwright cannot keep")
+    bodies, attributes = parts_of(model)
+    for found in _innermost_types(bodies, attributes):
+        if found.HasField("map_type"):
+            encoded = found.map_type.SerializeToString().hex()
+            found.opaque_type.domain, found.opaque_type.name = _MAP_DOMAIN, encoded
+    sparse: list[Sparse] = []
+
+    def refer(proto: onnx.SparseTensorProto, reference: onnx.TensorProto) -> None:
+        if proto.values.external_data or proto.indices.external_data:
+            raise ModelError(
+                f"sparse tensor {proto.values.name!r} has external data, "
+                "which Passwright cannot keep"
+            )
+        reference.name, reference.data_type = proto.values.name, proto.values.data_type
+        reference.dims.extend(proto.dims)
+        reference.data_location = reference.EXTERNAL
+        reference.external_data.add(key="location", value=SPARSE)
+        reference.external_data.add(key="offset", value=str(len(sparse)))
+        sparse.append(Sparse(onnx.SparseTensorProto.FromString(proto.SerializeToString())))
+
+    for body in bodies:
+        if isinstance(body, onnx.GraphProto):
+            for proto in body.sparse_initializer:
+                refer(proto, body.initializer.add())
+            body.ClearField("sparse_initializer")
+    for attribute in attributes:
+        if attribute.ref_attr_name:
+            continue
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            refer(attribute.sparse_tensor, attribute.t)
+            attribute.type = AttributeProto.TENSOR
+        elif attribute.type == AttributeProto.SPARSE_TENSORS:
+            for proto in attribute.sparse_tensors:
+                refer(proto, attribute.tensors.add())
+            attribute.type = AttributeProto.TENSORS
+    return sparse
+
+
+def decode(model: onnx.ModelProto, sparse: Sequence[Sparse]) -> None:
+    """Undo `encode`."""
+    bodies, attributes = parts_of(model)
+    for found in _innermost_types(bodies, attributes):
+        if found.opaque_type.domain == _MAP_DOMAIN:
+            found.map_type.ParseFromString(bytes.fromhex(found.opaque_type.name))
+    if not sparse:
+        return
+
+    def original(reference: onnx.TensorProto) -> onnx.SparseTensorProto | None:
+        place = {entry.key: entry.value for entry in reference.external_data}
+        return sparse[int(place["offset"])].proto if place.get("location") == SPARSE else None
+
+    for body in bodies:
+        if isinstance(body, onnx.GraphProto):
+            for reference in list(body.initializer):
+                if proto := original(reference):
+                    body.sparse_initializer.append(proto)
+                    body.sparse_initializer[-1].values.name = reference.name
+                    body.initializer.remove(reference)
+    for attribute in attributes:
+        if proto := original(attribute.t):
+            attribute.sparse_tensor.CopyFrom(proto)
+            attribute.ClearField("t")
+            attribute.type = AttributeProto.SPARSE_TENSOR
+        elif protos := [proto for proto in map(original, attribute.tensors) if proto]:
+            attribute.sparse_tensors.extend(protos)
+            attribute.ClearField("tensors")
+            attribute.type = AttributeProto.SPARSE_TENSORS

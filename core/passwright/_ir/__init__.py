@@ -1,0 +1,1 @@
+"""Graphs: walking them, editing them safely, and what their operators are like."""

@@ -1,0 +1,35 @@
+"""The hooks that a pack can implement."""
+
+from collections.abc import Iterable
+
+import pluggy
+
+from passwright._passes.instrument import Instrument
+from passwright._plugins.registry import PassRegistry, Target
+from passwright._rewrite.custom_ops import Operator
+
+PROJECT = "passwright"
+API_VERSION = 1
+
+hookimpl = pluggy.HookimplMarker(PROJECT)
+_hookspec = pluggy.HookspecMarker(PROJECT)
+
+
+@_hookspec
+def passwright_register_passes(registry: PassRegistry) -> None:
+    """Add the pack's passes."""
+
+
+@_hookspec
+def passwright_targets() -> Iterable[Target] | None:
+    """The pack's targets."""
+
+
+@_hookspec
+def passwright_operators() -> Iterable[Operator] | None:
+    """The pack's custom operators. They count only in a pipeline that uses the pack."""
+
+
+@_hookspec
+def passwright_instruments() -> Iterable[Instrument] | None:
+    """The pack's instruments. They watch only a pipeline that uses the pack."""

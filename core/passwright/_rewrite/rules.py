@@ -1,0 +1,94 @@
+"""A rule: a pattern, and a function from what it matched to the replacement."""
+
+from __future__ import annotations
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from passwright._ir.const import Const
+from passwright._rewrite import patterns
+from passwright._support import attributes
+from passwright._support.errors import UsageError, suggest
+
+
+class Parameter(NamedTuple):
+    """What a rule's annotation asks of a name. For `*name`, what it asks of each element."""
+
+    kind: Any  # ir.Value, ir.Node, Const, or the content of a constant: int, float or list
+    optional: bool
+
+    @classmethod
+    def read(cls, annotation: Any) -> Parameter:
+        is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+        options = typing.get_args(annotation) if is_union else (annotation,)
+        kind, optional = options[0], type(None) in options
+        if inner := typing.get_args(kind):
+            element = cls.read(inner[0])
+            return (
+                element
+                if element.kind in (ir.Value, Const) and inner[0] is not Any
+                else cls(list, optional)
+            )
+        return cls(kind if kind in (ir.Node, Const, int, float, list) else ir.Value, optional)
+
+
+class Rule:
+    """Make one with `@rule`."""
+
+    def __init__(
+        self,
+        pattern: str,
+        function: Callable[..., Any],
+        tolerance: float,
+        shared: bool | Collection[str],
+        may_grow: bool,
+    ) -> None:
+        self.name = function.__name__
+        self.pattern = inspect.cleandoc(pattern).strip()
+        self.__doc__ = inspect.getdoc(function)
+        self._function, self._tolerance, self._may_grow = function, tolerance, may_grow
+        self._shared = {shared} if isinstance(shared, str) else shared
+        self._results = patterns.parse(self.pattern)
+        owner = f"rule {self.name!r}"
+        annotations = attributes.annotations_of(owner, function)
+        names = list(inspect.signature(function).parameters)
+        self._is_method = names[:1] == ["self"]
+        self._parameters = {
+            name: Parameter.read(annotations.get(name)) for name in names[1 + self._is_method :]
+        }
+        self._names = [dict.fromkeys(patterns.names_in(result)) for result in self._results]
+        mentions = [each for names in self._names for each in names]
+        known = {each.name for each in mentions}
+        if not names[self._is_method :] or names[self._is_method] in known:
+            raise UsageError(f"{owner}: its first parameter must be the builder, op")
+        for name in [*self._parameters, *(() if isinstance(self._shared, bool) else self._shared)]:
+            if name not in known:
+                raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
+        self._operands = self._parameters.keys() & {m.name for m in mentions if m.is_operand}
+        self._calls = patterns.calls_at(self._results[0]) or []
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+def rule(
+    pattern: str,
+    *,
+    tolerance: float = 0.0,
+    shared: bool | Collection[str] = False,
+    may_grow: bool = False,
+) -> Callable[[Callable[..., Any]], Rule]:
+    """Decorate `def name(op, <names from the pattern>)`, which returns the replacement.
+
+    `tolerance` is the relative error allowed in the pattern's literals. `shared` names the inner
+    values that may have other readers, and then stay (True for all). `may_grow` allows new
+    constants that are larger than the ones they replace.
+    """
+    if not isinstance(pattern, str):
+        raise UsageError('@rule takes a pattern, as in @rule("Relu(Relu(x))")')
+    return lambda function: Rule(pattern, function, tolerance, shared, may_grow)

@@ -1,0 +1,262 @@
+"""The shape analysis: facts flow from the graph's inputs, and are kept current through edits."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
+
+import onnx_ir as ir
+
+from passwright._ir import walk
+from passwright._ir.canonical_ops import CanonicalOp, CanonicalOps, schema_of
+from passwright._ir.const import Const
+from passwright._ir.editor import Editor
+from passwright._shapes import (
+    arithmetic_rules,  # noqa: F401
+    dims,
+    layout_rules,  # noqa: F401
+    onnx_inference,
+)
+from passwright._shapes.dims import Dim, Symbol
+from passwright._shapes.facts import UNKNOWN, Fact, combined, numbers, of_constant
+from passwright._shapes.input_sizes import InputSizes
+from passwright._shapes.rule_context import (
+    READ_TENSORS,
+    RULES,
+    PartialFact,
+    RuleContext,
+    Undetermined,
+)
+from passwright._shapes.unknowns import Unknowns
+from passwright._shapes.value_ranges import range_of
+
+_MAX_SWEEPS = 3
+# What a rule raises for a node that could not run, as in a branch that is never taken.
+_MALFORMED = (Undetermined, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
+
+CustomInference = Callable[[CanonicalOp, ir.Graph], Sequence[Fact] | None]
+
+
+class Shapes:
+    """The facts about a model's values: `shapes[value]`."""
+
+    def __init__(
+        self, editor: Editor, forms: CanonicalOps, inputs: InputSizes, custom: CustomInference
+    ) -> None:
+        self._editor, self._forms, self._inputs, self._custom = editor, forms, inputs, custom
+        self._facts: MutableMapping[ir.Value, Fact] = {}
+        self._unknowns = Unknowns()
+        # Layers repeat, and so do the questions. The answers hold while no symbol's bounds move.
+        self._answers: dict[Hashable, list[Fact]] = {}
+        self._stale: set[ir.Node] = set()
+        self._learnt: list[tuple[Symbol, int, int]] | None = None  # old bounds, while sweeping
+
+    def analyze(self) -> None:
+        """Sweep the model. A bound learnt late can simplify earlier facts, so sweeps repeat."""
+        for _ in range(_MAX_SWEEPS):
+            self._facts.clear()
+            self._learnt = []
+            self._sweep(self._editor.model.graph)
+            if not self._learnt:
+                break
+        for function in self._editor.model.functions.values():
+            self._sweep_conditionally(function.graph)
+        self._learnt = None
+
+    def _sweep(self, graph: ir.Graph) -> None:
+        for node in graph:
+            for inner in walk.subgraphs(node):
+                self._sweep_conditionally(inner)
+            self._facts.update(zip(node.outputs, self._infer(node, graph)))
+
+    def _sweep_conditionally(self, graph: ir.Graph) -> None:
+        """A subgraph may never run, so what it requires holds only inside it."""
+        outer, self._learnt = self._learnt, []
+        self._sweep(graph)
+        for symbol, low, high in reversed(self._learnt):
+            self._bound(symbol, low, high)
+        self._learnt = outer
+
+    def _require(self, dim: Dim, least: int) -> None:
+        if self._learnt is None:
+            return
+        for symbol, low, high in dims.consequences(dim, least):
+            low, high = max(low, symbol.low), min(high, symbol.high)
+            if low <= high and (low, high) != symbol.bounds():
+                self._learnt.append((symbol, symbol.low, symbol.high))
+                self._bound(symbol, low, high)
+
+    def _bound(self, symbol: Symbol, low: int, high: int) -> None:
+        symbol.low, symbol.high = low, high
+        self._answers = {}
+
+    @contextlib.contextmanager
+    def supposing(self, facts: dict[ir.Value, Fact]) -> Iterator[None]:
+        """Take `facts` as given, and afterwards forget all that was inferred meanwhile."""
+        known, unknowns = self._facts, self._unknowns
+        self._facts, self._unknowns = collections.ChainMap(facts, known), unknowns.scratch()
+        try:
+            yield
+        finally:
+            self._facts, self._unknowns = known, unknowns
+
+    def __getitem__(self, value: ir.Value | Const) -> Fact:
+        if isinstance(value, Const):
+            value = value.value
+        fact = self._facts.get(value)
+        if fact is None:
+            producer = value.producer()
+            if producer is None:
+                fact = self._facts[value] = self._given(value)
+            elif producer.graph is None:
+                fact = UNKNOWN
+            else:
+                self._catch_up(producer)
+                fact = self._facts[value]
+        return fact
+
+    def _catch_up(self, node: ir.Node) -> None:
+        """Infer a node that was added since the sweep, after those it reads."""
+        pending = [node]
+        while pending:
+            node = pending[-1]
+            missing = [
+                producer
+                for value in node.inputs
+                if value is not None and value not in self._facts
+                if (producer := value.producer()) is not None and producer.graph is not None
+            ]
+            if missing:
+                pending += missing
+            else:
+                self.add(pending.pop(), walk.graph_of(node))
+
+    def add(self, node: ir.Node, graph: ir.Graph) -> None:
+        """Infer a new node, which is or will be in `graph`."""
+        learnt, self._learnt = self._learnt, None
+        self._facts.update(zip(node.outputs, self._infer(node, graph)))
+        self._learnt = learnt
+
+    def equate(
+        self, old: ir.Value, new: ir.Value, readers: Sequence[ir.Node], *, existed: bool
+    ) -> None:
+        """`new` has replaced `old` for `readers`, and what held of either holds of both.
+
+        A value that `existed` keeps its own expressions, which other facts already use.
+        """
+        before = self._facts.get(old, UNKNOWN)
+        after = combined(before, self[new])
+        # What is known inside a branch may not hold for a value from outside it.
+        if new.producer() is not None and new.graph is old.graph:
+            self._facts[new] = combined(self[new], before) if existed else after
+        if after is not before:
+            self._stale.update(readers)
+
+    def refresh(self, node: ir.Node) -> None:
+        """Infer a node again if more has become known about its inputs."""
+        if node not in self._stale:
+            return
+        self._stale.remove(node)
+        for value, fact in zip(node.outputs, self._infer(node, walk.graph_of(node))):
+            before = self._facts.get(value, UNKNOWN)
+            self._facts[value] = after = combined(before, fact)
+            if after is not before:
+                self._stale.update(value.consumers())
+
+    def _given(self, value: ir.Value) -> Fact:
+        if const := self._editor.const(value):
+            return of_constant(const)
+        if not value.is_graph_input():
+            tensor = value.const_value
+            return UNKNOWN if tensor is None else Fact(tensor.dtype, tuple(tensor.shape))  # type: ignore[arg-type]
+        dtype = value.type.dtype if isinstance(value.type, ir.TensorType) else None
+        # Only the main graph's declared shapes are enforced: a loop's may change as it runs.
+        if dtype is None or value.shape is None or value.graph is not self._editor.model.graph:
+            return Fact(dtype)
+        return self._unknowns.fill(value, PartialFact(dtype, self._inputs.shape(value)), None)
+
+    def _infer(self, node: ir.Node, graph: ir.Graph) -> list[Fact]:
+        if node.op_type == "Constant" and node.outputs:
+            const = self._editor.const(node.outputs[0])
+            return [of_constant(const) if const else UNKNOWN] * len(node.outputs)
+        form = self._forms.of(node, graph)
+        if form is None:
+            return [UNKNOWN] * len(node.outputs)
+        facts = [None if value is None else self[value] for value in form.inputs]
+        question = None
+        if form.op in RULES and form.op not in READ_TENSORS:
+            question = form.op, form.opset, repr(form.given), len(node.outputs), *facts
+        if (found := self._answers.get(question)) is not None:
+            return found
+        site = RuleContext(form, facts, self._editor.const, self._require)
+        answers, uses = self._answers, self._unknowns.uses
+        drafts = self._by_rule(site)
+        found = self._completed(site, drafts or self._otherwise(site, graph))
+        # A symbol belongs to one value, and an answer from outside a sweep has skipped its lessons.
+        if question and drafts and self._unknowns.uses == uses and self._learnt is not None:
+            answers[question] = found
+        return found
+
+    def _completed(self, site: RuleContext, drafts: list[PartialFact]) -> list[Fact]:
+        outputs = site.form.node.outputs
+        try:
+            span = range_of(site, drafts[0].dtype)
+        except _MALFORMED:
+            span = None
+        drafts = [*drafts, *[PartialFact(None, None)] * (len(outputs) - len(drafts))]
+        spans = [span, *[span if site.form.op == "Split" else None] * len(outputs)]
+        return list(map(self._unknowns.fill, outputs, drafts, spans))
+
+    def _by_rule(self, site: RuleContext) -> list[PartialFact] | None:
+        rule = RULES.get(site.form.op)
+        try:
+            found = rule and rule(site)
+        except _MALFORMED:
+            return None
+        return [found] if isinstance(found, PartialFact) else found
+
+    def _otherwise(self, site: RuleContext, graph: ir.Graph) -> list[PartialFact]:
+        form, node = site.form, site.form.node
+        try:
+            if form.op == "If":
+                return self._either_branch(site)
+            if form.op in ("Loop", "Scan"):
+                results = site.attr("body").outputs[form.op == "Loop" :]
+                return [PartialFact(self[value].dtype, None) for value in results]
+        except _MALFORMED:
+            pass
+        if node.domain and (custom := self._custom(form, graph)) is not None:
+            return [PartialFact(*fact[:3]) for fact in custom]
+        return onnx_inference.infer(site) or [self._declared(form, v) for v in node.outputs]
+
+    def _either_branch(self, site: RuleContext) -> list[PartialFact]:
+        branches = [site.attr("else_branch"), site.attr("then_branch")]
+        if choice := numbers(site.fact().content):
+            branches = [branches[choice[0]]] * 2
+
+        def common(a: Sequence[Dim] | None, b: Sequence[Dim] | None) -> list[Dim | None] | None:
+            if a is None or b is None or len(a) != len(b):
+                return None
+            return [x if x == y else None for x, y in zip(a, b)]
+
+        pairs = zip(*([self[value] for value in branch.outputs] for branch in branches))
+        return [
+            PartialFact(a.dtype or b.dtype, common(a.shape, b.shape), common(a.content, b.content))
+            for a, b in pairs
+        ]
+
+    def _declared(self, form: CanonicalOp, value: ir.Value) -> PartialFact:
+        """Stored annotations may be stale, so their shapes count only for unknown operators."""
+        node = form.node
+        if not isinstance(value.type, ir.TensorType):
+            return PartialFact(None, None)
+        is_known = schema_of(node.domain, node.op_type, form.opset) is not None
+        is_call = node.op_identifier() in self._editor.model.functions
+        if value.shape is None or is_known or is_call:
+            return PartialFact(value.type.dtype, None)
+        shape: list[Dim | None] = []
+        for dim in value.shape:
+            symbol = None if isinstance(dim, int) else self._inputs.symbols.get(dim.value)
+            shape.append(dim if isinstance(dim, int) else dims.of(symbol) if symbol else None)
+        return PartialFact(value.type.dtype, shape)

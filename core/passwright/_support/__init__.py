@@ -1,0 +1,1 @@
+"""What every layer uses: errors, typed attributes, and other libraries' private names."""

@@ -1,0 +1,1 @@
+"""Tensors whose data stays in a file, or is computed when it is read."""

@@ -1,0 +1,1 @@
+"""Helpers that several themes share. No pass lives here."""

@@ -1,0 +1,67 @@
+"""Scalar factors, moved to where they cost nothing."""
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright import Builder, Const, RulePass, Value, const, need, rule
+from passwright_standard._common.numerics import is_one_number, moderate_factor, narrow
+from passwright_standard._common.rounding import need_smooth_readers
+from passwright_standard._common.views import MOVES
+
+_LOOKBACK = 8
+
+
+class MoveScalesToWeights(
+    RulePass, name="move_scales_to_weights", stage="fuse", kind="fuse", improves="compute"
+):
+    """Move a scalar factor up through views and products, to weights or a factor that absorb it."""
+
+    @rule(f"mul = (Mul | Div)(node := ({' | '.join(MOVES)})(x, *rest, **_), c)")
+    def through_view(
+        self, op: Builder, mul: ir.Node, node: ir.Node, x: Value, rest: list[Value], c: Const
+    ) -> Value:
+        need(_absorbs(x), "nothing upstream absorbs the factor")
+        need_smooth_readers(mul)
+        return op.remake(node, op.Mul(x, _scalar(mul, c)), *rest)
+
+    @rule("mul = (Mul | Div)(MatMul(a, b), c)")
+    def through_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
+        need(_absorbs(a), "nothing upstream absorbs the factor")
+        need_smooth_readers(mul)
+        return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
+
+    @rule("product = MatMul(a, mul := (Mul | Div)(b, c))")
+    def across_product(
+        self, op: Builder, product: ir.Node, mul: ir.Node, a: Value, b: Value, c: Const
+    ) -> Value:
+        need(_absorbs(a), "nothing upstream absorbs the factor")
+        need_smooth_readers(product)
+        return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
+
+
+def _scalar(mul: ir.Node, c: Const) -> np.ndarray:
+    [other] = [each for each in mul.inputs if each is not None and each is not c.value] or [c.value]
+    need(c.ndim <= 1 and is_one_number(c, other), "the factor is not one number")
+    return narrow(moderate_factor(mul, c).reshape(()), c)
+
+
+def _absorbs(value: Value | None) -> bool:
+    """Whether a scalar factor on `value` would vanish into a constant of its own."""
+    for _ in range(_LOOKBACK):
+        if value is None or len(value.uses()) != 1 or value.is_graph_output():
+            return False
+        node = value.producer()
+        if node is None or node.domain:
+            return False
+        constants = [each for each in map(const, node.inputs) if each is not None]
+        if node.op_type in ("Mul", "Div"):
+            return bool(constants) and (node.op_type == "Mul" or const(node.inputs[1]) is not None)
+        if node.op_type in ("MatMul", "Gemm", "Conv"):
+            w, is_stored = const(node.inputs[1]), len(constants) == len(node.inputs) - 1
+            return w is not None and is_stored and len(w.value.uses()) == 1
+        value = next((each for each in node.inputs if const(each) is None), None)
+        source = value and value.producer()
+        is_bias = node.op_type == "Add" and constants and source and source.op_type == "MatMul"
+        if node.op_type not in MOVES and not is_bias:
+            return False
+    return False

@@ -1,0 +1,93 @@
+"""Normalizations that exporters spell out."""
+
+import math
+
+import numpy as np
+
+from passwright import Builder, Const, RulePass, Value, dtype, need, rank, rule, shape
+from passwright_standard._common.numerics import is_one_number, is_uniform
+
+Attrs = dict[str, object]
+_SQUARE = "(Pow({0}, 2) | Mul({0}, {0}))"
+_DIVIDED = "(Div({0}, Sqrt(spread)) | Mul({0}, Pow(spread, -0.5)))"
+
+LAYER_NORM = f"""
+centred = Sub(x, ReduceMean(x, axes))
+spread = Add(ReduceMean({_SQUARE.format("centred")}, axes), epsilon)
+{_DIVIDED.format("centred")}
+"""
+RMS_NORM = f"""
+spread = Add(ReduceMean({_SQUARE.format("x")}, axes), epsilon)
+{_DIVIDED.format("x")}
+"""
+
+
+def normalized_shape(x: Value, axes: list[int], epsilon: Const) -> tuple[int, ...]:
+    """The sizes of the trailing axes that are normalized."""
+    need(axes and rank(x), "it does not name its axes")
+    trailing = range(rank(x) - len(axes), rank(x))
+    need(
+        sorted(axis % rank(x) for axis in axes) == list(trailing), "the axes are not the last ones"
+    )
+    need(is_one_number(epsilon, x), "epsilon is not one number")
+    need(epsilon.item() > 0, "epsilon is not positive")
+    need(dtype(x) in (np.float32, np.float16), "the fused operator computes in single precision")
+    sizes = tuple(size for size in shape(x)[-len(axes) :] if isinstance(size, int) and size)
+    need(len(sizes) == len(axes), "the normalized size is not fixed")
+    return sizes
+
+
+def _fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
+    """A constant in the shape of the operator's `scale`."""
+    sizes = shape(scale)
+    need(c.ndim <= rank(x) and dtype(scale) == c.dtype, "the constant adds axes")
+    need(
+        c.size == math.prod(sizes) and c.shape[-len(sizes) :] == sizes,
+        "it is not one value per element",
+    )
+    return op.Reshape(c, list(sizes)) if c.ndim > len(sizes) else c.value
+
+
+def _unscaled(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const) -> Value:
+    """The operator with a scale that does nothing and takes no room. Mostly a real one follows."""
+    need(op.has(name), f"opset {op.opset} has no {name}")
+    sizes = normalized_shape(x, axes, epsilon)
+    ones = op.ConstantOfShape(list(sizes), value=np.ones(1, dtype(x)))
+    return getattr(op, name)(x, ones, axis=-len(axes), epsilon=epsilon.item())
+
+
+def _scaled(op: Builder, name: str, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+    need(is_uniform(ones, 1), "it has a scale already")
+    return getattr(op, name)(x, _fitted(op, x, ones, scale), **attrs)
+
+
+class FuseLayerNormalization(
+    RulePass, name="fuse_layer_normalization", stage="simplify", kind="fuse", improves="both"
+):
+    """Recognize LayerNormalization, from opset 17, with the scale and bias that follow it."""
+
+    @rule(LAYER_NORM)
+    def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        return _unscaled(op, "LayerNormalization", x, axes, epsilon)
+
+    @rule("Mul(LayerNormalization(x, ones, **attrs), scale)")
+    def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+        return _scaled(op, "LayerNormalization", x, ones, scale, attrs)
+
+    @rule("Add(LayerNormalization(x, scale, **attrs), bias)")
+    def bias(self, op: Builder, x: Value, scale: Value, bias: Const, attrs: Attrs) -> Value:
+        return op.LayerNormalization(x, scale, _fitted(op, x, scale, bias), **attrs)
+
+
+class FuseRmsNormalization(
+    RulePass, name="fuse_rms_normalization", stage="simplify", kind="fuse", improves="both"
+):
+    """Recognize RMSNormalization, from opset 23, with the scale that follows it."""
+
+    @rule(RMS_NORM)
+    def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        return _unscaled(op, "RMSNormalization", x, axes, epsilon)
+
+    @rule("Mul(RMSNormalization(x, ones, **attrs), scale)")
+    def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+        return _scaled(op, "RMSNormalization", x, ones, scale, attrs)

@@ -1,0 +1,108 @@
+"""Chains of Transposes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright import Builder, Dim, RulePass, Value, fact, need, rank, rule, shape
+from passwright_standard._common.views import BINARY, UNARY, VIEW, is_viewable, viewed
+
+
+def _permutation(perm: list[int] | None, x: Value) -> list[int]:
+    return list(range(rank(x)))[::-1] if perm is None else perm
+
+
+class FuseConsecutiveTransposes(
+    RulePass, name="fuse_consecutive_transposes", stage="simplify", kind="fuse", improves="compute"
+):
+    """Merge Transposes, also across elementwise operators and Reshapes that only regroup axes."""
+
+    @rule("Transpose(Transpose(x, perm=first), perm=second)", shared=True)
+    def merge(
+        self, op: Builder, x: Value, first: list[int] | None, second: list[int] | None
+    ) -> Value:
+        first, second = _permutation(first, x), _permutation(second, x)
+        return op.Transpose(x, perm=[first[axis] for axis in second])
+
+    @rule(f"Transpose(node := {UNARY}(Transpose(x, perm=first), *rest, **_), perm=second)")
+    def across_unary(
+        self,
+        op: Builder,
+        x: Value,
+        node: ir.Node,
+        rest: list[Value | None],
+        first: list[int],
+        second: list[int],
+    ) -> Value:
+        return op.Transpose(op.remake(node, x, *rest), perm=[first[axis] for axis in second])
+
+    @rule(f"Transpose(node := {BINARY}(t := Transpose(x, perm=first), other), perm=second)")
+    def across_binary(
+        self,
+        op: Builder,
+        x: Value,
+        node: ir.Node,
+        other: Value,
+        first: list[int],
+        second: list[int],
+        t: Value,
+    ) -> Value:
+        source = other.producer()
+        is_turned = source is not None and source.op_type == "Transpose" and len(other.uses()) == 1
+        need(
+            is_turned or (source is None and other.const_value is not None),
+            "the other operand would need a Transpose",
+        )
+        need(rank(other) <= len(first), "the other operand has more axes")
+        if rank(other):
+            other = viewed(op, other, (1,) * (len(first) - rank(other)) + shape(other))
+            other = op.Transpose(other, perm=np.argsort(first))
+        operands = (x, other) if node.inputs[0] is t else (other, x)
+        return op.Transpose(op.remake(node, *operands), perm=[first[axis] for axis in second])
+
+    @rule(f"y = {VIEW}(Transpose(merged := {VIEW}(x, *_, **_), perm=perm), *_, **_)")
+    def regrouped(self, op: Builder, x: Value, merged: Value, y: Value, perm: list[int]) -> Value:
+        groups = _groups(shape(x), shape(merged))
+        order = [axis for index in perm for axis in groups[index]]
+        need(tuple(shape(x)[axis] for axis in order) == shape(y), "the axes are not restored")
+        return op.Transpose(x, perm=order)
+
+    @rule(f"y = Reshape(turned := Transpose({VIEW}(x, *_, **_), perm=perm), target, **_)")
+    def split_afterwards(
+        self, op: Builder, x: Value, turned: Value, y: Value, target: Value, perm: list[int]
+    ) -> Value:
+        groups = _groups(shape(y), shape(turned))
+        order = [axis for index in np.argsort(perm) for axis in groups[index]]
+        sizes = [shape(y)[axis] for axis in order]
+        if is_viewable(shape(x), sizes):
+            split = viewed(op, x, sizes)
+        else:
+            need(fact(target).content == shape(y), "the target does not spell out every size")
+            split = op.Reshape(x, op.Gather(target, order), allowzero=1)
+        return op.Transpose(split, perm=np.argsort(order))
+
+
+def _groups(source: Sequence[Dim], merged: Sequence[Dim]) -> list[list[int]]:
+    """For each axis of `merged`, the axes of `source` that it stands for."""
+
+    def take(axes: list[int], sizes: Sequence[Dim]) -> list[list[int]]:
+        groups: list[list[int]] = []
+        for size in sizes:
+            counts = (
+                n for n in range(len(axes) + 1) if math.prod(source[a] for a in axes[:n]) == size
+            )
+            if (count := next(counts, None)) is None:
+                break
+            groups.append(sorted(axes[:count]))
+            del axes[:count]
+        return groups
+
+    axes = list(range(len(source)))
+    front = take(axes, merged[:-1])
+    axes.reverse()
+    back = take(axes, merged[: len(front) : -1])
+    # The one size in between is whatever is left, even if the analysis could not name it.
+    need(len(front) + len(back) + 1 == len(merged), "the Reshape does not just merge axes")
+    return [*front, sorted(axes), *back[::-1]]

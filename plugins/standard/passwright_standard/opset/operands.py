@@ -1,0 +1,42 @@
+"""Inputs of a node, in the form that another opset wants."""
+
+from typing import Any
+
+import numpy as np
+
+from passwright import Builder, Value, const, dtype, fact, need
+from passwright_standard.opset.history import Old
+
+NONEMPTY = "no dimension is empty"
+
+
+def fixed(op: Builder, value: Value | None) -> Value | None:
+    """A constant in place of integers that are computed, but always the same."""
+    content = None if value is None or const(value) else fact(value).content
+    if value is None or content is None or not all(isinstance(each, int) for each in content):
+        return value
+    return op.constant(np.array(content, dtype(value)).reshape(fact(value).shape))
+
+
+def numbers(op: Builder, value: Value | None, what: str) -> list[Any]:
+    found = const(fixed(op, value))
+    need(found, f"{what} must be constant there")
+    assert found is not None
+    return found.numpy().reshape(-1).tolist()
+
+
+def is_absent(value: Value | None) -> bool:
+    return value is None or fact(value).shape == (0,)
+
+
+def retyped(op: Builder, old: Old, setting: Value | None) -> Value | None:
+    """A former attribute, which was single precision, in the type of the data."""
+    if setting is None or old.opset >= 11:
+        return setting
+    return op.Cast(setting, to=dtype(old.inputs[0]))
+
+
+def spread(op: Builder, part: Value, whole: Value, places: list[int], count: int) -> Value:
+    """The `count` elements of `whole`, with those of `part` in `places`."""
+    picks = [count + places.index(i) if i in places else i for i in range(count)]
+    return op.Gather(op.Concat(whole, part, axis=0), picks)

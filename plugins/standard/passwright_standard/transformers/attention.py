@@ -1,0 +1,172 @@
+"""The spellings of scaled dot-product attention."""
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright import Builder, Context, Value, assume, const, fact, need, rank, rule, shape
+from passwright_standard._common.views import VIEW
+from passwright_standard.transformers.operators import Attention, fixed_size
+from passwright_standard.transformers.recognition import Recognition, need_single, size_of
+
+_ABSORBING = -1e38  # adding a score to this leaves it as it is, so filling with it is adding it
+
+
+class RecognizeAttention(Recognition, name="recognize_attention"):
+    """Turn attention into `passwright::Attention`, for another pass to claim."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        count = super().run(model, context)
+        if count:  # repeated heads show only once the Transposes of the keys have cancelled
+            context.simplify()
+            count += super().run(model, context)
+        return count
+
+    # Code written for `bmm` has batch and heads as one axis, and parts them only for the mask.
+    @rule(
+        """
+        product = MatMul(q, turned)
+        scaled = product | (Mul | Div)(product, _)
+        biased = scaled | Add(scaled, bias)
+        unmasked = biased | (apart := Reshape(biased, _, **_))
+        filled = unmasked | Where(keep, unmasked, fill) | Where(drop, fill, unmasked)
+        scores = filled | Add(filled, mask)
+        softmax = Softmax(scores | Reshape(scores, _, **_), axis=axis)
+        guarded = softmax | (guard := Where(IsNaN(softmax), 0, softmax))
+        weights = guarded | Reshape(guarded, _, **_)
+        MatMul(weights, v)
+        """,
+        may_grow=True,  # by the sizes that a mask is expanded to
+    )
+    def attention(
+        self, op: Builder, q: Value, turned: Value, v: Value, product: Value, scaled: Value,
+        bias: Value | None, biased: Value, apart: Value | None, keep: Value | None,
+        drop: Value | None, fill: float | None, mask: Value | None, scores: Value, softmax: Value,
+        axis: int, guard: Value | None, weights: Value,
+    ) -> Value:  # fmt: skip
+        need(axis % rank(softmax) == rank(softmax) - 1, "the Softmax is not over the keys")
+        need(shape(softmax)[-1] == shape(scores)[-1] == shape(weights)[-1], "rows are regrouped")
+        _check_shapes(q, turned, v, weights)
+        source, factor = _unscaled(scaled)
+        need(source is product, "the scores are not scaled by one number")
+        (q, of_q), (turned, of_k) = _unscaled(q), _unscaled(turned)
+        scale = factor * of_q * of_k
+        need(1e-30 < scale < 1e30, "the scale is extreme or not positive")
+        if apart is None:
+            need(shape(scores) == shape(weights), "the mask may widen the queries")
+        else:
+            need(shape(biased) == shape(weights), "the bias may widen the queries")
+            need(rank(q) == 3 and rank(apart) == 4, "the scores are regrouped")
+            need(shape(apart)[2:] == shape(biased)[1:], "the scores are regrouped")
+            need(shape(scores) == shape(apart), "the mask may widen the queries")
+            if bias is not None and rank(bias) == 3 and shape(bias)[0] != 1:
+                need(shape(bias)[0] == shape(q)[0], "the bias may broadcast over the heads")
+                bias = _regrouped(op, bias, [-1, fixed_size(apart, 1)])
+            q, turned, v = (_regrouped(op, x, [-1, fixed_size(apart, 1)]) for x in (q, turned, v))
+        if fill is not None:
+            need(fill <= _ABSORBING, "the masked scores are set to a number that still counts")
+            bias = bias or op.constant(0.0)
+            bias = op.Where(keep, bias, fill) if keep else op.Where(drop, fill, bias)
+        mask = op.Add(bias, mask) if bias and mask else bias or mask
+        y = _attention(op, q, turned, v, mask, scale, is_guarded=guard is not None)
+        return y if apart is None else _regrouped(op, y, [-1])
+
+    # PyTorch's newer exporter transposes the keys with batch and heads as one axis.
+    @rule(
+        f"""
+        wide_k = Expand(few_k, _)
+        flat = {VIEW}(wide_k, *_, **_)
+        k = flat | Transpose({VIEW}(Transpose(flat, perm=[0, 2, 1]), *_, **_), perm=[0, 1, 3, 2])
+        v = {VIEW}(wide_v := Expand(few_v, _), *_, **_)
+        passwright.Attention(q, k, v, mask, **attrs)
+        """,
+        shared=True,
+    )
+    def repeated_heads(
+        self, op: Builder, q: Value, k: Value, v: Value, mask: Value | None, flat: Value,
+        wide_k: Value, wide_v: Value, few_k: Value, few_v: Value, attrs: dict[str, Any],
+    ) -> Value:  # fmt: skip
+        need(shape(flat)[-2:] == shape(k)[2:], "the keys are regrouped")
+        for few, wide, x in (few_k, wide_k, k), (few_v, wide_v, v):
+            need(rank(wide) == 5, "it does not repeat heads")
+            batch, heads, times, *rest = shape(wide)
+            need(shape(few) == (batch, heads, 1, *rest), "it does not repeat heads")
+            need(shape(x) == (batch, heads * times, *rest), "it does not repeat heads")
+        need(fixed_size(few_k, 1) == fixed_size(few_v, 1), "keys and values repeat differently")
+        return op.call(Attention, q, _squeezed(op, few_k), _squeezed(op, few_v), mask, **attrs)
+
+
+def _squeezed(op: Builder, few: Value) -> Value:
+    """Without axis 2. A claim looks at where keys come from, so an Unsqueeze cancels at once."""
+    node = few.producer()
+    source = node.inputs[0] if node and node.op_type == "Unsqueeze" else None
+    is_undone = source is not None and shape(source) == shape(few)[:2] + shape(few)[3:]
+    return source if source and is_undone else op.Squeeze(few, [2])
+
+
+def lowest(mask: Value) -> float:
+    """A bound that no element is under."""
+    if (found := const(mask)) is not None:
+        return min(float(block.min(initial=math.inf)) for block in found.blocks())
+    span = fact(mask).span
+    return -math.inf if span is None else span[0]
+
+
+def _attention(
+    op: Builder, q: Value, turned: Value, v: Value, mask: Value | None, scale: float,
+    *, is_guarded: bool,
+) -> Value:  # fmt: skip
+    assume("attention scores are finite before masking")
+    assume("attention has no empty batch or sequence")
+    zero_rows = is_guarded and mask is not None and lowest(mask) == -math.inf
+    mask = mask and _full_mask(op, mask, q, turned)
+    if is_headless := rank(q) == 3:
+        q, turned, v = (op.Unsqueeze(each, [1]) for each in (q, turned, v))
+    k = op.Transpose(turned, perm=[0, 1, 3, 2])
+    y = op.call(Attention, q, k, v, mask, scale=scale, zero_masked_rows=int(zero_rows))
+    return op.Squeeze(y, [1]) if is_headless else y
+
+
+def _regrouped(op: Builder, x: Value, leading: list[int]) -> Value:
+    """`x` with other axes in front of its last two."""
+    sizes = (size_of(op, x, axis) for axis in range(rank(x))[-2:])
+    return op.Reshape(x, op.Concat(leading, *sizes, axis=0))
+
+
+def _check_shapes(q: Value, turned: Value, v: Value, weights: Value) -> None:
+    need_single(q)
+    ndim = rank(weights)
+    need(ndim in (3, 4) and rank(q) == rank(turned) == rank(v) == ndim, "it has other axes")
+    need(shape(q)[0] == shape(turned)[0] == shape(v)[0], "the batch may broadcast")
+    need(shape(weights)[:-1] == shape(q)[:-1], "the mask or the keys may widen the queries")
+    need(shape(turned)[-1] in (shape(weights)[-1], shape(v)[-2]), "the mask may widen the keys")
+    fixed_size(q, -1), fixed_size(v, -1)
+    if ndim == 4:
+        heads = fixed_size(turned, 1)
+        need(heads == shape(v)[1] and heads in (1, fixed_size(q, 1)), "the heads differ")
+
+
+def _unscaled(x: Value) -> tuple[Value, float]:
+    """A value and a number whose product is `x`."""
+    node = x.producer()
+    if node is None or node.domain or node.op_type not in ("Mul", "Div"):
+        return x, 1.0
+    for other, operand in [node.inputs, node.inputs[::-1]][: 1 + (node.op_type == "Mul")]:
+        number = const(operand)
+        if other and number and number.size == 1 and number.item() and rank(other) == rank(x):
+            return other, number.item() if node.op_type == "Mul" else 1 / number.item()
+    return x, 1.0
+
+
+def _full_mask(op: Builder, mask: Value, q: Value, turned: Value) -> Value:
+    """Kernels broadcast a mask only over batch and heads."""
+    if missing := rank(q) - rank(mask):
+        mask = op.Unsqueeze(mask, list(range(missing)))
+    if rank(q) == 3:
+        mask = op.Unsqueeze(mask, [1])
+    # A size that is 1 on some runs and full on others is fine for batch and heads.
+    if shape(mask)[2:] == (shape(q)[-2], shape(turned)[-1]):
+        return mask
+    sizes = size_of(op, q, rank(q) - 2), size_of(op, turned, rank(q) - 1)
+    return op.Expand(mask, op.Concat([1, 1], *sizes, axis=0))

@@ -1,0 +1,64 @@
+"""Normalizations and Gelu, in the opsets that have no standard operator for them."""
+
+from typing import Any
+
+from passwright import Builder, Const, Value, need, rank, rule, shape
+from passwright_standard.fusion.activations import GELU, GELU_TANH, ROUNDING, need_single_or_half
+from passwright_standard.fusion.normalization import LAYER_NORM, RMS_NORM, normalized_shape
+from passwright_standard.transformers.operators import Gelu, LayerNormalization, RMSNormalization
+from passwright_standard.transformers.recognition import Recognition
+
+
+def _need_last_axis(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const) -> None:
+    need(not op.has(name), "the opset has the standard operator")
+    need(len(normalized_shape(x, axes, epsilon)) == 1, "it normalizes several axes")
+
+
+def _row(op: Builder, x: Value, c: Const) -> Value:
+    fits = c.ndim <= rank(x) and c.shape[-1:] == shape(x)[-1:] == (c.size,)
+    need(fits, "the constant is not one value per feature")
+    return op.Reshape(c, [c.size]) if c.ndim > 1 else c.value
+
+
+class RecognizeLayerNormalization(Recognition, name="recognize_layer_normalization"):
+    """Before opset 17, make `passwright::LayerNormalization` for another pass to claim."""
+
+    @rule(LAYER_NORM)
+    def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        _need_last_axis(op, "LayerNormalization", x, axes, epsilon)
+        return op.call(LayerNormalization, x, epsilon=epsilon.item())
+
+    @rule("Mul(passwright.LayerNormalization(x, **attrs), scale)")
+    def scale(self, op: Builder, x: Value, scale: Const, attrs: dict[str, Any]) -> Value:
+        return op.call(LayerNormalization, x, _row(op, x, scale), **attrs)
+
+    @rule("Add(passwright.LayerNormalization(x, scale, **attrs), bias)")
+    def bias(
+        self, op: Builder, x: Value, scale: Value | None, bias: Const, attrs: dict[str, Any]
+    ) -> Value:
+        return op.call(LayerNormalization, x, scale, _row(op, x, bias), **attrs)
+
+
+class RecognizeRmsNormalization(
+    Recognition, name="recognize_rms_normalization", after=["recognize_layer_normalization"]
+):
+    """Before opset 23, make `passwright::RMSNormalization` for another pass to claim."""
+
+    @rule(RMS_NORM)
+    def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        _need_last_axis(op, "RMSNormalization", x, axes, epsilon)
+        return op.call(RMSNormalization, x, epsilon=epsilon.item())
+
+    @rule("Mul(passwright.RMSNormalization(x, **attrs), scale)")
+    def scale(self, op: Builder, x: Value, scale: Const, attrs: dict[str, Any]) -> Value:
+        return op.call(RMSNormalization, x, _row(op, x, scale), **attrs)
+
+
+class RecognizeGelu(Recognition, name="recognize_gelu"):
+    """Before opset 20, make `passwright::Gelu` for another pass to claim."""
+
+    @rule(f"{GELU} | (by_tanh := {GELU_TANH})", tolerance=ROUNDING)
+    def gelu(self, op: Builder, x: Value, by_tanh: Value | None) -> Value:
+        need(not op.has("Gelu"), "the opset has the standard operator")
+        need_single_or_half(x)
+        return op.call(Gelu, x, approximate="tanh" if by_tanh else "none")

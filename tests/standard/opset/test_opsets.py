@@ -1,0 +1,232 @@
+import itertools
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+import pytest
+
+import passwright
+from passwright.testing import check_pass
+from passwright_standard.opset import history, kernels
+
+IMAGE = "(float[N,4,5,6] x) => (float[?,?,?,?] y)"
+ROWS = "(float[N,4] x) => (float[?,?] y)"
+FOUR = "float[4] s = {1, 2, 3, 4}, float[4] b = {4, 3, 2, 1}"
+
+# The model's opset, the opsets to reach, and the model.
+CASES = [
+    (7, [9, 10, 11, 18], IMAGE + '{ y = Upsample<scales=[1.0,1.0,2.5,3.0]>(x) }'),
+    (9, [10, 13], IMAGE + '<float[4] s = {1,1,2,1.5}> { y = Upsample<mode="linear">(x, s) }'),
+    (10, [11, 19], IMAGE + "<float[4] s = {1,1,0.7,1.7}> { y = Resize(x, s) }"),
+    (10, [13], IMAGE + "<float[4] s = {1,1,0.7,0.4}> { y = Resize(x, s) }"),
+    (10, [13], IMAGE + '<float[4] s = {1,1,0.7,1.7}> { y = Resize<mode="linear">(x, s) }'),
+    (11, [13], IMAGE + "<float[0] e = {}, int64[4] n = {1,4,7,3}> { y = Resize(x, e, e, n) }"),
+    (18, [11, 13], IMAGE + '<int64[2] n = {7,3}> { y = Resize<axes=[3,2]>(x, "", "", n) }'),
+    (9, [11, 21], ROWS + "{ p = Pad<pads=[0,1,0,2], value=2.0>(x)  y = Clip<max=0.5>(p) }"),
+    (9, [10, 13], ROWS + "{ s = Slice<starts=[1], ends=[4], axes=[1]>(x)  y, i = TopK<k=2>(s) }"),
+    (9, [12], ROWS + "{ y, mask = Dropout<ratio=0.2>(x) }"),
+    (9, [11], ROWS + "<int64[1,1] i = {2}, float[1,1] u = {7}> { y = Scatter<axis=1>(x, i, u) }"),
+    (7, [9, 15], IMAGE + f"<{FOUR}> {{ y = BatchNormalization<spatial=1>(x, s, b, b, s) }}"),
+    (11, [13, 18], IMAGE + "{ h = Hardmax<axis=2>(x)  l = LogSoftmax(x)  y = Add(h, l) }"),
+    (11, [13, 18], ROWS + "{ y, z = Split<axis=1>(x) }"),
+    (18, [13], "(float[N] x) => (float[?] y) <float[4] s = {1,2,3,4}>"
+               "{ c = Concat<axis=0>(x, s)  z, y = Split<num_outputs=2>(c) }"),
+    (13, [16], "(float[1,1,5,5] x) => (float[1,1,2,2] y)"
+               "<float[1,4] r = {1,1,3,4}, int64[1] i = {0}>"
+               "{ y = RoiAlign<output_height=2, output_width=2>(x, r, i) }"),
+    (16, [20], "(float[1,1,5,5] x, float[1,2,2,2] at) => (float[1,1,2,2] y)"
+               '{ y = GridSample<mode="bicubic">(x, at) }'),
+    (17, [20], "(float[2,4,3,1] x) => (float[2,4,3,2] y) { y = DFT(x) }"),
+    (20, [17], "(float[2,4,3,1] x) => (float[2,4,3,2] y) { y = DFT(x) }"),
+    (17, [11, 13], ROWS + f"<{FOUR}> {{ l, m, r = LayerNormalization(x, s, b) y = Sum(l, m, r) }}"),
+    (23, [11, 21], ROWS + f"<{FOUR}> {{ y = RMSNormalization<axis=1>(x, s) }}"),
+    (21, [11, 18], IMAGE + f"<{FOUR}> {{ y = GroupNormalization<num_groups=2>(x, s, b) }}"),
+    (20, [11, 19], ROWS + '{ g = Gelu(x)  y = Gelu<approximate="tanh">(g) }'),
+    (24, [11], ROWS + "{ s = Swish<alpha=2.0>(x)  m = Mish(s)  y = Celu<alpha=0.5>(m) }"),
+    (14, [11], ROWS + "<int64 k = {-1}> { u = Trilu(x, k)  y = Trilu<upper=0>(u) }"),
+    (15, [11], ROWS + "{ n = Shape<start=-1>(x)  f = CastLike(n, x)  y = Add(x, f) }"),
+    (18, [11], ROWS + "{ y = ReduceSum<noop_with_empty_axes=1>(x) }"),
+    (20, [13], "(bool[N,4] x) => (bool[1,1] y) { y = ReduceMin(x) }"),
+    (14, [11], "(int32[N] a, int32[N] b) => (bool[N] y) <int32 top = {3}>"
+               '{ r = Relu(a)  c = Clip(r, "", top)  m = Min(a, b, c)  y = LessOrEqual(m, b) }'),
+    (13, [11], ROWS + "{ two = Constant<value_int=2>()  y = Pow(x, two) }"),
+    (13, [7], ROWS + "<float[4,1] w = {1,2,3,4}> { m = Gemm(x, w)  y = Concat<axis=-1>(x, m) }"),
+    (22, [13], "(float[1,1,2,2] x) => (float[1,1,1,1] y)"
+               "{ y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x) }"),
+    (23, [11, 21], "(float[N,2,S,4] q, float[N,1,S,4] k) => (float[N,2,S,4] y)"
+                   "{ y = Attention<is_causal=1>(q, k, k) }"),
+    (23, [13], "(float[2,2,3,4] x, float[2,3,2] c, float[2,3,2] s) => (float[2,2,3,4] y)"
+               "{ y = RotaryEmbedding(x, c, s) }"),
+    (11, [18], "(float[N,4] x, bool c) => (float[?,?] y) { y = If(c) <"
+               "then_branch = t () => (float[?,?] a) { a = ReduceMax<axes=[1]>(x) },"
+               "else_branch = e () => (float[?,?] b) { b = ReduceSum<axes=[0]>(x) }> }"),
+]  # fmt: skip
+
+REFUSALS = [
+    (10, 13, IMAGE + "<float[4] s = {1,1,1.1,0.6}> { y = Resize(x, s) }", "barely enlarge"),
+    (10, 13, "(float[5,7] x, float[2] s) => (float[?,?] y) { y = Resize(x, s) }", "must be constant"),
+    (11, 19, IMAGE + "{ y = AveragePool<kernel_shape=[6,6], strides=[2,2]>(x) }", "does not fit"),
+    (18, 13, "(int32[N] x) => (int32[N] y) { y = BitwiseNot(x) }", "BitwiseNot 'y'.*no such"),
+    (14, 13, "(int8[N] x) => (int8[N] y) { y = Add(x, x) }", "Add 'y'.*INT8"),
+    (19, 18, ROWS + '<int64[4] p = {0,1,0,1}> { y = Pad<mode="wrap">(x, p) }', "Pad 'y'.*wrap"),
+    (18, 13, "(float[N,4] x, int64[1] a) => (float[?,?] y) { y = ReduceMax(x, a) }", "fixed"),
+    (14, 13, "(float[0,4] x) => (float[4,0] y) <int64[2] s = {4,0}>"
+             "{ y = Reshape<allowzero=1>(x, s) }", "Reshape 'y'.*empty"),
+    (13, 11, "(int8[2,2] x, float[2] s) => (float[2,2] y)"
+             "{ y = DequantizeLinear(x, s) }", "one scale"),
+    (13, 9, "(float[4] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }", "negative"),
+    (13, 6, ROWS + "{ y = Relu(x) }", "to opset 6: only opsets 7 to"),
+    (6, 13, ROWS + "{ y = Relu(x) }", "from opset 6"),
+    (13, 999, ROWS + "{ y = Relu(x) }", "to opset 999"),
+]  # fmt: skip
+
+
+def converting(version):
+    return passwright.default_registry().get("convert_opset", version=version)
+
+
+def converted(model, version):
+    return passwright.optimize(
+        model, passes=["convert_opset"], settings={"convert_opset.version": version}
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "text"), [(s, t, text) for s, targets, text in CASES for t in targets]
+)
+def test_meaning_survives(parse, source, target, text):
+    result = check_pass(converting(target), parse(text, source))
+    assert result.opset_imports[""] == target
+
+
+@pytest.mark.parametrize(("source", "target", "text", "message"), REFUSALS)
+def test_a_refusal_names_its_cause_and_leaves_the_model_whole(parse, source, target, text, message):
+    model = ir.from_proto(parse(text, source))
+    before = ir.to_proto(model)
+    with pytest.raises(passwright.UsageError, match=message):
+        converting(target)(model)
+    assert ir.to_proto(model) == before
+
+
+def test_every_change_of_form_has_a_conversion():
+    """A version may add inputs, results, attributes or types; anything else needs a conversion."""
+    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if not s.domain]
+    schemas.sort(key=lambda s: (s.name, s.since_version))
+    steps = [
+        (old, new)
+        for old, new in itertools.pairwise(schemas)
+        if old.name == new.name and history.OLDEST < new.since_version <= history.REVIEWED
+    ]
+
+    def only_adds(old, new):
+        return old.deprecated == new.deprecated and all(
+            name in new.attributes and new.attributes[name].default_value == kept.default_value
+            for name, kept in old.attributes.items()
+        )
+
+    changed = [new for old, new in steps if not only_adds(old, new)]
+    unconverted = [
+        f"{s.name}-{s.since_version}"
+        for s in changed
+        if not history.conversion_between(s.name, s.since_version - 1, s.since_version)
+    ]
+    assert len(changed) > 25
+    assert unconverted == []
+
+
+def test_an_operator_version_that_nobody_reviewed_is_refused(parse, monkeypatch):
+    monkeypatch.setattr(history, "REVIEWED", 21)
+    with pytest.raises(passwright.UsageError, match="Sin 'y': version 22"):
+        converted(parse(ROWS + "{ y = Sin(x) }"), 22)
+
+
+def test_withdrawn_group_normalization_has_a_scale_for_each_group(parse, run):
+    text = "(float[1,4,2] x) => (float[1,4,2] y) <float[2] s = {1, 10}, float[2] b = {0, 5}>"
+    model = parse(text + "{ y = GroupNormalization<num_groups=2>(x, s, b) }", 18)
+    x = np.tile(np.float32([-1, 1]), (1, 4, 1))
+    for version in (13, 23):
+        [y] = run(converted(model, version), x=x)
+        np.testing.assert_allclose(y[0], [[-1, 1], [-1, 1], [-5, 15], [-5, 15]], rtol=1e-4)
+
+
+def test_an_operator_that_came_before_its_opset_stays(parse, run):
+    model = parse(ROWS + f"<{FOUR}> {{ y = LayerNormalization(x, s) }}", 11)
+    [y] = run(converted(model, 17), x=np.float32([[-1, 1, -1, 1]]))
+    np.testing.assert_allclose(y, [[-1, 2, -3, 4]], rtol=1e-4)
+
+
+def test_hamming_window_keeps_its_coefficients(parse, run):
+    model = parse("(int64 n) => (float[?] y) { y = HammingWindow(n) }")
+    raised = converted(model, 29)
+    assert {a.name: a.f for a in raised.graph.node[0].attribute}["alpha"] == np.float32(25 / 46)
+    np.testing.assert_array_equal(*(run(m, n=np.array(8)) for m in (model, converted(raised, 17))))
+
+
+def test_a_function_stays_unless_it_needs_its_callers_attributes(parse):
+    text = """(float[N,4] x) => (float[?,?] y) { t = my.Fixed(x)  y = my.Open<over=[0]>(t) }
+        <domain: "my", opset_import: ["" : 11]> Fixed (a) => (b) { b = ReduceMax<axes=[1]>(a) }
+        <domain: "my", opset_import: ["" : 11]>
+        Open <over> (a) => (b) { b = ReduceMin<axes: ints = @over>(a) }"""
+    result = check_pass(converting(18), parse(text, 11, imports=', "my" : 1'))
+    assert [(f.name, f.opset_imports[""]) for f in result.functions.values()] == [("Fixed", 18)]
+
+
+def test_listed_weights_do_not_become_overridable(parse):
+    model = parse("(float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Add(x, w) }", 7, 3)
+    result = converted(model, 23)
+    assert ([value.name for value in result.graph.input], result.ir_version) == (["x"], 11)
+
+
+def test_lowering_gives_the_older_file_format_and_keeps_names_and_metadata(parse):
+    model = parse(ROWS + "{ t = Gelu(x)  y = Neg(t) }", 20)
+    model.graph.node[0].name = "act"
+    model.graph.input[0].metadata_props.add(key="unit", value="m")
+    result = converted(model, 13)
+    assert result.ir_version == 7
+    assert result.graph.input == model.graph.input
+    assert [list(node.output) for node in result.graph.node if node.name == "act"] == [["t"]]
+
+
+def test_computed_settings_are_folded_for_an_older_opset(parse):
+    text = ROWS + "<float[1] f = {1}> { g = Abs(f)  a = Cast<to=7>(g)  y = ReduceMax(x, a) }"
+    result = passwright.optimize(parse(text, 18), opset=13, verify=True)
+    assert [node.op_type for node in result.graph.node] == ["ReduceMax"]
+
+
+def report_of(model, tmp_path, **choices):
+    onnx.save(model, tmp_path / "in.onnx")
+    return passwright.optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx", **choices)
+
+
+def test_dropping_allowzero_states_its_assumption(parse, tmp_path):
+    model = parse("(float[N,4] x, int64[2] s) => (float[?,?] y) { y = Reshape<allowzero=1>(x, s) }")
+    assert "no dimension is empty" in report_of(model, tmp_path, opset=13).assumptions
+
+
+@pytest.mark.parametrize(("version", "count"), [(21, 0), (22, 1)])
+def test_missing_kernels_are_named(parse, tmp_path, version, count):
+    report = report_of(parse(ROWS + "{ y = RandomNormalLike(x) }"), tmp_path, opset=version)
+    assert sum("RandomNormalLike 'y'" in warning for warning in report.warnings) == count
+
+
+@pytest.mark.parametrize(("kind", "count"), [("float", 0), ("double", 1), ("uint64", 1)])
+def test_a_type_that_has_no_old_kernel_is_named(parse, tmp_path, kind, count):
+    model = parse(f"({kind}[N] x) => ({kind}[N] y) <{kind} a = {{1}}> {{ y = Clip(x, a, a) }}", 13)
+    warnings = report_of(model, tmp_path, opset=11).warnings
+    assert sum("no kernel at opset 11" in warning for warning in warnings) == count
+
+
+def test_group_normalization_of_doubles_is_lowered_in_its_stash_type(parse):
+    text = "(double[N,4,3] x) => (double[N,4,3] y) <double[4] s = {1,2,3,4}>"
+    model = parse(text + "{ y = GroupNormalization<num_groups=2>(x, s, s) }", 21)
+    assert check_pass(converting(18), model).opset_imports[""] == 18
+
+
+@pytest.mark.skipif(not onnxruntime.__version__.startswith("1.32."), reason="the table is for 1.32")
+def test_the_table_of_missing_kernels_is_true():
+    known = onnxruntime.capi._pybind_state.get_all_opkernel_def()
+    for op_type, version in kernels.NO_KERNEL_FROM.items():
+        assert all(
+            k.version_range[0] < version for k in known if k.op_name == op_type and not k.domain
+        )
