@@ -8,7 +8,7 @@ from passwright._startup import quick_imports as _quick_imports
 with _quick_imports():
     from onnx_ir import Value
 
-    from passwright._analysis.workspace import Refusal
+    from passwright._analysis.custom_ops import Operator, operator
     from passwright._api.choices import build_pipeline
     from passwright._api.commands import explain, optimize_file, verify
     from passwright._api.job import VerificationError
@@ -25,8 +25,10 @@ with _quick_imports():
     from passwright._io.loading import load
     from passwright._io.saving import save
     from passwright._ir.const import Const
+    from passwright._ir.traits import Trait, operators_with
+    from passwright._ir.walk import describe
     from passwright._passes.base import Pass, PassResult, applied_passes
-    from passwright._passes.context import Context
+    from passwright._passes.context import Context, analysis
     from passwright._passes.instrument import Instrument
     from passwright._passes.node_passes import PredicatePass, RulePass
     from passwright._passes.registrar import PassRegistrar
@@ -36,12 +38,26 @@ with _quick_imports():
     from passwright._plugins.loader import default_registry
     from passwright._plugins.registry import PassRegistry, Target
     from passwright._rewrite.builder import Builder
-    from passwright._rewrite.custom_ops import Operator, operator
-    from passwright._rewrite.queries import assume, const, dtype, fact, need, rank, shape
+    from passwright._rewrite.heads import can_merge_heads, merge_heads, repeat_heads, split_heads
+    from passwright._rewrite.queries import (
+        assume,
+        attr,
+        axis,
+        const,
+        dtype,
+        fact,
+        inputs,
+        is_scalar,
+        need,
+        rank,
+        shape,
+        static_size,
+        traits,
+    )
     from passwright._rewrite.rules import rule
     from passwright._shapes.dims import Dim, at_least
     from passwright._shapes.facts import Fact
-    from passwright._support.errors import ModelError, UsageError
+    from passwright._support.errors import ModelError, Refusal, UsageError
     from passwright._verify.verification import Verification
 
 __all__ = [
@@ -64,17 +80,23 @@ __all__ = [
     "Report",
     "RulePass",
     "Target",
+    "Trait",
     "UsageError",
     "Value",
     "Verification",
     "VerificationError",
+    "analysis",
     "applied_passes",
     "assume",
     "at_least",
+    "attr",
+    "axis",
     "basic_constant_propagation",
     "build_pipeline",
+    "can_merge_heads",
     "const",
     "default_registry",
+    "describe",
     "dtype",
     "explain",
     "fact",
@@ -82,17 +104,25 @@ __all__ = [
     "fold_constants_ir",
     "hookimpl",
     "inline",
+    "inputs",
+    "is_scalar",
     "load",
+    "merge_heads",
     "need",
     "operator",
+    "operators_with",
     "optimize",
     "optimize_file",
     "optimize_ir",
     "rank",
     "remove_unused_functions",
     "remove_unused_nodes",
+    "repeat_heads",
     "rule",
     "save",
     "shape",
+    "split_heads",
+    "static_size",
+    "traits",
     "verify",
 ]

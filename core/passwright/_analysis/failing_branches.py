@@ -19,7 +19,7 @@ _LOOKAHEAD = 64
 
 def rules_out(shapes: Shapes, forms: CanonicalOps, node: ir.Node, branch: ir.Graph) -> bool:
     """Whether a node in or after `branch` is sure to fail if the If `node` takes it."""
-    if any(_must_fail(shapes, forms, inner) for inner in branch):
+    if any(must_fail(shapes, forms, inner) for inner in branch):
         return True
     if all(shapes[value].shape is not None for value in node.outputs):
         return False
@@ -31,7 +31,7 @@ def rules_out(shapes: Shapes, forms: CanonicalOps, node: ir.Node, branch: ir.Gra
                 for each in walk.nodes_under(inner):
                     shapes.add(each, walk.graph_of(each))
             shapes.add(later, graph)
-            if _must_fail(shapes, forms, later):
+            if must_fail(shapes, forms, later):
                 return True
     return False
 
@@ -50,7 +50,7 @@ def _named_axes(shapes: Shapes, form: CanonicalOp, sizes: Sequence[Dim]) -> Sequ
     return () if axes is None else numbers(shapes[axes].content) or ()
 
 
-def _must_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
+def must_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
     form = forms.of(node)
     facts = [shapes[value] for value in form.inputs[:2] if value is not None] if form else []
     if form is None or not facts or (sizes := facts[0].shape) is None:

@@ -43,6 +43,7 @@ class Journal:
         self.rules: dict[tuple[str, str], Tally] = collections.defaultdict(Tally)
         self.rewrites: list[Rewrite] = []
         self.assumptions: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.explain = explain  # the pass whose misses are wanted
         self.misses: dict[tuple[object, ir.Node], Miss] = {}

@@ -4,50 +4,70 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import typing
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from passwright._analysis.custom_ops import (
+    Operator,
+    OperatorDefinition,
+    OperatorTable,
+    definition_of,
+)
+from passwright._analysis.domains import Domains
 from passwright._analysis.journal import Journal
+from passwright._analysis.rounding import Rounding
+from passwright._ir import walk
 from passwright._ir.canonical_ops import CanonicalOp, CanonicalOps
 from passwright._ir.const import Const
 from passwright._ir.editor import Editor
+from passwright._ir.traits import NO_TRAITS, Trait, known_traits
 from passwright._shapes.facts import Fact
 from passwright._shapes.inference import Shapes
 from passwright._shapes.input_sizes import InputSizes
 
-if TYPE_CHECKING:
-    from passwright._rewrite.custom_ops import Operator
-
 _active: contextvars.ContextVar[Workspace] = contextvars.ContextVar("workspace")
+_Analysis = TypeVar("_Analysis")
 
-
-class Refusal(Exception):
-    """A rewrite does not apply, for this reason."""
+BodyInference = Callable[
+    ["Workspace", OperatorDefinition, CanonicalOp, ir.Graph], Sequence[Fact] | None
+]
 
 
 class Workspace:
+    """Each analysis is made when it is first asked for."""
+
     def __init__(
-        self, model: ir.Model, operators: Iterable[Operator] = (), journal: Journal | None = None
+        self,
+        model: ir.Model,
+        operators: Iterable[Operator],
+        journal: Journal,
+        infer_body: BodyInference,
     ) -> None:
         self.model = model
-        self.journal = journal or Journal()
-        self.operators = {(each.domain, each.name): each for each in operators}
+        self.journal = journal
+        self.operators = OperatorTable(operators)
         self.assumed: list[str] = []  # by the rewrite under way, and recorded only if it fires
         self.nonempty: frozenset[object] = frozenset()  # input sizes that are assumed so
+        self.protected: Collection[ir.Node] = ()  # nodes that no rewrite may replace just now
+        self._infer_body = infer_body
         self._sizes: tuple[object, InputSizes] | None = None
         self._consts: dict[ir.Value, Const] = {}
+        self._pack_analyses: dict[object, tuple[int, Any]] = {}
         self.reset()
 
     def reset(self) -> None:
         """Forget what is cached, after edits that may have bypassed the editor."""
         self._editor: Editor | None = None
         self._forms: CanonicalOps | None = None
+        self._pack_analyses.clear()
         self.reset_shapes()
 
     def reset_shapes(self) -> None:
         self._shapes: Shapes | None = None
+        self._rounding: Rounding | None = None
 
     def forget_removed(self) -> None:
         """Drop what was learnt of the inputs, perhaps from nodes that have gone."""
@@ -94,6 +114,25 @@ class Workspace:
         """The analysis if something has asked for it, so that edits do not have to."""
         return self._shapes
 
+    @property
+    def rounding(self) -> Rounding:
+        if self._rounding is None:
+            domains = Domains(self.editor, self.forms)
+            self._rounding = Rounding(self.editor, self.shapes, domains, self.traits)
+        return self._rounding
+
+    @property
+    def rounding_so_far(self) -> Rounding | None:
+        return self._rounding
+
+    def pack_analysis(self, key: object, make: Callable[[], _Analysis]) -> _Analysis:
+        """What `make` gives, kept until the next edit."""
+        made_at, analysis = self._pack_analyses.get(key, (None, None))
+        if made_at != self.editor.edits:
+            analysis = make()
+            self._pack_analyses[key] = self.editor.edits, analysis
+        return typing.cast(_Analysis, analysis)
+
     def _input_sizes(self) -> InputSizes:
         # What was learnt of the inputs holds for as long as the model has the same interface.
         graph = self.model.graph
@@ -103,13 +142,22 @@ class Workspace:
         return self._sizes[1]
 
     def operator(self, node: ir.Node, opset: int) -> Operator | None:
-        found = self.operators.get((node.domain, node.op_type))
-        return found if found is not None and found.version == opset else None
+        return self.operators.versions(node.domain, node.op_type).get(opset)
+
+    def traits(self, node: ir.Node) -> Trait:
+        """Those that a pack has declared for the operator, or else those of the standard table."""
+        found = known_traits(walk.operator_name(node))
+        if node.domain and (versions := self.operators.versions(node.domain, node.op_type)):
+            version = self.model.opset_imports.get(node.domain, node.version or 0)
+            found |= definition_of(versions[version]).traits if version in versions else NO_TRAITS
+        return found
 
     def _defaults(self, node: ir.Node, opset: int) -> dict[str, Any] | None:
         operator = self.operator(node, opset)
-        return None if operator is None else operator._defaults
+        return None if operator is None else definition_of(operator).defaults
 
     def _infer(self, form: CanonicalOp, graph: ir.Graph) -> Sequence[Fact] | None:
         operator = self.operator(form.node, form.opset)
-        return None if operator is None else operator._facts(self, form, graph)
+        if operator is None:
+            return None
+        return self._infer_body(self, definition_of(operator), form, graph)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from passwright._analysis.custom_ops import Operator
 from passwright._api.choices import build_pipeline, names_in
 from passwright._api.job import FilePath, Job
 from passwright._api.keywords import CHOOSING, COMPARING, RUNNING
@@ -16,7 +17,6 @@ from passwright._io.saving import save
 from passwright._pipeline.pipeline import Pipeline
 from passwright._pipeline.report import Report
 from passwright._plugins.loader import default_registry
-from passwright._rewrite.custom_ops import Operator
 from passwright._support.argument_checks import MODEL_OR_PATH, PATH, accepts, instance_of
 from passwright._support.errors import UsageError
 from passwright._verify.baseline import Baseline

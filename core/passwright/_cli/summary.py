@@ -33,6 +33,8 @@ def totals(report: Report) -> None:
     table(("operator", "before", "after"), rows, right=(1, 2))
     for assumption in report.assumptions:
         say(f"assumed: {plain(assumption)}")
+    for note in report.notes:
+        say(f"note: {plain(note)}")
     for warning in report.warnings:
         say(f"warning: {plain(warning)}")
     if report.verification is None:

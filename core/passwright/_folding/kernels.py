@@ -14,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright._ir.canonical_ops import CanonicalOp
+from passwright._ir.traits import Trait, operators_with
 from passwright._shapes.layout_rules import slice_range
 from passwright._tensors.lazy import Array
 
@@ -243,7 +244,7 @@ def _reduce(form: CanonicalOp, x: Array, axes: Array | None = None) -> Any:
 
 
 # These need only their result's shape, which the analysis has worked out.
-RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+RESHAPES = frozenset(operators_with(Trait.RESHAPES))
 SHAPED = RESHAPES | {"Expand", "ConstantOfShape", "Split"}
 
 

@@ -13,25 +13,17 @@ import onnx_ir as ir
 from passwright._ir import walk
 from passwright._ir.const import detached
 from passwright._ir.editor import Editor
+from passwright._ir.traits import Trait, operators_with
 from passwright._support.errors import suggest
 
 OLDEST_OPSET = 7  # earlier ones broadcast by other rules, and are left alone
 NEWEST_OPSET = 29  # and so are later ones, in which any operator may mean something new
 
-REDUCTIONS = frozenset(
-    f"Reduce{name}"
-    for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
-)
+REDUCTIONS = frozenset(operators_with(Trait.REDUCES))
 # Before opset 13 these work on all axes from `axis` on.
 SOFTMAXES = frozenset({"Softmax", "LogSoftmax", "Hardmax"})
-COMMUTATIVE = frozenset(
-    {"Add", "Mul", "Sum", "Mean", "Min", "Max", "Equal", "And", "Or", "Xor"}
-    | {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-)
-RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-    | {"Bernoulli", "Multinomial"}
-)
+COMMUTATIVE = frozenset(operators_with(Trait.COMMUTATIVE))
+RANDOM = frozenset(operators_with(Trait.RANDOM))
 
 # The opset from which these attributes are inputs, in this order after the first input.
 MOVED: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -118,7 +110,8 @@ class CanonicalOps:
 
     def _form(self, node: ir.Node, graph: ir.Graph) -> CanonicalOp | None:
         # A node that is still being built brings the version that it will import.
-        opset = self._editor.opsets(graph).get(node.domain, node.version or 0)
+        own = node.version if node.graph is None else None
+        opset = own or self._editor.opsets(graph).get(node.domain, node.version or 0)
         if not node.domain and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
             return None
         given = {}

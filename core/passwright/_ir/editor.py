@@ -25,6 +25,7 @@ class Editor:
         self.model = model
         self._earlier = {} if earlier is None else earlier
         self.touched: list[ir.Node] = []  # nodes whose surroundings changed, for a worklist
+        self.edits = 0  # a count, by which caches see that the model has changed
         self._consts: dict[ir.Value, Const | None] = {}
         self._shared: dict[tuple[object, ...], ir.Value] = {}
         self._roots: dict[ir.Graph, ir.Graph] = {}
@@ -99,6 +100,7 @@ class Editor:
     def insert(self, anchor: ir.Node, nodes: Sequence[ir.Node]) -> None:
         """Put new nodes before `anchor`, naming their results and storing their constants."""
         graph = walk.graph_of(anchor)
+        self.edits += 1
         for node in nodes:
             for index, value in enumerate(node.inputs):
                 if value is not None and is_detached(value):
@@ -152,6 +154,7 @@ class Editor:
 
         `new` takes the name and description of `old` if it must, or if asked to `inherit` them.
         """
+        self.edits += 1
         anchor, exposed = old.producer(), self.is_exposed(old)
         if is_detached(new) or not self.can_stand_for(new, old):
             if anchor is None:
@@ -207,6 +210,7 @@ class Editor:
 
     def remove(self, node: ir.Node) -> list[ir.Value]:
         """Take a node out, and return the values that it and its subgraphs were reading."""
+        self.edits += 1
         released = detach(node)
         graph = walk.graph_of(node)
         # `Graph.remove` hashes all of the graph's outputs on each call.
@@ -222,6 +226,7 @@ class Editor:
         self._unlist_weights()
         if value.is_graph_input():
             return False
+        self.edits += 1
         del graph.initializers[value.name or ""]
         return True
 

@@ -89,9 +89,7 @@ class PassList(Pass):
     def run(self, model: ir.Model, context: Context) -> Any:
         results = []
         for member in self._members:
-            context._workspace.operators |= {
-                (each.domain, each.name): each for each in member._registrar._operators
-            }
+            context._workspace.operators.add(*member._registrar._operators)
             member._check_ready(model)
             results.append(member._call_in(context, model))
             transplant(model, results[-1].model)

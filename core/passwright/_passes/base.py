@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Self
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import names, validation
 from passwright._passes.context import Context
 from passwright._passes.registrar import PassRegistrar
+from passwright._rewrite.body_inference import open_workspace
 from passwright._support import attributes
 from passwright._support.argument_checks import IR_MODEL
 from passwright._support.attributes import REQUIRED
@@ -112,7 +112,7 @@ class Pass(ir.passes.PassBase):
             if not attribute.required and name not in vars(self):
                 vars(self)[name] = copy.deepcopy(attribute.default)
         for name, value in attrs.items():
-            vars(self)[name] = registrar._attribute(name)._check(registrar._owner, value)
+            vars(self)[name] = attributes.check(registrar._attribute(name), registrar._owner, value)
         return self
 
     @property
@@ -181,7 +181,9 @@ class Pass(ir.passes.PassBase):
         if self.changes_input:
             validation.put_in_order(model)
         applied = applied_passes(model)
-        result = self._run(model, Context(Workspace(model, self._registrar._operators), self.name))
+        result = self._run(
+            model, Context(open_workspace(model, self._registrar._operators), self.name)
+        )
         if result.modified:
             names.uniquify(result.model)
         inner = applied_passes(result.model)[len(applied) :]
@@ -226,7 +228,7 @@ class Pass(ir.passes.PassBase):
                     f"pass {self.name!r} needs the graph attribute {name!r} "
                     f"({attribute.type_name}), which no caller or earlier pass has attached"
                 )
-            attribute._check(f"pass {self.name!r}, in the graph", model.graph.meta[name])
+            attributes.check(attribute, f"pass {self.name!r}, in the graph", model.graph.meta[name])
 
     def __repr__(self) -> str:
         return f"<pass {self.name}>"

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 import onnx_ir as ir
 
 from passwright._analysis import failing_branches
 from passwright._analysis.journal import Miss
-from passwright._analysis.workspace import Refusal, Workspace
+from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
-from passwright._ir.canonical_ops import RANDOM, schema_of
+from passwright._ir.canonical_ops import schema_of
 from passwright._ir.const import Const, is_detached
+from passwright._ir.traits import Trait
 from passwright._rewrite import commit
 from passwright._rewrite.builder import Builder
+from passwright._rewrite.replacement import Replacement
+from passwright._shapes.dims import Undecided
 from passwright._shapes.facts import Fact
 from passwright._shapes.input_sizes import InputSizes
+from passwright._support.errors import Refusal
 
+_Analysis = TypeVar("_Analysis")
 _NONEMPTY = "no input has an empty dimension"
+
+
+class Host(Protocol):
+    """What runs a pass, and runs other passes for it."""
+
+    def simplify(self) -> int: ...
+
+    def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int: ...
 
 
 class Context:
@@ -27,10 +41,8 @@ class Context:
     After editing the model directly, call `refresh` before asking anything more.
     """
 
-    def __init__(
-        self, workspace: Workspace, pass_name: str, simplify: Callable[[], int] | None = None
-    ) -> None:
-        self._workspace, self._pass_name, self._simplify = workspace, pass_name, simplify
+    def __init__(self, workspace: Workspace, pass_name: str, host: Host | None = None) -> None:
+        self._workspace, self._pass_name, self._host = workspace, pass_name, host
 
     @property
     def graph_attrs(self) -> MutableMapping[str, Any]:
@@ -40,6 +52,10 @@ class Context:
     def graphs(self) -> list[ir.Graph]:
         """The main graph, the functions' bodies, and every subgraph, each after its parent."""
         return list(walk.graphs(self._workspace.model))
+
+    def roots(self) -> list[ir.Graph]:
+        """The main graph and the functions' bodies."""
+        return walk.roots(self._workspace.model)
 
     def nodes(self, graph: ir.Graph | None = None) -> Iterator[ir.Node]:
         """The nodes in and under `graph`, or all, in order. Those removed meanwhile are skipped."""
@@ -52,6 +68,14 @@ class Context:
     def fact(self, value: ir.Value | Const) -> Fact:
         """The type, symbolic shape and content of a value, as far as they are known."""
         return self._workspace.shapes[value]
+
+    def rounding_matters(self, value: ir.Value) -> str | None:
+        """Why a change in the last bit of a value could change the outputs much, if it could."""
+        return self._workspace.rounding.reason(value)
+
+    def analysis(self, make: Callable[[ir.Model, Context], _Analysis]) -> _Analysis:
+        """`make(model, context)`, which is kept until the model changes."""
+        return self._workspace.pack_analysis(make, lambda: make(self._workspace.model, self))
 
     def rules_out(self, node: ir.Node, branch: ir.Graph) -> bool:
         """Whether the model is sure to fail if the If `node` takes `branch`."""
@@ -76,7 +100,8 @@ class Context:
     def is_pure(self, node: ir.Node) -> bool:
         """Whether the node is known to give the same results for the same inputs."""
         form = self._workspace.forms.of(node)
-        if form is None or form.op in RANDOM or (form.op == "Dropout" and len(form.inputs) > 2):
+        is_random = Trait.RANDOM in self._workspace.traits(node)
+        if form is None or is_random or (form.op == "Dropout" and len(form.inputs) > 2):
             return False
         known = schema_of(node.domain, node.op_type, form.opset) or self.is_declared(node)
         return bool(known) and all(
@@ -86,7 +111,7 @@ class Context:
     def is_declared(self, item: ir.Node | ir.Function) -> bool:
         """Whether a pack that is turned on declares the operator of a node or a function."""
         name = item.op_type if isinstance(item, ir.Node) else item.name
-        return (item.domain, name) in self._workspace.operators
+        return bool(self._workspace.operators.versions(item.domain, name))
 
     def is_exposed(self, value: ir.Value) -> bool:
         """Whether a value is an output of its graph, or is to be kept under its name."""
@@ -96,29 +121,51 @@ class Context:
         """Protect an inner value from being fused away or renamed."""
         self._workspace.editor.keep(value)
 
-    def rewrite(self, node: ir.Node, build: Callable[[Builder], Any]) -> bool:
+    def rewrite(
+        self, node: ir.Node, build: Callable[[Builder], Any], *, rounds: bool = False
+    ) -> bool:
         """Replace a node's results by what `build(op)` returns, as a rule would.
 
         Returns False, with nothing changed, if `build` or the engine refuses.
         """
         try:
-            commit.attempt(self._workspace, node.outputs[:1], build)
+            commit.attempt(self._workspace, node.outputs[:1], build, rounds=rounds)
         except Refusal as refusal:
             self.refuse(node, str(refusal))
             return False
         return True
 
+    @contextlib.contextmanager
+    def dry_run(
+        self, node: ir.Node, *, opset: int | None = None, fold_weights: bool = True
+    ) -> Iterator[Builder]:
+        """A builder for the place of `node`, whose nodes are thrown away at the end.
+
+        It writes operators as `opset` has them, if that is given. Without `fold_weights`, an
+        operator on one of the model's weights stays a node.
+        """
+        scratch = Replacement(self._workspace, walk.graph_of(node), opset, fold_weights)
+        try:
+            yield Builder(scratch)
+        except Undecided as error:
+            raise Refusal(str(error)) from None
+        finally:
+            scratch.discard()
+
     def fold(self, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int) -> list[ir.Value]:
         """As the builder's `fold`. The results enter the model only through a rewrite."""
-        return Builder(self._workspace, walk.graph_of(node)).fold(node, inputs, max_bytes)
+        with self.dry_run(node) as op:
+            return op.fold(node, inputs, max_bytes)
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
-        """Have the readers of `old` read `new`, and remove what nothing needs any more.
+        """Have the users of `old` read `new`, and remove what nothing needs any more.
 
         A constant that is in no graph yet is stored, under the name of `old`.
         """
         editor = self._workspace.editor
-        editor.replace(old, new, inherit=is_detached(new))
+        new = editor.replace(old, new, inherit=is_detached(new))
+        if (rounding := self._workspace.rounding_so_far) is not None:
+            rounding.inherit(old, new)
         if (producer := old.producer()) is not None:
             editor.prune([producer])
         else:
@@ -139,9 +186,18 @@ class Context:
         self._workspace.reset()
 
     def simplify(self) -> int:
-        """Settle the pipeline's `simplify` stage again now, to tidy up after a lowering."""
+        """Run the pipeline's `simplify` stage again now, to tidy up after a lowering.
+
+        It leaves alone the nodes that earlier passes have made since the `fuse` stage.
+        """
         self.refresh()
-        return 0 if self._simplify is None else self._simplify()
+        return 0 if self._host is None else self._host.simplify()
+
+    def run(self, name: str, /, **attrs: Any) -> int:
+        """Run another pass now, unless the user has skipped it, and return its changes."""
+        self.refresh()
+        assert self._host is not None
+        return self._host.run_pass(name, attrs)
 
     def refuse(self, node: ir.Node, reason: str) -> None:
         """Say why the pass left a node alone, for `explain`."""
@@ -165,6 +221,15 @@ class Context:
             self._workspace.nonempty = assumed
             self.refresh()
 
+    def note(self, message: str) -> None:
+        """Tell the user something that is no cause for concern, in the summary and the report."""
+        self._workspace.journal.notes[message] = None
+
     def warn(self, message: str) -> None:
-        """Tell the user something, in the summary and the report."""
+        """Warn the user of something, in the summary and the report."""
         self._workspace.journal.warnings[message] = None
+
+
+def analysis(make: Callable[[ir.Model, Context], _Analysis]) -> _Analysis:
+    """`context.analysis`, for a rule."""
+    return Context(Workspace.active(), "").analysis(make)

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passwright._analysis.custom_ops import Operator
 from passwright._passes.adapters import (
     ForeignPass,
     FunctionPass,
@@ -23,7 +24,6 @@ from passwright._passes.base import (
 )
 from passwright._passes.node_passes import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
-from passwright._rewrite.custom_ops import Operator
 from passwright._rewrite.rules import Rule
 from passwright._support import attributes
 from passwright._support.errors import UsageError

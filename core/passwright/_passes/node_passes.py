@@ -9,7 +9,7 @@ import onnx_ir as ir
 from passwright._passes.base import Pass, PassResult
 from passwright._passes.context import Context
 from passwright._rewrite import driver
-from passwright._rewrite.rules import Rule
+from passwright._rewrite.rules import Rule, compiled
 
 
 class PredicatePass(Pass, stage="fuse"):
@@ -51,7 +51,7 @@ class RulePass(Pass, stage="fuse"):
         return [member for member in members.values() if isinstance(member, Rule)]
 
     def _entries(self) -> list[driver.Entry]:
-        return [driver.Entry(self.name, self, rule) for rule in self._rules()]
+        return [driver.Entry(self.name, self, compiled(rule)) for rule in self._rules()]
 
     def finalize(self, model: ir.Model, context: Context) -> int:
         """Runs after each sweep, for work that no pattern can state. Returns its changes."""

@@ -11,8 +11,8 @@ from passwright._support.attributes import REQUIRED, Attribute
 from passwright._support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
+    from passwright._analysis.custom_ops import Operator
     from passwright._passes.base import Pass
-    from passwright._rewrite.custom_ops import Operator
 
 STAGES = ("prepare", "simplify", "fuse", "lower", "finish")
 KINDS = ("fuse", "nop", "separate", "immutable", "replace", "other")
@@ -87,7 +87,7 @@ class PassRegistrar:
 
     def require_graph_attr(self, name: str, type: Any = Any, doc: str = "") -> Self:
         """Declare a fact that a caller or an earlier pass must have attached to the model."""
-        self.graph_attributes[name] = Attribute._declare(self._owner, name, type, doc=doc)
+        self.graph_attributes[name] = attributes.declare(self._owner, name, type, doc=doc)
         return self
 
     def _declare(self, name: str, annotation: Any, default: Any, doc: str) -> Self:
@@ -95,7 +95,7 @@ class PassRegistrar:
             raise UsageError(
                 f"{self._owner}: an attribute cannot be called {name!r}: it is reserved"
             )
-        self.attributes[name] = Attribute._declare(self._owner, name, annotation, default, doc)
+        self.attributes[name] = attributes.declare(self._owner, name, annotation, default, doc)
         return self
 
     def _attribute(self, name: str) -> Attribute:
@@ -103,7 +103,10 @@ class PassRegistrar:
 
     def _new(self, /, **attrs: Any) -> Pass:
         """A fresh pass, with its own copy of the defaults."""
-        checked = {n: self._attribute(n)._check(self._owner, value) for n, value in attrs.items()}
+        checked = {
+            n: attributes.check(self._attribute(n), self._owner, value)
+            for n, value in attrs.items()
+        }
         return self._create(self, checked)
 
     def __repr__(self) -> str:

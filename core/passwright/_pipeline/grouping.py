@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from passwright._passes.base import Pass
 from passwright._passes.node_passes import RulePass
-from passwright._pipeline.ordering import precedes
+from passwright._pipeline.ordering import edge, precedes
 
 Group = tuple[Pass, ...]  # one pass, or rule passes that share a sweep
 
@@ -30,4 +30,7 @@ def _may_join(group: list[Pass], new: Pass) -> bool:
         return False
     record = new._registrar
     earlier = (each._registrar for each in group)
-    return not any(other.name == record.name or precedes(other, record) for other in earlier)
+    return not any(
+        other.name == record.name or precedes(other, record) or edge(other) != edge(record)
+        for other in earlier
+    )

@@ -13,6 +13,11 @@ def precedes(first: PassRegistrar, second: PassRegistrar) -> bool:
     return second.name in first.before or first.name in (*second.after, *second.needs)
 
 
+def edge(registrar: PassRegistrar) -> int:
+    """-1 for a pass that asks to be first in its stage, 1 for one that asks to be last, else 0."""
+    return (ALL_OTHERS in registrar.after) - (ALL_OTHERS in registrar.before)
+
+
 def in_order(registrars: Sequence[PassRegistrar], named: Sequence[str]) -> list[PassRegistrar]:
     by_name = {registrar.name: registrar for registrar in registrars}
     earlier = {
@@ -39,8 +44,7 @@ def in_order(registrars: Sequence[PassRegistrar], named: Sequence[str]) -> list[
 
     def priority(name: str) -> tuple[int, int, int, str]:
         registrar = by_name[name]
-        edge = (ALL_OTHERS in registrar.after) - (ALL_OTHERS in registrar.before)
-        return STAGES.index(registrar.stage), edge, place.get(name, len(named)), name
+        return STAGES.index(registrar.stage), edge(registrar), place.get(name, len(named)), name
 
     ordered: list[PassRegistrar] = []
     ready: list[str] = []

@@ -10,8 +10,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passwright._analysis.custom_ops import Operator
 from passwright._analysis.journal import Journal
-from passwright._analysis.workspace import Workspace
 from passwright._passes.base import Pass, PassResult
 from passwright._passes.creators import registrar_for
 from passwright._passes.instrument import Instrument
@@ -22,7 +22,7 @@ from passwright._pipeline.report import Report, count_operators, pass_rows
 from passwright._pipeline.runner import Run
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import Pack, PassRegistry
-from passwright._rewrite.custom_ops import Operator
+from passwright._rewrite.body_inference import open_workspace
 from passwright._support.argument_checks import (
     COUNT,
     FLAG,
@@ -65,6 +65,7 @@ class Pipeline(ir.passes.InPlacePass):
         self._stages: dict[str, list[Pass]] = {stage: [] for stage in STAGES}
         self._named_packs: set[str] = set()  # turned on by a target or a file
         self._warnings: list[str] = []
+        self._skipped: set[str] = set()
         for each in [passes] if isinstance(passes, str) else passes:
             self.append(each)
 
@@ -125,6 +126,7 @@ class Pipeline(ir.passes.InPlacePass):
         """A pipeline like this one, with the same packs turned on, but of other passes."""
         other = Pipeline(registry=self._registry, steps=self.steps, early_stop=self.early_stop)
         other._stages |= stages
+        other._skipped = set(self._skipped)
         other._named_packs = {pack.name for pack in self._packs()}
         return other
 
@@ -180,12 +182,18 @@ class Pipeline(ir.passes.InPlacePass):
             {pack.name: pack.version for pack in packs},
             list(journal.assumptions),
             [*self._warnings, *journal.warnings],
+            notes=list(journal.notes),
         )
 
     def _execute(self, model: ir.Model, journal: Journal, **options: Any) -> None:
-        workspace = Workspace(model, self._operators(), journal)
+        workspace = open_workspace(model, self._operators(), journal)
         Run(
-            self._stages, workspace, steps=self.steps, early_stop=self.early_stop, **options
+            self._stages,
+            workspace,
+            steps=self.steps,
+            early_stop=self.early_stop,
+            make=lambda n, a: None if n in self._skipped else self._registry.get(n, **a),
+            **options,
         ).execute()
 
     def call(self, model: ir.Model) -> PassResult:

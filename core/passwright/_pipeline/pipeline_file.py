@@ -14,6 +14,7 @@ import msgspec
 from passwright._passes.base import Pass
 from passwright._passes.registrar import STAGES
 from passwright._plugins.registry import Pack, PassRegistry
+from passwright._support import attributes
 from passwright._support.errors import UsageError, suggest
 
 FORMAT = 1
@@ -124,7 +125,7 @@ def passes_of(contents: Contents, registry: PassRegistry) -> dict[str, list[Pass
         attrs: dict[str, Any] = {str(each): None for each in unset}
         for key, stored in settings.items():
             attribute = registrar._attribute(key.replace("-", "_"))
-            attrs[attribute.name] = attribute._restore(registrar._owner, stored)
+            attrs[attribute.name] = attributes.restore(attribute, registrar._owner, stored)
         return registrar._new(**attrs)
 
     return {stage: [make(entry) for entry in entries] for stage, entries in contents.stages.items()}

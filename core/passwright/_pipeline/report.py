@@ -56,6 +56,7 @@ class Report:
     assumptions: list[str]
     warnings: list[str]
     verification: dict[str, Any] | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def changes(self) -> int:

@@ -6,6 +6,7 @@ import collections
 import itertools
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -20,6 +21,7 @@ from passwright._passes.node_passes import RulePass
 from passwright._pipeline.failures import PassFailed, blaming, failure
 from passwright._pipeline.grouping import Group, grouped, shares_sweeps
 from passwright._rewrite import driver
+from passwright._rewrite.body_inference import open_workspace
 
 _PATIENCE = 25  # rounds in a row that change the model without making it any smaller
 
@@ -35,7 +37,9 @@ class Run:
         instruments: Sequence[Instrument] = (),
         check_each: bool = False,
         isolate: bool = False,
+        make: Any = None,
     ) -> None:
+        self._make = make
         self._groups = {stage: grouped(passes, isolate) for stage, passes in stages.items()}
         self._workspace, self._model, self._journal = workspace, workspace.model, workspace.journal
         self._steps, self._early_stop = steps, early_stop
@@ -52,15 +56,20 @@ class Run:
         self._thorough = self._check_each and checking.problem_with(self._model) is None
         try:
             self._journal.halt_if_due()
+            fused, self._lowered = None, set()
             for stage, groups in self._groups.items():
                 if stage == "simplify":
-                    self._simplify()
+                    self.simplify()
                 elif stage == "fuse":
                     self._settle(groups, then=self._groups.get("simplify", ()))
+                    fused = set(walk.nodes(self._model))
                 else:
                     if stage == "finish":  # it must see just what a second run would
                         self._workspace.forget_removed()
                     for group in groups:
+                        if fused is not None:
+                            self._workspace.protected = set()
+                            self._lowered = set(walk.nodes(self._model)) - fused
                         self._run(group)
         finally:
             if self._journal.rewrites:
@@ -78,15 +87,25 @@ class Run:
                     )
             earlier.add(each.name)
 
-    def _simplify(self) -> int:
+    def simplify(self) -> int:
         if self._simplifying:
             return 0
         self._simplifying, before = True, len(self._journal.rewrites)
+        self._workspace.protected = self._lowered
         try:
             self._settle(self._groups.get("simplify", ()))
         finally:
+            self._workspace.protected = ()
             self._simplifying = False
         return len(self._journal.rewrites) - before
+
+    def run_pass(self, name: str, attrs: Any) -> int:
+        each = self._make(name, attrs)
+        if each is None:
+            return 0
+        before = self._journal.passes[name].changes
+        self._run((each,))
+        return self._journal.passes[name].changes - before
 
     def _settle(self, groups: Sequence[Group], then: Sequence[Group] = ()) -> None:
         """Repeat `groups` to a fixed point. Those in `then` join once something has changed."""
@@ -141,7 +160,7 @@ class Run:
 
     def _run_one(self, each: Pass) -> collections.Counter[Pass]:
         model, journal = self._model, self._journal
-        context = Context(self._workspace, each.name, self._simplify)
+        context = Context(self._workspace, each.name, self)
         start = time.perf_counter()
         with blaming(each, self._done):
             each._check_ready(model)
@@ -175,7 +194,7 @@ class Run:
                 raise
         for each in members:
             with blaming(each, self._done), self._workspace.activated():
-                if extra := each.finalize(model, Context(self._workspace, each.name)):
+                if extra := each.finalize(model, Context(self._workspace, each.name, self)):
                     self._workspace.reset()
                     counts[each.name] += extra
                     journal.record(Rewrite(each.name, None, ()))
@@ -196,6 +215,6 @@ class Run:
         if problem is None:
             return
         if before is not None:  # run them one at a time, which raises for the one at fault
-            workspace = Workspace(before, self._workspace.operators.values())
+            workspace = open_workspace(before, self._workspace.operators)
             Run({"simplify": group}, workspace, check_each=True, isolate=True).execute()
         raise failure(group[-1], self._done, f"left an invalid model: {problem}")

@@ -10,6 +10,7 @@ from passwright._passes.base import Pass
 from passwright._pipeline.ordering import in_order, precedes
 from passwright._pipeline.pipeline import Pipeline
 from passwright._plugins.registry import PassRegistry
+from passwright._support import attributes
 from passwright._support.errors import UsageError
 
 
@@ -41,6 +42,7 @@ def choose(
     kept = {stage: [p for p in passes if p.name not in skipped] for stage, passes in stages.items()}
     pipeline = start._with(kept) if isinstance(start, Pipeline) else Pipeline(registry=registry)
     pipeline._warnings = list(start._warnings) if isinstance(start, Pipeline) else []
+    pipeline._skipped = (pipeline._skipped - set(added)) | skipped
     pipeline._named_packs |= {pack for _, pack in (*base, *chosen) if pack}
     present = {each.name for each in pipeline}
     new = [registry[name] for name in wanted if name not in skipped and name not in present]
@@ -52,7 +54,7 @@ def choose(
         pipeline._stages[stage] = [
             _reset(each, preset[each.name] | given[each.name]) for each in passes
         ]
-    order = in_order([*{p.name: p._registrar for p in pipeline}.values(), *new], named)
+    order = in_order([*{p.name: p._registrar for p in pipeline}.values(), *new], list(wanted))
     for registrar in filter(set(new).__contains__, order):
         made = registrar._new(**preset[registrar.name] | given[registrar.name])
         stage_passes = pipeline._stages[registrar.stage]
@@ -83,6 +85,6 @@ def _by_pass(registry: PassRegistry, settings: Mapping[str, Any]) -> dict[str, d
         attribute = registrar._attribute(field.replace("-", "_"))
         is_text = isinstance(value, Text)
         found[registrar.name][attribute.name] = (
-            attribute._parse(registrar._owner, str(value)) if is_text else value
+            attributes.parse(attribute, registrar._owner, str(value)) if is_text else value
         )
     return found

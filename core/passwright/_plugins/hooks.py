@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import pluggy
 
+from passwright._analysis.custom_ops import Operator
 from passwright._passes.instrument import Instrument
 from passwright._plugins.registry import PassRegistry, Target
-from passwright._rewrite.custom_ops import Operator
 
 PROJECT = "passwright"
 API_VERSION = 1

@@ -11,10 +11,10 @@ from typing import Any
 import importlib_metadata
 import pluggy
 
+from passwright._analysis.custom_ops import Operator
 from passwright._passes.instrument import Instrument
 from passwright._plugins import hooks
 from passwright._plugins.registry import Pack, PassRegistry, Target
-from passwright._rewrite.custom_ops import Operator
 from passwright._support.errors import UsageError, one_line, suggest
 
 DISABLE_VARIABLE = "PASSWRIGHT_DISABLE"

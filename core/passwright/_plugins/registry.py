@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+from passwright._analysis.custom_ops import Operator
 from passwright._passes.base import Pass
 from passwright._passes.creators import registrar_for
 from passwright._passes.instrument import Instrument
 from passwright._passes.registrar import PassRegistrar
-from passwright._rewrite.custom_ops import Operator
 from passwright._support.errors import UsageError, suggest
 
 _Thing = TypeVar("_Thing")

@@ -7,33 +7,33 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Refusal
 from passwright._ir import walk
 from passwright._ir.const import Const
 from passwright._ir.editor import Editor
-from passwright._rewrite.rules import Rule
+from passwright._rewrite.rules import CompiledRule
+from passwright._support.errors import Refusal
 
 
 class Match(NamedTuple):
-    rule: Rule
+    rule: CompiledRule
     bound: Mapping[Any, Any]  # valid until the matcher moves on
     roots: Sequence[ir.Value]
     nodes: Sequence[ir.Node]
 
-    def check_readers(self, editor: Editor) -> None:
+    def check_users(self, editor: Editor) -> None:
         """Refuse if an inner value must outlive the match, and the rule does not allow that."""
-        if self.rule._shared is True or len(self.nodes) == 1:
+        if self.rule.shared is True or len(self.nodes) == 1:
             return
         matched, exempt = set(self.nodes), self._exempt()
-        found = [self.bound.get(name) for name in self.rule._operands]
+        found = [self.bound.get(name) for name in self.rule.operands]
         operands = [v for each in found for v in (each if isinstance(each, tuple) else [each])]
         for node in self.nodes:
             for value in () if node in exempt else node.outputs:
                 if editor.is_exposed(value):
                     raise Refusal(f"{node.op_type}'s result is an output, or is to be kept")
-                for reader, _ in walk.uses_of(value):
-                    if reader not in matched:
-                        other = walk.describe(reader)
+                for user, _ in walk.uses_of(value):
+                    if user not in matched:
+                        other = walk.describe(user)
                         raise Refusal(f"{node.op_type}'s result is also read by {other}")
                 if value in operands:
                     raise Refusal(f"{node.op_type}'s result is also an operand of the match")
@@ -43,7 +43,7 @@ class Match(NamedTuple):
     def _exempt(self) -> set[ir.Node | None]:
         """The nodes that are replaced, and those that stay for a value which the rule shares."""
         exempt = {root.producer() for root in self.roots}
-        shared = self.rule._shared
+        shared = self.rule.shared
         staying = [] if isinstance(shared, bool) else [self.bound.get(name) for name in shared]
         while staying:
             value = staying.pop()
@@ -56,7 +56,7 @@ class Match(NamedTuple):
     def arguments(self, editor: Editor) -> dict[str, Any]:
         return {
             name: _argument(editor, kind, self.bound.get(name))
-            for name, (kind, _) in self.rule._parameters.items()
+            for name, (kind, _) in self.rule.parameters.items()
         }
 
 

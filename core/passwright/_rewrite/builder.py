@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Refusal, Workspace
+from passwright._analysis.custom_ops import Operator, OperatorDefinition, definition_of
 from passwright._folding import evaluation
 from passwright._ir import walk
-from passwright._ir.canonical_ops import NEWEST_OPSET, schema_of, suggest_operator
+from passwright._ir.canonical_ops import NEWEST_OPSET, CanonicalOp, schema_of, suggest_operator
 from passwright._ir.cloning import copy_body
-from passwright._ir.const import Const, detached
+from passwright._ir.const import Const, detached, is_detached
 from passwright._ir.editor import detach
 from passwright._rewrite import opset_forms
+from passwright._rewrite.replacement import Replacement
 from passwright._shapes import dims
-
-if TYPE_CHECKING:
-    from passwright._rewrite.custom_ops import Operator
+from passwright._support.errors import Refusal
 
 _SMALL_BYTES = 128
 
@@ -34,16 +33,14 @@ class Builder:
     asks for a tuple of results.
     """
 
-    def __init__(self, workspace: Workspace, graph: ir.Graph) -> None:
-        self._workspace = workspace
-        self._graph = graph
-        self._nodes: list[ir.Node] = []
-        self._imports: dict[str, int] = {}
+    def __init__(self, replacement: Replacement) -> None:
+        self._replacement = replacement
+        self._workspace, self._graph = replacement.workspace, replacement.graph
 
     @property
     def opset(self) -> int:
         """The version of the standard operators where the new nodes will stand."""
-        return self._workspace.editor.opsets(self._graph).get("", 0)
+        return self._replacement.opset or self._workspace.editor.opsets(self._graph).get("", 0)
 
     def has(self, op_type: str) -> bool:
         """Whether that opset has a standard operator."""
@@ -80,13 +77,13 @@ class Builder:
         if imported not in (None, operator.version):
             raise Refusal(f"the model imports {operator.domain} at version {imported}")
         values = self._values(inputs, [None] * len(inputs))
-        attributes = operator._check(values, attrs)
-        self._workspace.operators[operator.domain, operator.name] = operator
-        self._imports[operator.domain] = operator.version
-        count = outputs or operator._output_count
+        attributes = definition_of(operator).node_attributes(values, attrs)
+        self._workspace.operators.add(operator)
+        self._replacement.imports[operator.domain] = operator.version
+        count = outputs or definition_of(operator).output_count
         node = ir.Node(operator.domain, operator.name, values, attributes, num_outputs=count)
         node.version = operator.version
-        self._add(node)
+        self._replacement.add(node)
         return node.outputs if outputs or count > 1 else node.outputs[0]
 
     def remake(self, node: ir.Node, /, *inputs: Any, **attrs: Any) -> Any:
@@ -100,7 +97,7 @@ class Builder:
         if operator := self._workspace.operator(node, form.opset):
             return self.call(operator, *inputs, **attrs)
         if node.domain:
-            raise Refusal(f"no pack declares {form.op}")
+            raise self._undeclared(node)
         if "axis" in form.defaults:  # its default has changed for some operators
             attrs.setdefault("axis", form.defaults["axis"])
         return self._standard(node.op_type, *inputs, **attrs)
@@ -125,17 +122,25 @@ class Builder:
             form = workspace.forms.of(node)
             operator = None if form is None else workspace.operator(node, form.opset)
             if form is None or operator is None:
-                raise Refusal(f"no pack declares {walk.operator_name(node)}")
-            return list(operator._expand(self, form))
+                raise self._undeclared(node)
+            return expand_body(self, definition_of(operator), form)
         if isinstance(body, ir.Function):
             attributes = {**body.attributes, **node.attributes}
             nodes, results = copy_body(workspace.editor, body.graph, node.inputs, attributes)
-            self._imports |= body.opset_imports
+            self._replacement.imports |= body.opset_imports
         else:
             nodes, results = copy_body(workspace.editor, body, (), None)
         for new in nodes:
-            self._add(new)
+            self._replacement.add(new)
         return results
+
+    def _undeclared(self, node: ir.Node) -> Refusal:
+        name = walk.operator_name(node)
+        if versions := self._workspace.operators.versions(node.domain, node.op_type):
+            imported = self._workspace.editor.opsets(self._graph).get(node.domain)
+            declared = " and ".join(map(str, sorted(versions)))
+            return Refusal(f"{name} is declared at version {declared}, and not at {imported}")
+        return Refusal(f"no pack declares {name}")
 
     def _standard(self, op_type: str, /, *inputs: Any, outputs: int = 0, **attrs: Any) -> Any:
         opset = self.opset
@@ -147,9 +152,10 @@ class Builder:
         values = self._values(inputs, names)
         attrs = {name: value for name, value in attrs.items() if value is not None}
         count = outputs or schema.min_output
-        attributes = opset_forms.spell(self._workspace, schema, opset, values, attrs, count)
+        attributes = opset_forms.adapt(self._workspace, schema, opset, values, attrs, count)
         node = ir.Node("", op_type, values, attributes, num_outputs=count)
-        self._add(node)
+        node.version = self._replacement.opset
+        self._replacement.add(node)
         results = self._folded(node) or node.outputs
         return tuple(results) if outputs or count > 1 else results[0]
 
@@ -174,25 +180,34 @@ class Builder:
             values.pop()
         return values
 
-    def _add(self, node: ir.Node) -> None:
-        self._nodes.append(node)
-        if self._workspace.shapes_so_far is not None or node.name is None:
-            self._workspace.shapes.add(node, self._graph)
-
     def _folded(self, node: ir.Node) -> list[ir.Value] | None:
         editor, form = self._workspace.editor, self._workspace.forms.of(node, self._graph)
         if form is None or not all(value is None or editor.const(value) for value in form.inputs):
             return None
         inputs = [None if value is None else editor.const(value) for value in form.inputs]
+        if not self._replacement.fold_weights and any(
+            _is_weight(const) and not is_detached(const.value) for const in inputs if const
+        ):
+            return None
         # A wider type may take more room, but a broadcast must not multiply the elements.
         elements = sum(const.size for const in inputs if const)
         facts = [self._workspace.shapes[value] for value in node.outputs]
         width = max((fact.dtype.numpy().itemsize for fact in facts if fact.dtype), default=1)
         results = self.fold(node, inputs, max(elements * width, _SMALL_BYTES))
         if results:
-            detach(self._nodes.pop())
+            detach(self._replacement.nodes.pop())
         return results
 
-    def _discard(self) -> None:
-        while self._nodes:
-            detach(self._nodes.pop())
+
+def _is_weight(const: Const) -> bool:
+    return const.size > 1 and const.dtype != np.int64
+
+
+def expand_body(op: Builder, definition: OperatorDefinition, form: CanonicalOp) -> list[ir.Value]:
+    """Build an operator's reference body with a node's own inputs and attributes."""
+    inputs, attrs = definition.arguments(form)
+    built = definition.body(op, *inputs, **attrs)
+    if built is None:
+        raise Refusal(f"{definition.label} has no reference body")
+    results = built if isinstance(built, list | tuple) else [built]
+    return [each.value if isinstance(each, Const) else each for each in results]

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from passwright._analysis.failing_branches import must_fail
 from passwright._analysis.journal import Miss, Rewrite
-from passwright._analysis.workspace import Refusal, Workspace
+from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._rewrite import commit
 from passwright._rewrite.bindings import Match
 from passwright._rewrite.matching import Matcher
-from passwright._rewrite.rules import Rule
+from passwright._rewrite.rules import CompiledRule
 from passwright._rewrite.screening import Signature, may_match, signature_of
+from passwright._support.errors import Refusal
 
 _MAX_GENERATIONS = 200  # of nodes that replace nodes that replace nodes
 
@@ -28,7 +30,7 @@ class Entry(NamedTuple):
 
     pass_name: str
     owner: Any
-    rule: Rule
+    rule: CompiledRule
 
 
 class RuleError(Exception):
@@ -50,7 +52,7 @@ class _Sweep:
         self._journal = workspace.journal
         self._by_operator: dict[str, list[tuple[int, Entry]]] = collections.defaultdict(list)
         for order, entry in enumerate(entries):
-            for op in {op for call in entry.rule._calls for op in call.operators or [""]}:
+            for op in {op for call in entry.rule.calls for op in call.operators or [""]}:
                 self._by_operator[op].append((order, entry))
         self._candidates: dict[tuple[str, Signature], list[tuple[Entry, Matcher]]] = {}
         # A new node takes the position of the one that it replaces.
@@ -124,15 +126,23 @@ class _Sweep:
 
     def _apply(self, entry: Entry, match: Match) -> None:
         rule, editor = entry.rule, self._workspace.editor
-        match.check_readers(editor)
-        owner, arguments = (entry.owner,) if rule._is_method else (), match.arguments(editor)
+        match.check_users(editor)
+        owner, arguments = (entry.owner,) if rule.is_method else (), match.arguments(editor)
         commit.attempt(
             self._workspace,
             match.roots,
-            lambda op: rule._function(*owner, op, **arguments),
+            lambda op: rule.function(*owner, op, **arguments),
             matched=match.nodes,
-            may_grow=rule._may_grow,
+            may_grow=rule.may_grow,
+            rounds=rule.rounds,
             position=self._position,
+        )
+
+    def _cannot_run(self, match: Match) -> bool:
+        """A branch that is never taken may name axes that its values lack, which trips a rule."""
+        workspace, graph = self._workspace, walk.graph_of(match.nodes[0])
+        return workspace.editor.root(graph) is not graph and any(
+            must_fail(workspace.shapes, workspace.forms, node) for node in match.nodes
         )
 
     def _try(self, entry: Entry, matcher: Matcher, node: ir.Node) -> Rewrite | None:
@@ -144,11 +154,8 @@ class _Sweep:
             except Refusal as refusal:
                 matcher.miss(str(refusal), complete=True)
             except Exception as error:
-                # A branch that is never taken may name axes that its values do not have.
-                graph = walk.graph_of(node)
-                is_nested = self._workspace.editor.root(graph) is not graph
-                if is_nested and isinstance(error, IndexError | ZeroDivisionError):
-                    matcher.miss("an axis is out of range in this subgraph", complete=True)
+                if self._cannot_run(match):
+                    matcher.miss("a matched node could never run", complete=True)
                     continue
                 where = f"rule {rule.name!r} at {walk.describe(node)}"
                 rewrite = Rewrite(entry.pass_name, rule.name, (walk.describe(node),))

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from passwright._analysis.workspace import Workspace
-from passwright._ir.canonical_ops import COMMUTATIVE, CanonicalOp
+from passwright._ir.canonical_ops import CanonicalOp
 from passwright._ir.const import Const
+from passwright._ir.traits import Trait, operators_with
 
-_BROADCASTING = COMMUTATIVE | frozenset(
-    {"Sub", "Div", "Pow", "Mod", "Where", "PRelu", "Clip", "Pad"}
-    | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-)
+_BROADCASTING = frozenset({*operators_with(Trait.ELEMENTWISE), "Clip", "Pad"})
 
 
 def holds(const: Const, literal: Any, tolerance: float) -> bool:

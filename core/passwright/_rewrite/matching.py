@@ -18,7 +18,7 @@ from passwright._ir.canonical_ops import COMMUTATIVE, SOFTMAXES, CanonicalOp
 from passwright._rewrite import literals
 from passwright._rewrite.bindings import Match
 from passwright._rewrite.patterns import ANY, Call, Either, Named, Output, Pattern, Variable
-from passwright._rewrite.rules import Parameter, Rule
+from passwright._rewrite.rules import CompiledRule, Parameter
 
 Ways = Iterable[None]
 _ONCE: Ways = (None,)
@@ -29,7 +29,7 @@ _PLAIN = Parameter(ir.Value, optional=False)
 class Matcher:
     """Backtracks through one rule's pattern. `nearest` keeps the best miss, if `explaining`."""
 
-    def __init__(self, workspace: Workspace, rule: Rule, *, explaining: bool) -> None:
+    def __init__(self, workspace: Workspace, rule: CompiledRule, *, explaining: bool) -> None:
         self._workspace, self._rule, self._explaining = workspace, rule, explaining
         self._const, self._form = workspace.editor.const, workspace.forms.of
         self._bound: dict[str | Call, Any] = {}
@@ -59,7 +59,7 @@ class Matcher:
     def _results(
         self, roots: tuple[ir.Value, ...], candidates: Sequence[ir.Value]
     ) -> Iterator[Match]:
-        results, count = self._rule._results, len(self._bound)
+        results, count = self._rule.results, len(self._bound)
         for value in candidates:
             if roots and (value in roots or value.graph is not roots[0].graph):
                 continue
@@ -75,7 +75,7 @@ class Matcher:
     def _near(self, index: int) -> list[ir.Value]:
         """Where a further result can lie: downstream of a value that is already bound."""
         found = [value for node in self._nodes() for value in node.outputs]
-        for name, depth, _ in self._rule._names[index]:
+        for name, depth, _ in self._rule.names[index]:
             start = self._bound.get(name)
             if depth and isinstance(start, ir.Value):
                 level = [start]
@@ -84,7 +84,7 @@ class Matcher:
                 found += level
         return list(dict.fromkeys(found))
 
-    def _value(self, pattern: Pattern, value: ir.Value | None, reader: CanonicalOp | None) -> Ways:
+    def _value(self, pattern: Pattern, value: ir.Value | None, user: CanonicalOp | None) -> Ways:
         if isinstance(pattern, Variable):
             return self._fits(pattern.name, value) and self._bind(pattern.name, value)
         if isinstance(pattern, Output):
@@ -93,18 +93,18 @@ class Matcher:
             if pattern.name in self._bound:
                 return self._bind(pattern.name, value)
             self._bound[pattern.name] = value
-            return self._value(pattern.pattern, value, reader)
+            return self._value(pattern.pattern, value, user)
         if isinstance(pattern, Either):
-            return self._either(pattern.options, value, reader)
-        return self._literal(pattern.value, value, reader)
+            return self._either(pattern.options, value, user)
+        return self._literal(pattern.value, value, user)
 
     def _either(
-        self, options: Sequence[Pattern], value: ir.Value | None, reader: CanonicalOp | None
+        self, options: Sequence[Pattern], value: ir.Value | None, user: CanonicalOp | None
     ) -> Ways:
         count = len(self._bound)
         for option in options:
             self._undo(count)
-            yield from self._value(option, value, reader)
+            yield from self._value(option, value, user)
 
     def _bind(self, name: str | Call, found: Any) -> Ways:
         if name == ANY:
@@ -122,7 +122,7 @@ class Matcher:
 
     def _fits(self, name: str, value: ir.Value | None) -> Ways:
         """Whether a value is what the rule's annotation of `name` asks for."""
-        kind, optional = self._rule._parameters.get(name, _PLAIN)
+        kind, optional = self._rule.parameters.get(name, _PLAIN)
         if value is None:
             return _ONCE if optional or name == ANY else self.miss("the input {} is left out", name)
         if kind is ir.Value or kind is ir.Node:
@@ -136,14 +136,14 @@ class Matcher:
             return self.miss("{} is not a single number", name)
         return _ONCE
 
-    def _literal(self, literal: Any, value: ir.Value | None, reader: CanonicalOp | None) -> Ways:
+    def _literal(self, literal: Any, value: ir.Value | None, user: CanonicalOp | None) -> Ways:
         const = None if value is None else self._const(value)
         if literal is None or const is None:
             fits = literal is None and value is None
         else:
-            fits = literals.holds(const, literal, self._rule._tolerance) and (
+            fits = literals.holds(const, literal, self._rule.tolerance) and (
                 isinstance(literal, list | tuple)
-                or literals.acts_as_number(const, reader, self._workspace)
+                or literals.acts_as_number(const, user, self._workspace)
             )
         if fits:
             return _ONCE
@@ -188,12 +188,12 @@ class Matcher:
         for name, pattern in call.attributes.items():
             found = form.attr(name)
             if isinstance(pattern, Variable):
-                parameter = self._rule._parameters.get(pattern.name)
+                parameter = self._rule.parameters.get(pattern.name)
                 if found is None and parameter is not None and not parameter.optional:
                     return self.miss("{} has no {}", form.op, name)
                 if not self._bind(pattern.name, found):
                     return _NEVER
-            elif not literals.attribute_is(form, name, pattern.value, self._rule._tolerance):
+            elif not literals.attribute_is(form, name, pattern.value, self._rule.tolerance):
                 return self.miss("expected {}={}, found {}", name, pattern.value, found)
         if call.rest is None:
             for name, found in form.given.items():
@@ -234,7 +234,7 @@ class Matcher:
         form: CanonicalOp,
     ) -> Ways:
         """`*name` takes ever more of the values, and the `later` patterns take the others."""
-        count, is_free = len(self._bound), name not in self._rule._parameters
+        count, is_free = len(self._bound), name not in self._rule.parameters
         for taken in range(len(values) + 1):
             self._undo(count)
             if taken and not is_free and not self._fits(name, values[taken - 1]):

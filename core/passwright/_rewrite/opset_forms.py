@@ -1,4 +1,4 @@
-"""Spelling an operator's newest form as a model's own opset needs it, or refusing to."""
+"""Writing an operator's newest form as a model's own opset needs it, or refusing to."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Refusal, Workspace
+from passwright._analysis.workspace import Workspace
 from passwright._ir.canonical_ops import NEWEST_OPSET, SOFTMAXES, defaults_of, moved_attributes
 from passwright._shapes import dims
 from passwright._shapes.facts import Fact
+from passwright._support.errors import Refusal
 
 Schema = onnx.defs.OpSchema
 
@@ -21,7 +22,10 @@ Schema = onnx.defs.OpSchema
 @functools.cache
 def type_variables(schema: Schema) -> tuple[tuple[str, frozenset[str]], ...]:
     """For each input, the name of its type and the types that this may be."""
-    return tuple((each.type_str, frozenset(each.types)) for each in schema.inputs)
+    # `FormalParameter.types` raises in onnx 1.20.
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    names = [each.type_str for each in schema.inputs]
+    return tuple((name, frozenset(allowed.get(name, [name]))) for name in names)
 
 
 @functools.cache
@@ -32,7 +36,7 @@ def _attribute_types(schema: Schema) -> dict[str, ir.AttributeType]:
     }
 
 
-def spell(
+def adapt(
     workspace: Workspace,
     schema: Schema,
     opset: int,
@@ -60,24 +64,22 @@ def spell(
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise Refusal(f"{op} does not take {len(inputs)} inputs at opset {opset}")
     _check_types(schema, opset, [None if v is None else workspace.shapes[v] for v in inputs])
-    types, spelt = _attribute_types(schema), []
+    types, attributes = _attribute_types(schema), []
     for name, value in attrs.items():
         if name in types:
-            spelt.append(attribute(name, value, types[name]))
+            attributes.append(_attribute(name, value, types[name]))
         elif name not in onnx.defs.get_schema(op, NEWEST_OPSET).attributes:
             raise TypeError(f"{op} has no attribute {name!r}")
         elif value != defaults_of("", op, NEWEST_OPSET).get(name):
             raise Refusal(f"{op} has no attribute {name!r} at opset {opset}")
-    return spelt
+    return attributes
 
 
-def attribute(name: str, value: Any, kind: ir.AttributeType | None = None) -> ir.Attr:
+def _attribute(name: str, value: Any, kind: ir.AttributeType) -> ir.Attr:
     if isinstance(value, np.dtype):
         value = ir.DataType.from_numpy(value)
     elif isinstance(value, np.ndarray | np.generic):
         value = ir.Tensor(np.asarray(value)) if kind is ir.AttributeType.TENSOR else value.tolist()
-    if kind is None:
-        return ir.convenience.convert_attribute(name, value)
     if isinstance(value, dims.Expr) or (
         isinstance(value, list | tuple) and any(isinstance(each, dims.Expr) for each in value)
     ):
@@ -115,11 +117,11 @@ def _move_to_attributes(
         if value is None or (op == "Slice" and index == 3 and const and const.is_all(1)):
             continue
         if const is None or index >= len(names):
-            raise Refusal(f"{op} takes only fixed settings at opset {opset}")
+            raise Refusal(f"{op} takes only constant parameters at opset {opset}")
         is_number = op in ("Clip", "TopK", "Dropout") or names[index] == "value"
         setting = const.item() if is_number else const.numpy().reshape(-1).tolist()
         if isinstance(setting, float) and float(np.float32(setting)) != setting:
-            raise Refusal(f"{op} holds its settings in single precision at opset {opset}")
+            raise Refusal(f"{op} holds its parameters in single precision at opset {opset}")
         attrs[names[index]] = setting
     del inputs[1:]
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Refusal, Workspace
+from passwright._analysis.workspace import Workspace
 from passwright._ir.const import Const
+from passwright._ir.traits import Trait, known_traits
 from passwright._shapes.dims import Dim
 from passwright._shapes.facts import Fact
+from passwright._support.errors import Refusal
 
 
 def need(condition: object, reason: str) -> None:
@@ -51,3 +54,42 @@ def dtype(value: ir.Value | Const) -> np.dtype[Any]:
     if found is None:
         raise Refusal("the type of an input is not known")
     return found.numpy()
+
+
+def axis(value: ir.Value | Const, index: int) -> int:
+    """An axis of the value, counted from the front."""
+    count = rank(value)
+    need(-count <= index < count, f"a value of rank {count} has no axis {index}")
+    return index % count
+
+
+def static_size(value: ir.Value | Const, index: int) -> int:
+    """The size of one axis, which must be a fixed number above 0."""
+    size = shape(value)[axis(value, index)]
+    if not isinstance(size, int) or size == 0:
+        raise Refusal(f"the size of axis {index} is not a fixed number above 0")
+    return size
+
+
+def is_scalar(constant: Const, beside: ir.Value | Const) -> bool:
+    """Whether a constant has one element, and adds no axis to the value that it meets."""
+    return constant.size == 1 and (constant.ndim == 0 or constant.ndim <= rank(beside))
+
+
+def inputs(node: ir.Node) -> Sequence[ir.Value | None]:
+    """A node's inputs in the newest form of its operator, as patterns see them."""
+    form = Workspace.active().forms.of(node)
+    return node.inputs if form is None else form.inputs
+
+
+def attr(node: ir.Node, name: str) -> Any:
+    """The value of an attribute, or else its default, or else None."""
+    form = Workspace.active().forms.of(node)
+    return None if form is None else form.attr(name)
+
+
+def traits(operator: ir.Node | str) -> Trait:
+    """The traits of a node's operator, or of a standard operator by its name."""
+    if isinstance(operator, str):
+        return known_traits(operator)
+    return Workspace.active().traits(operator)

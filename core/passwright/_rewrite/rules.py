@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import types
 import typing
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -24,8 +23,7 @@ class Parameter(NamedTuple):
 
     @classmethod
     def read(cls, annotation: Any) -> Parameter:
-        is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-        options = typing.get_args(annotation) if is_union else (annotation,)
+        options = attributes.alternatives(annotation)
         kind, optional = options[0], type(None) in options
         if inner := typing.get_args(kind):
             element = cls.read(inner[0])
@@ -37,43 +35,59 @@ class Parameter(NamedTuple):
         return cls(kind if kind in (ir.Node, Const, int, float, list) else ir.Value, optional)
 
 
-class Rule:
-    """Make one with `@rule`."""
+class CompiledRule:
+    """A parsed pattern, with what the function's signature asks of each name in it."""
 
     def __init__(
         self,
         pattern: str,
         function: Callable[..., Any],
-        tolerance: float,
-        shared: bool | Collection[str],
-        may_grow: bool,
+        *,
+        tolerance: float = 0.0,
+        shared: bool | Collection[str] = False,
+        may_grow: bool = False,
+        rounds: bool = False,
     ) -> None:
         self.name = function.__name__
         self.pattern = inspect.cleandoc(pattern).strip()
-        self.__doc__ = inspect.getdoc(function)
-        self._function, self._tolerance, self._may_grow = function, tolerance, may_grow
-        self._shared = {shared} if isinstance(shared, str) else shared
-        self._results = patterns.parse(self.pattern)
+        self.doc = inspect.getdoc(function) or ""
+        self.function, self.tolerance = function, tolerance
+        self.may_grow, self.rounds = may_grow, rounds
+        self.shared = {shared} if isinstance(shared, str) else shared
+        self.results = patterns.parse(self.pattern)
         owner = f"rule {self.name!r}"
         annotations = attributes.annotations_of(owner, function)
         names = list(inspect.signature(function).parameters)
-        self._is_method = names[:1] == ["self"]
-        self._parameters = {
-            name: Parameter.read(annotations.get(name)) for name in names[1 + self._is_method :]
+        self.is_method = names[:1] == ["self"]
+        self.parameters = {
+            name: Parameter.read(annotations.get(name)) for name in names[1 + self.is_method :]
         }
-        self._names = [dict.fromkeys(patterns.names_in(result)) for result in self._results]
-        mentions = [each for names in self._names for each in names]
+        self.names = [dict.fromkeys(patterns.names_in(result)) for result in self.results]
+        mentions = [each for names in self.names for each in names]
         known = {each.name for each in mentions}
-        if not names[self._is_method :] or names[self._is_method] in known:
+        if not names[self.is_method :] or names[self.is_method] in known:
             raise UsageError(f"{owner}: its first parameter must be the builder, op")
-        for name in [*self._parameters, *(() if isinstance(self._shared, bool) else self._shared)]:
+        for name in [*self.parameters, *(() if isinstance(self.shared, bool) else self.shared)]:
             if name not in known:
                 raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
-        self._operands = self._parameters.keys() & {m.name for m in mentions if m.is_operand}
-        self._calls = patterns.calls_at(self._results[0]) or []
+        self.operands = self.parameters.keys() & {m.name for m in mentions if m.is_operand}
+        self.calls = patterns.calls_at(self.results[0]) or []
+
+
+class Rule:
+    """Make one with `@rule`."""
+
+    def __init__(self, compiled: CompiledRule) -> None:
+        self._compiled = compiled
+        self.name, self.pattern = compiled.name, compiled.pattern
+        self.__doc__ = compiled.doc
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
+
+
+def compiled(rule: Rule) -> CompiledRule:
+    return rule._compiled
 
 
 def rule(
@@ -82,13 +96,19 @@ def rule(
     tolerance: float = 0.0,
     shared: bool | Collection[str] = False,
     may_grow: bool = False,
+    rounds: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Decorate `def name(op, <names from the pattern>)`, which returns the replacement.
 
     `tolerance` is the relative error allowed in the pattern's literals. `shared` names the inner
-    values that may have other readers, and then stay (True for all). `may_grow` allows new
-    constants that are larger than the ones they replace.
+    values that may have other users, and then stay (True for all). `may_grow` allows new
+    constants that are larger than the ones they replace. `rounds` says that the replacement
+    rounds floats differently, so that the engine refuses it where the last bit matters.
     """
     if not isinstance(pattern, str):
         raise UsageError('@rule takes a pattern, as in @rule("Relu(Relu(x))")')
-    return lambda function: Rule(pattern, function, tolerance, shared, may_grow)
+    return lambda function: Rule(
+        CompiledRule(
+            pattern, function, tolerance=tolerance, shared=shared, may_grow=may_grow, rounds=rounds
+        )
+    )

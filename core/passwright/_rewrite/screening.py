@@ -10,7 +10,7 @@ import onnx_ir as ir
 from passwright._ir.canonical_ops import COMMUTATIVE, CanonicalOp
 from passwright._ir.editor import Editor
 from passwright._rewrite.patterns import Either, Literal, Named, Output, Pattern, Variable
-from passwright._rewrite.rules import Rule
+from passwright._rewrite.rules import CompiledRule
 
 _CONSTANT, _OTHER = "Constant", ""
 
@@ -31,13 +31,13 @@ def signature_of(form: CanonicalOp, editor: Editor) -> Signature:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def may_match(rule: Rule, op: str, signature: Signature) -> bool:
+def may_match(rule: CompiledRule, op: str, signature: Signature) -> bool:
     """False only if the rule cannot match a node of this operator and signature."""
 
     def fits(pattern: Pattern, kind: str | None) -> bool:
         match pattern:
             case Variable(name):
-                wanted = rule._parameters.get(name)
+                wanted = rule.parameters.get(name)
                 return (
                     wanted is None
                     or wanted.kind in (ir.Value, ir.Node)
@@ -68,5 +68,5 @@ def may_match(rule: Rule, op: str, signature: Signature) -> bool:
         return all_fit(rest, ())
 
     orders = [signature, signature[::-1]] if op in COMMUTATIVE else [signature]
-    calls = [call for call in rule._calls if op in call.operators or not call.operators]
+    calls = [call for call in rule.calls if op in call.operators or not call.operators]
     return any(all_fit(call.inputs, order) for call in calls for order in orders)

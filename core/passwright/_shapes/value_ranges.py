@@ -7,14 +7,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from passwright._ir.traits import Trait, operators_with
 from passwright._shapes import dims
 from passwright._shapes.facts import Span
 from passwright._shapes.rule_context import RuleContext
 
-_MOVING = frozenset(
-    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
-    | {"Slice", "Split", "Gather", "GatherElements", "GatherND"}
-)
+_MOVING = frozenset(operators_with(Trait.MOVES_DATA)) - {"Concat"}
 _EXACT_IN_ANY_FLOAT = 256  # whole numbers up to here survive even bfloat16
 
 

@@ -1,4 +1,4 @@
-"""The errors that are a user's to mend. A pass that fails raises onnx-ir's `PassError`."""
+"""Errors, and the wording of their messages. A pass that fails raises onnx-ir's `PassError`."""
 
 import difflib
 import enum
@@ -12,6 +12,10 @@ class UsageError(ValueError):
 
 class ModelError(UsageError):
     """A model that is missing, malformed, or beyond a stated limit."""
+
+
+class Refusal(Exception):
+    """A rewrite does not apply, for this reason."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

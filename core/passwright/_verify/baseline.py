@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from passwright._analysis.custom_ops import Operator
 from passwright._ir import walk
-from passwright._rewrite.custom_ops import Operator
 from passwright._support.errors import UsageError, one_line, suggest
 from passwright._verify.comparison import Difference, Tolerance, coarseness, difference
 from passwright._verify.feeds import FeedMaker, FeedSource, read_feed

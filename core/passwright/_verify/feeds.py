@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
+from passwright._rewrite.body_inference import open_workspace
 from passwright._shapes import dims
 from passwright._shapes.dims import Dim
 from passwright._support.errors import UsageError, cause_of, suggest
@@ -57,7 +57,7 @@ class _Use:
 
 class FeedMaker:
     def __init__(self, model: ir.Model, sizes: Mapping[str, int], seed: int) -> None:
-        self._workspace = Workspace(model)
+        self._workspace = open_workspace(model)
         self._inputs = list(model.graph.inputs)
         self._sizes = sizes
         self._rng = np.random.default_rng(seed)

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Refusal, Workspace
+from passwright._analysis.custom_ops import Operator
 from passwright._ir import names, walk
 from passwright._ir.canonical_ops import RANDOM, CanonicalOp
 from passwright._passes.context import Context
 from passwright._rewrite import commit
+from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.builder import Builder
-from passwright._rewrite.custom_ops import Operator
+from passwright._rewrite.queries import fact
+from passwright._support.errors import Refusal
 from passwright._verify.session import CannotCheck, native_operators
 
 _DRAWS = 65_521  # a prime, so that rows of any width differ
@@ -35,7 +37,7 @@ def random_nodes(model: ir.Model) -> list[ir.Node]:
 def runnable(model: ir.Model, operators: Iterable[Operator], known: Sequence[str]) -> ir.Model:
     """`known` names the results of the first model's random nodes, to pair ours with them."""
     model = model.clone()
-    workspace = Workspace(model, operators)
+    workspace = open_workspace(model, operators)
     context = Context(workspace, "verify")
     with workspace.activated():
         for _ in range(_MAX_BODY_DEPTH):
@@ -83,7 +85,7 @@ def _draws(form: CanonicalOp, seed: int, op: Builder) -> Any:
     result = op.Reshape(op.Gather(table.astype(np.float32), op.Mod(positions, _DRAWS)), shape)
     if form.op == "Bernoulli":
         result = op.Less(result, op.Cast(form.inputs[0], to=ir.DataType.FLOAT))
-    dtype = form.attr("dtype") or op._workspace.shapes[form.node.outputs[0]].dtype
+    dtype = form.attr("dtype") or fact(form.node.outputs[0]).dtype
     if dtype is None:
         raise Refusal("its type is not known")
     return op.Cast(result, to=dtype)

@@ -1,0 +1,41 @@
+"""New nodes that are in no graph yet."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import onnx_ir as ir
+
+from passwright._analysis.workspace import Workspace
+from passwright._ir.editor import detach
+
+
+@dataclasses.dataclass
+class Replacement:
+    """What a builder has made so far. It is either committed or discarded."""
+
+    workspace: Workspace
+    graph: ir.Graph  # in which the nodes will stand
+    opset: int | None = None  # in a dry run, in place of that graph's
+    fold_weights: bool = True
+    nodes: list[ir.Node] = dataclasses.field(default_factory=list)
+    imports: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def add(self, node: ir.Node) -> None:
+        self.nodes.append(node)
+        if self.workspace.shapes_so_far is not None or node.name is None:
+            self.workspace.shapes.add(node, self.graph)
+
+    def keep_only(self, results: set[ir.Value]) -> None:
+        """Drop the nodes that `results` do not depend on."""
+        used = []
+        for node in reversed(self.nodes):
+            if any(value in results or value.uses() for value in node.outputs):
+                used.append(node)
+            else:
+                detach(node)
+        self.nodes = used[::-1]
+
+    def discard(self) -> None:
+        while self.nodes:
+            detach(self.nodes.pop())
