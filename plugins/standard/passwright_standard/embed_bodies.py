@@ -1,13 +1,14 @@
 """Writing the reference bodies of packs' operators into the model."""
 
 import collections
-import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, Value, need
+from passwright import Builder, Context, Pass, Refusal, Value, need
 from passwright_standard._common.messages import named
 from passwright_standard.opset.ir_version import require_ir_version
 
@@ -25,71 +26,104 @@ class EmbedOperatorBodies(
     """
 
     def run(self, model: ir.Model, context: Context) -> int:
-        functions: dict[tuple[str, str], dict[bytes, ir.Function]] = collections.defaultdict(dict)
-        calls: dict[ir.Node, ir.Function] = {}
-        bare = []
+        bodies = _Bodies(model, context)
+        # A caller may supply the shapes or attributes that a body needs.
+        if bodies.need_inlining() and context.run("inline_functions", may_grow=True):
+            context.run("remove_unused_functions")
+            bodies = _Bodies(model, context)
+        for reason, nodes in bodies.missing.items():
+            context.warn(f"no body was embedded for {named(nodes)}: {reason}")
+        if unreachable := bodies.unreachable():
+            context.warn(
+                f"{named(unreachable)} became standard operators, "
+                "since onnxruntime cannot call an overload from inside a function"
+            )
+        for node in unreachable:
+            function = bodies.of_node[node]
+            if context.rewrite(node, functools.partial(_inlined, node, function)):
+                del bodies.of_node[node]
+        called_inside = {bodies.of_node.get(node) for node in bodies.in_functions}
+        for operator, variants in bodies.by_operator().items():
+            wants_plain = len(variants) == 1 or variants[0] in called_inside
+            is_plain = wants_plain and operator not in bodies.overloads_only
+            _add(model, variants, first_is_plain=is_plain)
+        for node, function in bodies.of_node.items():
+            node.overload = function.overload
+        return len(bodies.of_node) + len(unreachable)
+
+
+class _Bodies:
+    """The function for each node that needs one. Nodes with equal bodies share it."""
+
+    def __init__(self, model: ir.Model, context: Context) -> None:
+        self.of_node: dict[ir.Node, ir.Function] = {}
+        self.missing: dict[str, list[ir.Node]] = collections.defaultdict(list)  # by the reason
+        # A function without an overload would also be called by the nodes that got no body.
+        self.overloads_only = {key[:2] for key in model.functions if not key[2]}
+        self._context = context
+        self.in_functions = dict.fromkeys(
+            node for function in model.functions.values() for node in context.nodes(function.graph)
+        )
+        by_bytes: dict[bytes, ir.Function] = {}
         for node in context.nodes():
             if onnx.defs.has(node.op_type, node.domain) or node.op_identifier() in model.functions:
                 continue
-            if (function := _function(node, context)) is None:
-                bare.append(node)
+            try:
+                function = _function(node, model, context)
+            except Refusal as refusal:
+                self.missing[str(refusal)].append(node)
+                self.overloads_only.add((node.domain, node.op_type))
                 continue
-            text = ir.serde.serialize_function(function).SerializeToString()
-            calls[node] = functions[node.domain, node.op_type].setdefault(text, function)
-        for variants in functions.values():
-            _add(model, list(variants.values()))
-        for node, function in calls.items():
-            node.overload = function.overload
-        if bare:
-            context.warn(f"no pack that is turned on gives a body for {named(bare)}")
-        return len(calls)
+            data = ir.serde.serialize_function(function).SerializeToString()
+            self.of_node[node] = by_bytes.setdefault(data, function)
+
+    def by_operator(self) -> dict[tuple[str, str], list[ir.Function]]:
+        """The variants of each operator. One that is called inside a function comes first."""
+        found: dict[tuple[str, str], list[ir.Function]] = collections.defaultdict(list)
+        for node in sorted(self.of_node, key=lambda node: node not in self.in_functions):
+            variants = found[node.domain, node.op_type]
+            if self.of_node[node] not in variants:
+                variants.append(self.of_node[node])
+        return found
+
+    def unreachable(self) -> list[ir.Node]:
+        """The nodes in functions that would need an overload, which onnxruntime ignores there."""
+        variants = self.by_operator()
+        return [
+            node
+            for node in self.in_functions
+            if node in self.of_node
+            if self.of_node[node] is not variants[node.domain, node.op_type][0]
+            or (node.domain, node.op_type) in self.overloads_only
+        ]
+
+    def need_inlining(self) -> bool:
+        refused = (node for nodes in self.missing.values() for node in nodes)
+        return bool(self.unreachable()) or any(
+            node in self.in_functions and self._context.is_declared(node) for node in refused
+        )
 
 
-def _add(model: ir.Model, variants: Sequence[ir.Function]) -> None:
-    numbers = iter(range(1, len(variants) + len(model.functions) + 1))
+def _inlined(node: ir.Node, function: ir.Function, op: Builder) -> list[Value]:
+    return op.inline(node, function)
+
+
+def _add(model: ir.Model, variants: Sequence[ir.Function], *, first_is_plain: bool) -> None:
+    """Add an operator's functions, each under an overload that is free."""
+    numbers = itertools.count(1)
     for function in variants:
-        while function.identifier() in model.functions or (variants[1:] and not function.overload):
+        may_be_plain = first_is_plain and function is variants[0]
+        while function.identifier() in model.functions or not (function.overload or may_be_plain):
             function.overload = f"v{next(numbers)}"
         model.functions[function.identifier()] = function
-        needed = _IR_WITH_OVERLOADS if function.overload else _IR_WITH_FUNCTIONS
-        require_ir_version(model, needed)
+        require_ir_version(model, _IR_WITH_OVERLOADS if function.overload else _IR_WITH_FUNCTIONS)
 
 
-def _function(node: ir.Node, context: Context) -> ir.Function | None:
-    found: list[ir.Function] = []
-
-    def copy(op: Builder) -> None:
-        found.append(_Body(node, op, context).function())
-        need(False, "its body goes into a function")
-
-    if not context.is_declared(node):
-        return None
-    # A body that reads the data of its weights fails on the first try, and then gets them.
-    with _weights_hidden(node, context), contextlib.suppress(AttributeError):
-        context.rewrite(node, copy)
-    if not found:
-        context.rewrite(node, copy)
-    return found[0] if found else None
-
-
-@contextlib.contextmanager
-def _weights_hidden(node: ir.Node, context: Context) -> Iterator[None]:
-    """Feed a node through Identity for a moment, so that no weight is folded into its body."""
-    graph, inputs, screens = node.graph, node.inputs, []
-    assert graph is not None
-    for index, value in enumerate(inputs):
-        const = context.const(value)
-        if const and const.size > 1 and const.dtype.name != "int64":
-            name = context.fresh_name("weight")
-            screens.append(ir.Node("", "Identity", [value], outputs=[Value(name=name)], name=name))
-            graph.insert_before(node, screens[-1])
-            node.replace_input_with(index, screens[-1].outputs[0])
-    try:
-        yield
-    finally:
-        for index, value in enumerate(inputs):
-            node.replace_input_with(index, value)
-        graph.remove(screens, safe=True)
+def _function(node: ir.Node, model: ir.Model, context: Context) -> ir.Function:
+    """The node's reference body. Weights stay its inputs, so that equal layers share it."""
+    need(context.is_declared(node), "no pack that is turned on gives a body for the operator")
+    with context.dry_run(node, opset=model.opset_imports.get(""), fold_weights=False) as op:
+        return _Body(node, op, context).function()
 
 
 class _Body:
@@ -103,12 +137,13 @@ class _Body:
         self._nodes: list[ir.Node] = []
 
     def function(self) -> ir.Function:
-        node, outputs = self._node, list[Value]()
+        node = self._node
+        outputs: list[Value] = []
         results = self._op.inline(node)
-        need(len(results) >= len(node.outputs), "its body has too few results")
+        need(len(results) >= len(node.outputs), "the body has fewer results than the node")
         for result in results[: len(node.outputs)]:
             copy = self._copy(result, 0)
-            need(copy, "its body omits a result")
+            need(copy, "the body omits one of the node's results")
             if copy is None or copy.producer() is None or copy in outputs:
                 [copy] = self._emit("Identity", [copy], [], 1)
             outputs.append(copy)
@@ -126,12 +161,12 @@ class _Body:
             tensor = ir.Tensor(const.numpy(), const.tensor.dtype)
             [self._copies[value]] = self._emit("Constant", [], [ir.AttrTensor("value", tensor)], 1)
             return self._copies[value]
-        need(source is not None and source.graph is None, "its body reads a value from outside")
+        need(source is not None and source.graph is None, "the body reads an outer value")
         assert source is not None
-        need(not self._context.subgraphs(source), "its body has subgraphs")
+        need(not self._context.subgraphs(source), "the body has subgraphs")
         results: Sequence[Value | None]
         if source.domain:
-            need(depth < _MAX_DEPTH, "its body has no end")
+            need(depth < _MAX_DEPTH, "the body calls operators without end")
             results = [self._copy(each, depth + 1) for each in self._op.inline(source)]
         else:
             inputs = [self._copy(each, depth) for each in source.inputs]
