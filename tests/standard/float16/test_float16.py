@@ -6,9 +6,11 @@ from onnx.reference import ReferenceEvaluator
 
 import passwright
 from passwright.testing import check_pass
-from support import operators
+from support import assert_same, normal, operators
 
 ROWS = "(float[N,4] x) => (float[N,4] y)"
+NEAR_ONE = "<float top = {0.9999}, float one = {1}>"
+MIXED = "<float[4] k = {1e-9, 0.5, 1, 2}>"
 LOWEST = np.finfo(np.float32).min
 X = np.float32([[0.5, -1, 2, 0.25]])
 
@@ -66,13 +68,49 @@ def types_read(model, op_type):
               { on = Identity(go)  t = Neg(s) }>  y = Div(b, k) }""",
             {"x": X},
         ),
+        # Bounds that would round onto the edge of a domain
+        (ROWS + NEAR_ONE + "{ c = Min(x, top)  s = Sub(one, c)  y = Log(s) }", {"x": X}),
+        (ROWS + NEAR_ONE + "{ c = Min(x, top)  s = Sub(one, c)  y = Div(c, s) }", {"x": X}),
+        (ROWS + NEAR_ONE + "{ a = Neg(top)  c = Clip(x, a, top)  y = Atanh(c) }", {"x": X}),
+        (ROWS + NEAR_ONE + "{ s = Sign(x)  c = Mul(s, top)  y = Acos(c) }", {"x": X}),
+        (ROWS + "{ p = Sigmoid(x)  y = Log(p) }", {"x": X * 8}),
+        (ROWS + "{ p = Softmax(x)  y = Log(p) }", {"x": X * 10}),
+        (ROWS + "{ t = Tanh(x)  y = Atanh(t) }", {"x": X * 2.5}),
+        # Tiny elements beside ordinary ones
+        (ROWS + MIXED + "{ a = Abs(x)  m = Mul(a, k)  y = Log(m) }", {"x": X}),
+        (ROWS + MIXED + "{ a = Mul(x, k)  b = Neg(a)  y = Div(b, a) }", {"x": X}),
+        (ROWS + MIXED + "{ a = Add(x, k)  y = Div(x, a) }", {"x": X * 0}),
+        (ROWS + MIXED + "{ a = Max(x, k)  y = Div(x, a) }", {"x": X * 0}),
+        # Indices and comparisons
+        (
+            "(float[1,4] x) => (bool[1,4] y) <float k = {2049}> { y = Equal(x, k) }",
+            {"x": np.float32([[2048, 2049, 2050, 0]])},
+        ),
+        (
+            "(float[1,4] x) => (int64[1,4] y) <float k = {1600.3}>"
+            "{ m = Mul(x, k)  r = Relu(m)  y = Cast<to=7>(r) }",
+            {"x": X * 7.77},
+        ),
+        (
+            "(float[1,4] x) => (int64[1] y) { a = Abs(x)  y = ArgMax<axis=1, keepdims=0>(a) }",
+            {"x": np.float32([[4096, 4097, 0, 0]])},
+        ),
+        (
+            ROWS + "<float k = {1.0002}> { a = Neg(x)  c = Less(a, k)  y = Where(c, x, a) }",
+            {"x": np.float32([[-1, -1.0001, -1.0003, 0]])},
+        ),
     ],
 )
 def test_what_would_overflow_or_vanish_does_not(parse, run, text, feed):
     # onnxruntime's CPU computes in float32 behind the scenes, which would hide the fault.
     model = parse(text)
-    [actual] = ReferenceEvaluator(halved(model)).run(None, feed)
-    np.testing.assert_allclose(actual, run(model, **feed)[0], rtol=1e-2, atol=1e-4, equal_nan=False)
+    result = halved(model)
+    [actual], [expected] = ReferenceEvaluator(result).run(None, feed), run(model, **feed)
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(actual, expected, rtol=1e-2, atol=1e-4, equal_nan=False)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+    assert halved(result) == result
 
 
 @pytest.mark.parametrize(
@@ -107,7 +145,9 @@ def test_what_would_overflow_or_vanish_does_not(parse, run, text, feed):
 def test_structures_convert_and_run(parse, text):
     model = parse(text, imports=', "my" : 1')
     check_pass(passwright.default_registry().get("convert_to_float16"), model)
-    assert set(types_read(halved(model), "Relu")) == {TensorProto.FLOAT16}
+    result = halved(model)
+    assert set(types_read(result, "Relu")) == {TensorProto.FLOAT16}
+    assert halved(result) == result
 
 
 def with_weight(model):
@@ -162,3 +202,29 @@ def test_a_branch_may_give_one_value_in_both_precisions(parse, run):
         then_branch = t () => (float[1,4] a, float[1,4] a) { a = Tanh(x) },
         else_branch = e () => (float[1,4] b, float[1,4] d) { b = Relu(x)  d = Exp(x) }> }""")
     np.testing.assert_allclose(run(halved(model), x=X, c=np.array(True)), [np.tanh(X)] * 2, 2e-3)
+
+
+def test_a_trained_layer_before_a_step_is_converted(parse):
+    text = "(float[N,4] x) => (int64[N,1] y) { a = MatMul(x, w)  y = ArgMax<axis=1>(a) }"
+    result = halved(with_weight(parse(text)))
+    assert types_read(result, "MatMul") == [TensorProto.FLOAT16]
+    assert types_read(result, "ArgMax") == [TensorProto.FLOAT]
+
+
+@pytest.mark.parametrize("opset", [9, 17])
+@pytest.mark.parametrize("attributes", ["", "<transB=1>", "<transA=1>", "<alpha=0.5>"])
+def test_no_float16_gemm_has_a_bias_or_a_scale(parse, run, opset, attributes):
+    model = parse(f"(float[4,4] x) => (float[4,4] y) {{ y = Gemm{attributes}(x, x, x) }}", opset)
+    result = halved(model)
+    gemms = [node for node in result.graph.node if node.op_type == "Gemm"]
+    for node, element in zip(gemms, types_read(result, "Gemm")):
+        assert (element == TensorProto.FLOAT) == ("alpha" in attributes) == (len(node.input) == 3)
+    assert_same(run(model, x=normal(4, 4)), run(result, x=normal(4, 4)), 1e-2)
+
+
+def test_functions_stay_if_inlining_is_skipped(parse, run):
+    function = """<domain: "my", opset_import: ["" : 17]> F (a) => (b) { b = Relu(a) }"""
+    model = parse(ROWS + "{ n = Neg(x)  y = my.F(n) }" + function, imports=', "my" : 1')
+    result = passwright.optimize(model, float16=True, skip="inline_functions")
+    assert operators(result) == ["Cast", "Neg", "Cast", "F"]
+    assert_same([np.maximum(-X, 0)], run(result, x=X))

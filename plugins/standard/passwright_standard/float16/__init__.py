@@ -1,1 +1,1 @@
-"""Half precision."""
+"""Changing the precision in which a model computes."""

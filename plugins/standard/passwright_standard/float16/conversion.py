@@ -3,17 +3,14 @@
 import functools
 from typing import Annotated
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, UsageError, Value, dtype
+from passwright import Builder, Context, Pass, UsageError, Value, attr, dtype, inputs, need
 from passwright_standard._common.messages import nearest
-from passwright_standard.cleanup.inlining import InlineFunctions, RemoveUnusedFunctions
-from passwright_standard.float16.precision import HALF, SINGLE, WEIGHT_SIZE, Precision
+from passwright_standard.float16.precision import Precision
+from passwright_standard.float16.retyping import Retyping
 from passwright_standard.opset.ir_version import require_ir_version
-
-_READ_ANY_TYPE = ("Cast", "Shape", "Size")
 
 
 class ConvertToFloat16(
@@ -37,20 +34,24 @@ class ConvertToFloat16(
                 raise UsageError(f"no operator or node is called {name!r}{nearest(name, known)}")
         count = _reveal_types(model, context)
         precision = Precision(model, context, self.keep_float32)
-        editor = _Retyping(precision, context)
+        editor = Retyping(precision, context)
         editor.convert(model.graph, half_interface=not self.keep_io_types)
         if editor.casts:
             require_ir_version(model, 4)
         context.refresh()
         editor.tidy()
+        for node in precision.halved:
+            if node.op_type == "Gemm" and not node.domain and node.graph is not None:
+                context.rewrite(node, functools.partial(_with_separate_bias, node))
         return count + editor.count
 
 
 def _reveal_types(model: ir.Model, context: Context) -> int:
     """A function or a CastLike serves any type, so each use of it needs its own copy."""
-    count = InlineFunctions().run(model, context)
-    count += RemoveUnusedFunctions().run(model, context)
-    context.refresh()
+    if model.functions:
+        context.run("inline_functions", may_grow=True)
+        context.run("remove_unused_functions")
+    count = 0
     for node in context.nodes(model.graph):
         if node.op_type == "CastLike" and not node.domain:
             count += context.rewrite(node, functools.partial(_plain_cast, node))
@@ -62,161 +63,12 @@ def _plain_cast(node: ir.Node, op: Builder) -> Value:
     return op.Cast(x, to=dtype(like))
 
 
-def _half_constant(value: Value, op: Builder) -> Value:
-    return op.Cast(value, to=HALF)
-
-
-class _Retyping:
-    """Edits the graph as `Precision` chose. Each value is cast at most once in each direction."""
-
-    def __init__(self, precision: Precision, context: Context) -> None:
-        self._precision, self._context = precision, context
-        self._halves: set[Value] = set()  # that were float32
-        self._copies: dict[tuple[Value, ir.DataType], Value] = {}
-        self._at: dict[ir.Graph | None, ir.Node | None] = {}  # the node under way in each graph
-        self._old_casts = {
-            node: context.fact(node.inputs[0]).dtype
-            for node in context.nodes()
-            if node.op_type == "Cast" and not node.domain and node.inputs[0]
-        }
-        self.casts: list[ir.Node] = []
-        self.count = 0
-
-    def convert(self, graph: ir.Graph, *, half_interface: bool = False) -> None:
-        if half_interface:
-            for value in graph.inputs:
-                if value.dtype == SINGLE and not value.is_initializer():
-                    self._halve(value)
-        self._convert_nodes(graph)
-        for index, value in enumerate(graph.outputs):
-            if value.dtype == SINGLE or value in self._halves:
-                self._give(graph, index, HALF if half_interface else SINGLE)
-
-    def _convert_nodes(self, graph: ir.Graph) -> None:
-        for node in list(graph):
-            self._at[graph] = node
-            if node.op_type == "If" and not node.domain:
-                self._convert_branches(node)
-                continue
-            for inner in self._context.subgraphs(node):
-                self.convert(inner)  # what a loop carries stays in float32, as errors add up there
-            if node.domain or node.op_type not in _READ_ANY_TYPE:
-                self._convert_node(node)
-        self._at[graph] = None
-
-    def _convert_branches(self, node: ir.Node) -> None:
-        branches = self._context.subgraphs(node)
-        for branch in branches:
-            self._convert_nodes(branch)
-        for index, result in enumerate(node.outputs):
-            halves = [branch.outputs[index] in self._halves for branch in branches]
-            if all(halves):
-                self._halve(result)
-            elif any(halves):
-                self._widen_result(branches[halves.index(True)], index)
-
-    def _widen_result(self, branch: ir.Graph, index: int) -> None:
-        """The branch may give the same value again, in a place where it stays in float16."""
-        old = branch.outputs[index]
-        if list(branch.outputs).count(old) == 1:
-            self._give(branch, index, SINGLE)
-        else:
-            branch.outputs[index] = new = self._cast(old, SINGLE, branch)
-            new.type, new.shape = ir.TensorType(SINGLE), old.shape
-
-    def _convert_node(self, node: ir.Node) -> None:
-        slots = self._precision.halved.get(node)
-        for index, value in enumerate(node.inputs):
-            if value is None:
-                continue
-            if slots and index in slots.inputs:
-                node.replace_input_with(index, self._as(value, HALF))
-                self.count += 1
-            elif (node, index) in self._precision.rounded:
-                node.replace_input_with(index, self._copy(self._as(value, HALF), SINGLE))
-                self.count += 1
-            elif value in self._halves:
-                node.replace_input_with(index, self._copy(value, SINGLE))
-        for index in slots.outputs if slots else ():
-            self._halve(node.outputs[index])
-        if slots and node.op_type == "ConstantOfShape":
-            fill = node.attributes["value"].as_tensor().numpy() if node.attributes else [0]
-            node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(np.array(fill, np.float16)))
-
-    def _halve(self, value: Value) -> None:
-        self._halves.add(value)
-        self.count += 1
-        if value.type is not None:
-            value.type = ir.TensorType(HALF, denotation=value.type.denotation)
-
-    def _as(self, value: Value, to: ir.DataType) -> Value:
-        if (value in self._halves) == (to == HALF):
-            return value
-        source = value.producer()
-        if to == HALF and source in self._old_casts and source and (first := source.inputs[0]):
-            # Going round a cast to float32 leaves no pair.
-            if self._old_casts[source] == HALF:
-                return first
-            return (
-                self._as(first, HALF)
-                if self._old_casts[source] == SINGLE
-                else self._copy(first, to)
-            )
-        return self._copy(value, to)
-
-    def _copy(self, value: Value, to: ir.DataType) -> Value:
-        """A cast in the value's own graph, so that a loop does not repeat it."""
-        if (value, to) not in self._copies:
-            self._copies[value, to] = self._cast(value, to, value.graph)
-        return self._copies[value, to]
-
-    def _cast(self, value: Value, to: ir.DataType, graph: ir.Graph | None) -> Value:
-        assert graph is not None
-        name = self._context.fresh_name(f"{value.name}_{'half' if to == HALF else 'float'}")
-        node = ir.Node("", "Cast", [value], [ir.AttrInt64("to", to)], outputs=[Value(name=name)])
-        node.name = ""
-        if anchor := self._at[graph]:
-            graph.insert_before(anchor, node)
-        else:
-            graph.append(node)
-        self.casts.append(node)
-        return node.outputs[0]
-
-    def _give(self, graph: ir.Graph, index: int, to: ir.DataType) -> None:
-        """Make an output of this type, under the name that it has."""
-        old = graph.outputs[index]
-        if (old in self._halves) == (to == HALF):
-            return
-        if old.is_graph_input() and graph is old.graph and old.is_initializer():
-            return
-        new = self._copies.get((old, to))
-        if new is None or new.is_graph_output():
-            new = self._cast(old, to, graph)
-        old.name, new.name = self._context.fresh_name(f"{old.name}_inner"), old.name
-        new.type, new.shape = ir.TensorType(to), old.shape
-        new.doc_string, old.doc_string = old.doc_string, None
-        new.metadata_props.update(old.metadata_props)
-        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
-        if to == HALF:
-            self._halves.add(new)
-            self.count += 1
-
-    def tidy(self) -> None:
-        """Compute the casts of constants, and drop those that do nothing now."""
-        context = self._context
-        for node in reversed([*self._old_casts]):
-            if node.graph is None or context.remove(node):
-                continue
-            first = node.inputs[0]
-            if first and first in self._halves and node.attributes["to"].value == HALF:
-                context.replace(node.outputs[0], first)
-        for node in self.casts:
-            const = context.const(node.inputs[0]) if node.graph is not None else None
-            if const is None or node.attributes["to"].value != HALF:
-                continue
-            name, (reader, index) = const.value.name, next(iter(node.outputs[0].uses()), (None, 0))
-            context.rewrite(node, functools.partial(_half_constant, const.value))
-            weight = reader.inputs[index] if reader else None
-            is_heir = const.size > WEIGHT_SIZE and const.value.graph is None
-            if weight and weight.is_initializer() and is_heir:
-                weight.name = name
+def _with_separate_bias(gemm: ir.Node, op: Builder) -> Value:
+    """Gemm(a, b, c) → Add(MatMul(a, b), c), since tract cannot load the former in float16."""
+    need(len(inputs(gemm)) == 3, "Gemm has no bias")
+    a, b, bias = inputs(gemm)
+    turns_a, turns_b = attr(gemm, "transA"), attr(gemm, "transB")
+    if (turns_a or turns_b) and op.opset >= 11:  # from which Gemm needs no bias
+        return op.Add(op.remake(gemm, a, b), bias)
+    a, b = op.Transpose(a) if turns_a else a, op.Transpose(b) if turns_b else b
+    return op.Add(op.MatMul(a, b), bias)

@@ -1,0 +1,129 @@
+"""The pass that turns a model of another precision to float32."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from passwright import Context, Pass, UsageError, Value, describe
+from passwright_standard._common.messages import listed, named
+from passwright_standard.float16.magnitudes import SINGLE, magnitudes
+
+_DOUBLE = ir.DataType.DOUBLE
+_OTHER_FLOATS = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, _DOUBLE})
+# The attributes by which standard operators name a type.
+_TYPE_ATTRIBUTES = frozenset(
+    {"to", "dtype", "output_dtype", "precision", "softmax_precision", "stash_type"}
+    | {"output_datatype"}
+)
+_LARGEST = float(np.finfo(np.float32).max)
+_SMALLEST = float(np.finfo(np.float32).tiny)
+
+
+class ConvertToFloat32(
+    Pass,
+    name="convert_to_float32",
+    stage="prepare",
+    after=["cut_graph", "keep_values", "freeze_initializers"],
+    kind="replace",
+    changes_interface=True,
+):
+    """Turn float16, bfloat16 and double into float32, in the inputs and outputs too."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        if model.functions:  # a call may hand a type or a tensor to its function as an attribute
+            context.run("inline_functions", may_grow=True)
+            context.run("remove_unused_functions")
+        nodes = list(context.nodes())
+        _check([node for node in nodes if _has_other_floats(node, context)], model, context)
+        count = sum(_convert_attributes(node, context) for node in nodes)
+        for graph in context.graphs():
+            for value in graph.initializers.values():
+                tensor = value.const_value
+                if tensor is not None and tensor.dtype in _OTHER_FLOATS:
+                    value.const_value = _converted(tensor, next(iter(nodes), None), context)
+                    count += 1
+            results = (value for node in graph for value in node.outputs)
+            for value in [*graph.inputs, *graph.initializers.values(), *results]:
+                if value.type is not None and (new := _retyped(value.type)) != value.type:
+                    value.type = new
+                    count += 1
+        return count
+
+
+def _has_other_floats(node: ir.Node, context: Context) -> bool:
+    values = filter(None, (*node.inputs, *node.outputs))
+    return any(context.fact(value).dtype in _OTHER_FLOATS for value in values)
+
+
+def _check(nodes: list[ir.Node], model: ir.Model, context: Context) -> None:
+    """Refuse the nodes whose meaning depends on their type, and warn of those in doubt."""
+    for node in nodes:
+        if node.op_type == "BitCast" and not node.domain:
+            raise UsageError(f"cannot convert to float32: {describe(node)} reads or makes the bits")
+    unknown = [
+        node
+        for node in nodes
+        if not onnx.defs.has(node.op_type, node.domain)
+        if node.op_identifier() not in model.functions
+    ]
+    if unknown:
+        context.warn(f"{named(unknown)} must now take float32, which could not be checked")
+    stepped = [
+        repr(value.name)
+        for node in nodes
+        for value in node.outputs
+        if context.fact(value).dtype == _DOUBLE and context.rounding_matters(value)
+    ]
+    if stepped:
+        context.warn(f"float32 has fewer digits for {listed(stepped)}, where the last ones matter")
+
+
+def _convert_attributes(node: ir.Node, context: Context) -> int:
+    if not onnx.defs.has(node.op_type, node.domain):
+        return 0
+    changed: list[ir.Attr] = []
+    for name, attr in node.attributes.items():
+        if attr.is_ref():
+            if name in _TYPE_ATTRIBUTES or attr.type == ir.AttributeType.TENSOR:
+                raise UsageError(
+                    f"cannot convert to float32: {describe(node)} takes {name!r} "
+                    "from the caller of a function that was not inlined"
+                )
+        elif name in _TYPE_ATTRIBUTES and attr.value in _OTHER_FLOATS:
+            changed.append(ir.AttrInt64(name, SINGLE))
+        elif attr.type == ir.AttributeType.TENSOR and attr.value.dtype in _OTHER_FLOATS:
+            changed.append(ir.AttrTensor(name, _converted(attr.value, node, context)))
+        elif attr.type == ir.AttributeType.TYPE_PROTO:
+            new = _retyped(attr.value.type)
+            if new != attr.value.type:
+                changed.append(ir.AttrTypeProto(name, ir.TypeAndShape(new, attr.value.shape)))
+    node.attributes.update((attr.name, attr) for attr in changed)
+    return len(changed)
+
+
+def _converted(
+    tensor: ir.TensorProtocol, anchor: ir.Node | None, context: Context
+) -> ir.TensorProtocol:
+    """A tensor in float32. A double beyond its range stays finite, and a tiny one above 0."""
+    const = context.const(Value(const_value=tensor))
+    if tensor.dtype == _DOUBLE:
+        sizes = magnitudes([tensor.numpy()] if const is None else const.blocks())
+        if sizes.most > _LARGEST or sizes.least < _SMALLEST:
+            context.warn("constants beyond the range of float32 were moved to its limits")
+            data = tensor.numpy() if const is None else const.numpy()
+            limited = np.copysign(np.clip(np.abs(data), _SMALLEST, _LARGEST), data)
+            is_ordinary = np.isfinite(data) & (data != 0)
+            return ir.Tensor(np.where(is_ordinary, limited, data).astype(np.float32))
+    if const is not None and anchor is not None:
+        with context.dry_run(anchor) as op:  # the builder converts a large weight as it is written
+            if folded := context.const(op.Cast(const, to=SINGLE)):
+                return folded.tensor
+    return ir.Tensor(tensor.numpy().astype(np.float32))
+
+
+def _retyped(old: ir.TypeProtocol) -> ir.TypeProtocol:
+    if isinstance(old, ir.SequenceType | ir.OptionalType):
+        return type(old)(_retyped(old.elem_type), denotation=old.denotation)
+    if isinstance(old, ir.TensorType | ir.SparseTensorType) and old.dtype in _OTHER_FLOATS:
+        return type(old)(SINGLE, denotation=old.denotation)
+    return old
