@@ -14,9 +14,11 @@ from passwright_standard.cleanup import (
 )
 from passwright_standard.embed_bodies import EmbedOperatorBodies
 from passwright_standard.float16.conversion import ConvertToFloat16
+from passwright_standard.float16.to_float32 import ConvertToFloat32
 from passwright_standard.folding import arithmetic, constants, layer_weights, scales, shape_ops
 from passwright_standard.fusion import activations, matmul, normalization
-from passwright_standard.interface import cutting, freezing, keeping, pinning
+from passwright_standard.interface import cutting, freezing, keeping, pinning, renaming
+from passwright_standard.interface.dynamic.make_dynamic import MakeDynamic
 from passwright_standard.layout import broadcasting, padding, reshapes, slicing, transposes
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.transformers import (
@@ -116,6 +118,9 @@ OPTIONAL: list[type[Pass]] = [
     keeping.KeepValues,
     freezing.FreezeInitializers,
     pinning.PinShapes,
+    MakeDynamic,
+    renaming.RenameValues,
+    ConvertToFloat32,
     noops.EliminateNopMonotoneArgmax,
     activations.FuseSwish,
     matmul.FuseQkv,

@@ -12,6 +12,8 @@ FLATTEN = """(float[N,3,H] x, float[N,1] z) => (float[N,M] y) <int64[1] rest = {
 BRANCHES = """(float[N] x, bool c) => (float[N] y) { a = Neg(x)  y = If(c) <
     then_branch = t () => (float[N] p) { inner = Identity(a)  p = Relu(inner) },
     else_branch = e () => (float[N] q) { q = Abs(a) }> }"""
+NAMED = """(float[1,batch_size] x) => (float[1,batch_size] y)
+    { head_Logits_output_0 = Neg(x)  y = Softmax(head_Logits_output_0) }"""
 OLD_EXPORT = """(float[1,1,3] x, float[1,1,1] w = {2}, float[1] s = {3}) => (float[1,1,3] y)
     { c = Conv(x, w)  y = BatchNormalization(c, s, s, s, s) }"""
 
@@ -112,7 +114,12 @@ def test_freezing_is_suggested_where_it_would_help(parse, tmp_path, text, ir_ver
 @pytest.mark.parametrize(
     ("text", "choice", "message"),
     [
-        (FLATTEN, {"input_shapes": {"x": [2, 4, 5]}}, "dimension 1 is fixed at 3"),
+        (CHAIN, {"input_shapes": {"x": [2, 5]}}, "dimension 1 of 'x' is fixed at 4, .*Mul"),
+        (CHAIN, {"input_shapes": {"": [2, 4]}}, "say which input is meant.*'x', 'z'"),
+        (NAMED, {"pin": {"batch": 1}}, "did you mean 'batch_size'"),
+        (NAMED, {"outputs": "logits"}, "did you mean 'head_Logits_output_0'"),
+        (NAMED, {"inputs": "logits"}, "did you mean 'head_Logits_output_0'"),
+        (NAMED, {"keep": "logits"}, "did you mean 'head_Logits_output_0'"),
         (FLATTEN, {"input_shapes": {"x": [2, 3]}}, "it has 3 dimensions"),
         (FLATTEN, {"input_shapes": {"x": [-2, 3, 1]}}, "out of range"),
         (FLATTEN, {"input_shapes": {"xx": [1]}}, "no input 'xx'; did you mean 'x'"),
@@ -153,3 +160,60 @@ def test_a_cut_declares_no_size_that_only_the_rest_had_fixed(parse, choice, expe
         <int64[1] a = {0}, int64[1] b = {3}, int64[1] k = {2}, int64[2] s = {2, 1}>
         { p = Slice(x, a, b, k)  c = Conv(p, w)  y = Reshape(c, s) }""")
     assert shapes(passwright.optimize(model, **choice).graph.output) == expected
+
+
+def test_minus_one_leaves_a_size_of_the_only_input(parse):
+    model = parse("(float[N,3,H] x) => (float[N,3,H] y) { y = Relu(x) }")
+    result = passwright.optimize(model, input_shapes={"": [-1, -1, 5]})
+    assert shapes([*result.graph.input, *result.graph.output]) == {
+        "x": ["N", 3, 5],
+        "y": ["N", 3, 5],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "choice"),
+    [
+        (FLATTEN, {"pin": {"N": 1}}),
+        (FLATTEN, {"pin": {"H": 5}}),
+        (FLATTEN, {"pin": {"N": 2, "H": 5}}),
+        (FLATTEN, {"input_shapes": {"x": [2, 3, -1]}}),
+        (CHAIN, {"outputs": "b"}),
+        (CHAIN, {"inputs": "b", "outputs": "c"}),
+    ],
+)
+def test_a_second_run_changes_nothing(parse, text, choice):
+    once = passwright.optimize(parse(text), **choice)
+    assert passwright.optimize(once, **choice) == once
+
+
+def renamed(model, **names):
+    return passwright.optimize(model, add="rename_values", settings={"rename_values.names": names})
+
+
+def test_names_can_be_swapped_and_taken_from_inner_values(parse, run):
+    result = renamed(parse(CHAIN), x="z", z="x", y="a", b="hidden")
+    assert list(shapes([*result.graph.input, *result.graph.output])) == ["z", "x", "a"]
+    assert "hidden" in [node.output[0] for node in result.graph.node]
+    [y] = run(result, z=np.ones((1, 4), np.float32), x=np.zeros((1, 4), np.float32))
+    assert y.tolist() == [[1, 2, 3, 4] * 2]
+
+
+def test_a_new_name_does_not_clash_with_a_subgraph(parse, run):
+    once = renamed(parse(BRANCHES), x="p")
+    assert run(once, p=np.float32([-3]), c=np.array(True))[0] == 3
+    assert renamed(once, x="p") == once
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ({"x": "z"}, "an input, an output or a kept value has that name"),
+        ({"x": "k", "z": "k"}, "two values to 'k'"),
+        ({"xx": "k"}, "no value 'xx'; did you mean 'x'"),
+        ({"x": ""}, "the new name is empty"),
+    ],
+)
+def test_bad_names_are_refused(parse, names, message):
+    with pytest.raises(passwright.UsageError, match=message):
+        renamed(parse(CHAIN), **names)

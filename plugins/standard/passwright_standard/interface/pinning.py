@@ -1,15 +1,27 @@
-"""Fixing dynamic dimensions."""
+"""Fixing the sizes of the inputs."""
 
+import collections
+from collections.abc import Collection, Mapping
 from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, UsageError, Value
-from passwright_standard._common.messages import listed, nearest
-from passwright_standard.interface.names import dim_name, values_of
+from passwright import Context, Pass, Refusal, UsageError, Value
+from passwright_standard._common.messages import listed
+from passwright_standard.interface import declared_shapes
+from passwright_standard.interface.dynamic.freeing import free_axes
+from passwright_standard.interface.names import (
+    dim_name,
+    find_input,
+    inputs_of,
+    shared_dim_names,
+    suggestion,
+)
 
-_FREE = -1
+_UNCHANGED = -1
 _LARGEST = 2**63 - 1
+
+Shapes = Mapping[Value, list[int]]
 
 
 class PinShapes(
@@ -21,117 +33,149 @@ class PinShapes(
 ):
     """Fix dimensions of the inputs, and restate the shapes of the outputs.
 
-    A named dimension is fixed in every input that has it.
+    A named dimension is fixed in every input that has it. A size that is fixed already is changed
+    as `make_dynamic` would change it.
     """
 
-    shapes: Annotated[dict[str, list[int]], "Shapes by input; -1 leaves a dimension as it is"] = {}
+    shapes: Annotated[
+        dict[str, list[int]], 'Shapes by input, "" being the only one; -1 leaves a size as it is'
+    ] = {}
     dims: Annotated[dict[str, int], "Sizes by the name of the dimension"] = {}
 
     def run(self, model: ir.Model, context: Context) -> int:
         if not self.shapes and not self.dims:
             raise UsageError("pin_shapes needs something to pin; give --input-shape or --pin")
         graph = model.graph
-        inputs = {value.name or "": value for value in graph.inputs if not context.const(value)}
-        for name, sizes in self.shapes.items():
-            _check_shape(name, sizes, inputs)
-        named = self._named_sizes(inputs)
-        for value in inputs.values():
-            _check_default(value, named)
-        count = sum(_pin(v, self.shapes.get(name), named) for name, v in inputs.items())
-        if not count:
+        inputs = inputs_of(graph, context)
+        shapes = self._shapes_by_input(inputs)
+        _free_fixed_sizes(model, shapes, context)
+        shared = set(shared_dim_names(graph, context).values())
+        named = _with_tied_sizes(self._sizes_by_name(inputs.values(), context), shapes, shared)
+        pinned = {value: _pinned(value, shapes.get(value), named) for value in inputs.values()}
+        changed = {value: dims for value, dims in pinned.items() if dims is not None}
+        if not changed:
             return 0
-        # What a model states about an unknown operator is all that the analysis has.
-        for inner in [graph, *graph.subgraphs()]:
-            for value in values_of(inner).values():
-                if not value.is_graph_input():
-                    _pin(value, None, named)
+        declared_shapes.drop_doubtful_sizes(graph, context)
+        for value, dims in changed.items():
+            declared_shapes.declare(value, dims)
+        # What a model declares behind an unknown operator is all that the analysis has there.
+        for value in declared_shapes.declared_results(graph, context):
+            declared_shapes.substitute(value, {n: named[n] for n in shared & named.keys()})
         context.refresh()
-        is_fixed = all(_is_static(value, context) for value in inputs.values())
-        if is_fixed and not all(_is_static(value, context) for value in graph.outputs):
-            context.simplify()  # sizes may hide behind branches, functions or float arithmetic
-        for inner in [graph, *graph.subgraphs()]:
-            for value in inner.outputs:
-                _restate(value, context)
-        return count
+        _restate_outputs(graph, inputs.values(), context)
+        return len(changed)
 
-    def _named_sizes(self, inputs: dict[str, Value]) -> dict[str, int]:
-        known = [n for value in inputs.values() for n in map(dim_name, value.shape or ()) if n]
+    def _shapes_by_input(self, inputs: Mapping[str, Value]) -> Shapes:
+        shapes: dict[Value, list[int]] = {}
+        for name, sizes in self.shapes.items():
+            value = find_input(name, inputs)
+            _check_shape(value, sizes)
+            if shapes.setdefault(value, sizes) != sizes:
+                raise UsageError(f"cannot pin {value.name!r} to both {shapes[value]} and {sizes}")
+        return shapes
+
+    def _sizes_by_name(self, inputs: Collection[Value], context: Context) -> dict[str, int]:
+        known = {name for value in inputs for name in map(dim_name, value.shape or ()) if name}
         for name, size in self.dims.items():
-            if name not in known:
-                others = listed(sorted(set(known))) or "only unnamed ones, for --input-shape"
-                hint = nearest(name, known) or f"; they have {others}"
-                raise UsageError(f"no input has a dimension named {name!r}{hint}")
             if not 0 <= size <= _LARGEST:
                 raise UsageError(f"cannot pin {name!r} to {size}: that is not a size")
-        named = dict(self.dims)
-        for name, sizes in self.shapes.items():
-            pairs = {(dim_name(dim), n) for dim, n in zip(inputs[name].shape or (), sizes)}
-            own = sorted((dim, size) for dim, size in pairs if dim and size != _FREE)
-            for dim, size in own:
-                # Some exporters call every unknown size by one name, such as "None".
-                is_placeholder = [each for each, _ in own].count(dim) > 1 and dim not in self.dims
-                if not is_placeholder and named.setdefault(dim, size) != size:
-                    raise UsageError(
-                        f"cannot pin {name!r} to {sizes}: "
-                        f"its dimension {dim!r} is also pinned to {named[dim]}"
-                    )
-        return named
+            if name in known:
+                continue
+            missing, hint = f"no input has a dimension named {name!r}", suggestion(name, known)
+            if hint or not any(_may_have_been_pinned(value, size) for value in inputs):
+                others = listed(sorted(known)) or "only unnamed ones, for --input-shape"
+                raise UsageError(missing + (hint or f"; they have {others}"))
+            context.warn(f"{missing}; it seems to be pinned to {size} already")
+        return {name: size for name, size in self.dims.items() if name in known}
 
 
-def _check_shape(name: str, sizes: list[int], inputs: dict[str, Value]) -> None:
-    if name not in inputs:
-        hint = nearest(name, inputs) or f"; it has {listed([repr(n) for n in inputs]) or 'none'}"
-        raise UsageError(f"the model has no input {name!r}{hint}")
-    value, cannot = inputs[name], f"cannot pin {name!r} to {sizes}"
+def _may_have_been_pinned(value: Value, size: int) -> bool:
+    """Whether an input has this size. A 1 behind a dynamic axis is too common to count."""
+    dims = list(value.shape or ())
+    if size not in dims:
+        return False
+    return size != 1 or all(isinstance(dim, int) for dim in dims[: dims.index(1)])
+
+
+def _check_shape(value: Value, sizes: list[int]) -> None:
+    cannot = f"cannot pin {value.name!r} to {sizes}"
     if not isinstance(value.type, ir.TensorType):
         raise UsageError(f"{cannot}: it is not a tensor")
-    if not all(_FREE <= size <= _LARGEST for size in sizes):
+    if not all(_UNCHANGED <= size <= _LARGEST for size in sizes):
         raise UsageError(f"{cannot}: a size is out of range")
     declared = value.shape if value.const_value is None else value.const_value.shape
     if declared is not None and len(declared) != len(sizes):
         raise UsageError(f"{cannot}: it has {len(declared)} dimensions, {declared}")
-    for axis, (dim, size) in enumerate(zip(declared or (), sizes)):
-        if isinstance(dim, int) and dim >= 0 and size not in (dim, _FREE):
-            raise UsageError(f"{cannot}: its dimension {axis} is fixed at {dim}")
 
 
-def _check_default(value: Value, named: dict[str, int]) -> None:
-    default = () if value.const_value is None else value.const_value.shape
-    for name, size in zip(map(dim_name, value.shape or ()), default):
-        if name in named and named[name] != size:
-            cause = f"it is {size} in the default of {value.name!r}"
-            raise UsageError(f"cannot pin {name!r} to {named[name]}: {cause}")
-
-
-def _pin(value: Value, sizes: list[int] | None, named: dict[str, int]) -> bool:
-    if value.shape is None and sizes is None:
-        return False
-    before = [ir.SymbolicDim(None)] * len(sizes or ()) if value.shape is None else value.shape
-    after = [
-        size if size != _FREE else named.get(dim_name(dim) or "", dim)
-        for dim, size in zip(before, sizes or [_FREE] * len(before))
+def _free_fixed_sizes(model: ir.Model, shapes: Shapes, context: Context) -> None:
+    """Make dynamic the axes that are fixed at another size than the one that is asked for."""
+    axes = {
+        (value, axis): f"{dim}_becomes_{size}"
+        for value, sizes in shapes.items()
+        for axis, (dim, size) in enumerate(zip(value.shape or (), sizes))
+        if isinstance(dim, int) and dim >= 0 and size not in (dim, _UNCHANGED)
+    }
+    if not axes:
+        return
+    changes = [
+        f"dimension {axis} of {value.name!r} is fixed at {value.shape[axis]}"
+        for value, axis in axes
+        if value.shape is not None
     ]
-    return _declare(value, after)
+    try:
+        free_axes(model, axes, context)
+    except Refusal as refusal:
+        raise UsageError(f"{listed(changes)}, and cannot be changed: {refusal}") from None
 
 
-def _declare(value: Value, dims: list[int | ir.SymbolicDim]) -> bool:
-    if value.shape is not None and list(value.shape) == dims:
-        return False
-    same_rank = value.shape is not None and len(value.shape) == len(dims)
-    old = value.shape if same_rank else None
-    denotations = None if old is None else [old.get_denotation(i) for i in range(len(dims))]
-    value.shape = ir.Shape(dims, denotations=denotations)
-    return True
+def _with_tied_sizes(named: dict[str, int], shapes: Shapes, shared: set[str]) -> dict[str, int]:
+    """`named`, and the sizes that whole shapes give to the names of their dimensions."""
+    result = dict(named)
+    for value, sizes in shapes.items():
+        given = collections.defaultdict(set)
+        for name, size in zip(map(dim_name, value.shape or ()), sizes):
+            if name and size != _UNCHANGED and (name in shared or name in named):
+                given[name].add(size)
+        for name, found in given.items():
+            # Two sizes for one name in one shape show that the name is a placeholder after all.
+            if len(found) > 1 and name not in named:
+                continue
+            if found != {result.setdefault(name, min(found))}:
+                raise UsageError(
+                    f"cannot pin {value.name!r} to {sizes}: "
+                    f"its dimension {name!r} is also pinned to {result[name]}"
+                )
+    return result
 
 
-def _is_static(value: Value, context: Context) -> bool:
-    sizes = context.fact(value).shape
-    return sizes is not None and all(isinstance(size, int) for size in sizes)
+def _pinned(
+    value: Value, sizes: list[int] | None, named: Mapping[str, int]
+) -> list[int | ir.SymbolicDim] | None:
+    """The new shape of an input, or None if it stays as it is."""
+    if value.shape is None and sizes is None:
+        return None
+    before = ir.Shape([None] * len(sizes or ())) if value.shape is None else value.shape
+    after = [
+        named.get(dim_name(dim) or "", dim) if size == _UNCHANGED else size
+        for dim, size in zip(before, sizes or [_UNCHANGED] * len(before))
+    ]
+    default = () if value.const_value is None else value.const_value.shape
+    for axis, (dim, size) in enumerate(zip(after, default)):
+        if isinstance(dim, int) and dim >= 0 and dim != size:
+            subject = repr(dim_name(before[axis]) or f"{value.name}:{axis}")
+            raise UsageError(
+                f"cannot pin {subject} to {dim}: it is {size} in the default of {value.name!r}"
+            )
+    return None if value.shape is not None and after == list(before) else after
 
 
-def _restate(value: Value, context: Context) -> None:
-    sizes = context.fact(value).shape
-    if sizes is not None and isinstance(value.type, ir.TensorType):
-        same_rank = value.shape is not None and len(value.shape) == len(sizes)
-        stated = value.shape if value.shape and same_rank else ir.Shape([None] * len(sizes))
-        _declare(value, [n if isinstance(n, int) else dim for n, dim in zip(sizes, stated)])
+def _restate_outputs(graph: ir.Graph, inputs: Collection[Value], context: Context) -> None:
+    def are_static(values: Collection[Value]) -> bool:
+        return all(declared_shapes.is_static(value, context) for value in values)
+
+    if are_static(inputs) and not are_static(graph.outputs):
+        context.simplify()  # sizes may hide behind branches, functions or float arithmetic
+    for each in [graph, *graph.subgraphs()]:
+        for value in each.outputs:
+            declared_shapes.declare_static_sizes(value, context)

@@ -1,0 +1,1 @@
+"""Making fixed sizes dynamic."""

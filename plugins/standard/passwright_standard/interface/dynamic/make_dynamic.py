@@ -1,0 +1,79 @@
+"""The pass that makes fixed sizes of the inputs dynamic."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import onnx_ir as ir
+
+from passwright import Context, Pass, Refusal, UsageError, Value
+from passwright_standard._common.messages import listed
+from passwright_standard.interface import declared_shapes
+from passwright_standard.interface.dynamic.freeing import free_axes
+from passwright_standard.interface.names import dim_name, find_input, inputs_of, shared_dim_names
+
+
+class MakeDynamic(
+    Pass,
+    name="make_dynamic",
+    stage="prepare",
+    after=["cut_graph", "keep_values", "freeze_initializers", "pin_shapes"],
+    changes_interface=True,
+):
+    """Make fixed sizes of the inputs dynamic, and mend the constants that depend on them.
+
+    It refuses, naming the node, where it cannot be sure of the result.
+    """
+
+    axes: Annotated[dict[str, str], 'Names for the new dimensions, by "input:axis"']
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        inputs = inputs_of(model.graph, context)
+        axes = {_find_axis(key, name, inputs): name for key, name in self.axes.items()}
+        fixed = {place: name for place, name in axes.items() if _is_fixed(*place)}
+        count = sum(
+            _name_dimension(model.graph, *place, name, context)
+            for place, name in axes.items()
+            if place not in fixed
+        )
+        if fixed:
+            try:
+                free_axes(model, fixed, context)
+            except Refusal as refusal:
+                places = listed([f"{value.name}:{axis}" for value, axis in fixed])
+                raise UsageError(f"cannot make {places} dynamic: {refusal}") from None
+        return count + len(fixed)
+
+
+def _find_axis(key: str, name: str, inputs: Mapping[str, Value]) -> tuple[Value, int]:
+    input_name, _, number = key.rpartition(":")
+    cannot = f"cannot make {key!r} dynamic"
+    if not number.removeprefix("-").isdecimal():
+        raise UsageError(f"{cannot}: give an input and the number of an axis, as in x:0")
+    if not dim_name(ir.SymbolicDim(name)) or name.isdecimal():
+        raise UsageError(f"{cannot}: {name!r} is not a name for a dimension")
+    value, axis = find_input(input_name, inputs), int(number)
+    if not isinstance(value.type, ir.TensorType) or value.shape is None:
+        raise UsageError(f"{cannot}: {value.name!r} is not a tensor of known rank")
+    if not -len(value.shape) <= axis < len(value.shape):
+        raise UsageError(f"{cannot}: {value.name!r} has the shape {value.shape}")
+    return value, axis % len(value.shape)
+
+
+def _is_fixed(value: Value, axis: int) -> bool:
+    assert value.shape is not None
+    size = value.shape[axis]
+    return isinstance(size, int) and size >= 0
+
+
+def _name_dimension(graph: ir.Graph, value: Value, axis: int, name: str, context: Context) -> bool:
+    """Name an axis that is dynamic already, and with it all that shared its old name."""
+    assert value.shape is not None
+    old = dim_name(value.shape[axis])
+    if old == name:
+        return False
+    if old and old in shared_dim_names(graph, context).values():
+        for each in [*graph.inputs, *declared_shapes.declared_results(graph, context)]:
+            declared_shapes.substitute(each, {old: name})
+    declared_shapes.declare(value, [*value.shape[:axis], name, *value.shape[axis + 1 :]])
+    context.refresh()
+    return True

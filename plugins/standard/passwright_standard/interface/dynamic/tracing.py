@@ -1,0 +1,248 @@
+"""Following free sizes through a graph, to find the constants that depend on them.
+
+A size of 1 leaves no trace in the constants, and nothing shows what the model would do with more.
+So it is freed only if no node mixes elements along it: the result is then that of separate runs.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+from passwright import Context, Dim, Refusal, Trait, Value, describe, need, traits
+from passwright_standard.interface.dynamic.computed_sizes import ComputedSizes
+from passwright_standard.interface.dynamic.free_sizes import (
+    Factor,
+    FreeAxes,
+    FreeSize,
+)
+from passwright_standard.interface.dynamic.lookups import trace_lookup
+from passwright_standard.interface.dynamic.mends import (
+    Element,
+    Mend,
+    NewSizes,
+    Stretching,
+)
+from passwright_standard.interface.dynamic.reshapes import trace_reshape
+from passwright_standard.interface.dynamic.signatures import Label, Signature, Site, signature_of
+from passwright_standard.interface.dynamic.uniformity import is_uniform
+
+_COMPUTES_SIZES = Trait.ELEMENTWISE | Trait.UNARY | Trait.MOVES_DATA | Trait.REDUCES
+_TAKES_SIZES = ("ConstantOfShape", "Expand", "Range", "Reshape", "Resize", "Slice", "Tile")
+
+
+class Trace:
+    """The free axes of each value, and the mends that its nodes need. It may raise `Refusal`."""
+
+    def __init__(self, graph: ir.Graph, sizes: Iterable[FreeSize], context: Context) -> None:
+        self._context = context
+        self._free: dict[Value, FreeAxes] = {}
+        self._computed = ComputedSizes(context)
+        self.mends: dict[ir.Node, Mend] = {}
+        for size in sizes:
+            self._free.setdefault(size.source, {})[size.axis] = (Factor(size),)
+        for node in graph:
+            try:
+                self._visit(Site(node, context))
+            except Refusal as refusal:
+                raise Refusal(f"{describe(node)} {refusal}") from None
+        for value in graph.outputs:
+            has_place = all(
+                factor.size.old > 1 or factor.is_whole_axis or (axis == 0 and factor.outer == 1)
+                for axis, factors in self._of(value).items()
+                for factor in factors
+            )
+            need(has_place, f"the output {value.name!r} has no axis for the size")
+
+    def free_axes(self) -> dict[Value, FreeAxes]:
+        return self._free
+
+    def shape(self, value: Value) -> tuple[Dim, ...]:
+        return self._context.fact(value).shape or ()
+
+    def _of(self, value: Value | None) -> FreeAxes:
+        return {} if value is None else self._free.get(value, {})
+
+    def _factors(self, value: Value | None) -> list[Factor]:
+        return [factor for factors in self._of(value).values() for factor in factors]
+
+    def _visit(self, site: Site) -> None:
+        node = site.node
+        for graph in self._context.subgraphs(node):
+            read = (value for inner in self._context.nodes(graph) for value in inner.inputs)
+            is_read = any(value in self._free or value in self._computed for value in read)
+            need(not is_read, "reads the size in a subgraph")
+        reads_free = any(value in self._free for value in site.inputs)
+        reads_computed = any(value in self._computed for value in site.inputs)
+        if not reads_free and not reads_computed:
+            return
+        op_type = "" if node.domain else node.op_type
+        if op_type in ("Shape", "Size"):
+            self._computed.add_shape(site, self._of(site.inputs[0]))
+            return
+        takes_sizes = op_type in _TAKES_SIZES
+        if reads_computed and not takes_sizes:
+            is_arithmetic = traits(node) & _COMPUTES_SIZES and op_type != "Split"
+            need(is_arithmetic, "has a setting that is computed from the size")
+        results = self._results(site, op_type, reads_free)
+        for value, free in zip(node.outputs, results):
+            if free and value.name:
+                self._free[value] = free
+                names = [f.size.name for f in self._factors(value) if f.size.old == 1]
+                need(len(set(names)) == len(names) or None in names, "pairs the size with itself")
+        if reads_computed and not any(results):
+            self._computed.add_arithmetic(site)
+
+    def _results(self, site: Site, op_type: str, reads_free: bool) -> list[FreeAxes]:
+        if reads_free and (traced := self._rearranged(site, op_type)):
+            free, mend = traced
+            if mend is not None:
+                self.mends[site.node] = mend
+            return [free]
+        derived = self._axes_sized_by_the_model(site, op_type)
+        if op_type == "Expand":
+            results = [self._expand(site)]
+        elif reads_free:
+            signature = signature_of(site)
+            if derived:
+                _leave_to_the_model(signature, site, derived)
+            results = self._follow(site, signature)
+        else:
+            results = [{}]
+        if op_type == "Resize" and site.has(3):
+            self._mend_resize(site, results[0])
+        for axis in derived:
+            if axis not in results[0]:
+                results[0][axis] = self._derived(site.node.outputs[0], axis)
+        return results
+
+    def _rearranged(self, site: Site, op_type: str) -> tuple[FreeAxes, Mend | None] | None:
+        first, last = site.inputs[0], site.inputs[-1]
+        is_merged = any(f.size.old == 1 and not f.is_whole_axis for f in self._factors(first))
+        if op_type in ("Reshape", "Flatten", "Squeeze") or (op_type == "Unsqueeze" and is_merged):
+            need(first in self._free, "has a target whose length would vary")
+            computed = self._computed.following(last) if op_type == "Reshape" else []
+            return trace_reshape(site, self._of(first), computed)
+        if op_type in ("Gather", "GatherND") and last not in self._computed:
+            return trace_lookup(site, self._of(first), self._of(last))
+        return None
+
+    def _axes_sized_by_the_model(self, site: Site, op_type: str) -> list[int]:
+        """The axes of the result for which the model itself computes a size from a free one."""
+        if op_type not in _TAKES_SIZES:
+            return []
+        settings = site.inputs if op_type in ("ConstantOfShape", "Range") else site.inputs[1:]
+        positions = sorted({i for value in settings for i in self._computed.following(value)})
+        if not positions:
+            return []
+        rank = len(site.result_shape())
+        if op_type == "Expand":
+            return [rank - len(site.content(1) or ()) + position for position in positions]
+        listed = site.listed_axes(3, rank) if op_type == "Slice" else site.attr("axes")
+        return [listed[position] % rank if listed else position for position in positions]
+
+    def _derived(self, value: Value, axis: int) -> tuple[Factor]:
+        old = self.shape(value)[axis]
+        if not isinstance(old, int) or not old:
+            raise Refusal("gives a size that is not known")
+        return (Factor(FreeSize(value, axis, old)),)
+
+    def _follow(self, site: Site, signature: Signature) -> list[FreeAxes]:
+        """Carry the free axes of a node's inputs to its results, by their labels."""
+        found = self._free_labels(site, signature)
+        in_results = {label for labels in signature.outputs for label in labels}
+        for label, factors in found.items():
+            if label in signature.mixed or label in signature.resized or label not in in_results:
+                need(
+                    all(each.size.old > 1 for each in factors), "mixes the elements along the axis"
+                )
+            if label not in signature.resized:
+                self._stretch_operands(site, signature, label, factors, label in in_results)
+        return [
+            {
+                axis: self._derived(value, axis) if label in signature.resized else found[label]
+                for axis, label in enumerate(labels)
+                if label in found
+            }
+            for value, labels in zip(site.node.outputs, signature.outputs)
+        ]
+
+    def _free_labels(self, site: Site, signature: Signature) -> dict[Label, tuple[Factor, ...]]:
+        found: dict[Label, tuple[Factor, ...]] = {}
+        for index, value in enumerate(site.inputs):
+            labels = signature.inputs[index] if index < len(signature.inputs) else ()
+            for axis, factors in self._of(value).items():
+                label = labels[axis] if axis < len(labels) else None
+                need(label is not None, "has weights or settings that fit only the present size")
+                others = found.setdefault(label, factors)
+                agree = len(others) == len(factors) and all(
+                    map(Factor.agrees_with, others, factors)
+                )
+                need(agree or label in signature.resized, "joins axes that would differ in size")
+        return found
+
+    def _stretch_operands(
+        self,
+        site: Site,
+        signature: Signature,
+        label: Label,
+        factors: tuple[Factor, ...],
+        may_stretch: bool,
+    ) -> None:
+        """Have the operands that are fixed along a free axis fit it at any size."""
+        places = [
+            (index, value, axis, self.shape(value)[axis])
+            for index, (value, labels) in enumerate(zip(site.inputs, signature.inputs))
+            for axis, each in enumerate(labels)
+            if each == label and value is not None and self.shape(value)
+        ]
+        free_sizes = {size for _, value, axis, size in places if axis in self._of(value)}
+        need(len(free_sizes) == 1, "broadcasts along the axis")
+        for index, value, axis, size in places:
+            broadcasts = label in signature.broadcast or index == signature.broadcast_input
+            if axis in self._of(value) or (size == 1 and broadcasts):
+                continue
+            need(size in free_sizes, "broadcasts along the axis")
+            is_given = value.is_graph_input() and not self._context.const(value)
+            need(not is_given, f"also reads the input {value.name!r}, whose axis {axis} is fixed")
+            mend = self.mends.setdefault(site.node, Stretching())
+            assert isinstance(mend, Stretching)
+            misfit = f"also reads {value.name!r}, which fits only the present size"
+            need(may_stretch and isinstance(size, int), misfit)
+            if is_uniform(value, axis - len(self.shape(value)), self._context):
+                mend.expanded.setdefault(index, {})[axis] = 1 if broadcasts else factors
+            else:
+                [first, *others] = factors
+                need(first.size.old == 1 and first.outer == 1 and not others, misfit)
+                mend.tiled.setdefault(index, {})[axis] = factors
+
+    def _expand(self, site: Site) -> FreeAxes:
+        source, result = site.shape(), site.result_shape()
+        added = len(result) - len(source)
+        free = {axis + added: factors for axis, factors in self._of(site.inputs[0]).items()}
+        need(all(source[axis - added] == result[axis] for axis in free), "repeats the axis")
+        target = site.content(1)
+        need(target is not None or not free, "has a shape that is not known")
+        skipped = len(result) - len(target or ())
+        elements: list[Element] = [1 if axis in free else None for axis in range(len(result))]
+        if any(new == 1 and old != 1 for new, old in zip(elements[skipped:], target or ())):
+            self.mends[site.node] = NewSizes(1, elements[skipped:], result[skipped:])
+        return free
+
+    def _mend_resize(self, site: Site, free: FreeAxes) -> None:
+        result = site.result_shape()
+        axes = [axis % len(result) for axis in site.attr("axes") or range(len(result))]
+        following = self._computed.following(site.inputs[3])
+        elements = [None if i in following else free.get(axis) for i, axis in enumerate(axes)]
+        if any(elements):
+            self.mends[site.node] = NewSizes(3, elements, [result[axis] for axis in axes])
+
+
+def _leave_to_the_model(signature: Signature, site: Site, derived: Sequence[int]) -> None:
+    """Where the model computes a setting from the size, the axis of the first input may be free."""
+    [labels, *others] = signature.inputs
+    freed = [axis if axis in derived else label for axis, label in enumerate(labels)]
+    pairs = enumerate(zip(site.shape(), site.result_shape()))
+    changed = [axis for axis, (old, new) in pairs if axis in derived and old != new]
+    kept = [axis if axis in derived else label for axis, label in enumerate(signature.outputs[0])]
+    signature.inputs, signature.outputs = [freed, *others], [kept]
+    signature.resized = [*signature.resized, *changed]
