@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from passwright import Pass, Target
 from passwright_standard.cleanup import (
+    ambiguous_sizes,
     common_subexpressions,
     control_flow,
     dead_code,
@@ -38,6 +39,7 @@ DEFAULT: list[type[Pass]] = [
     inlining.InlineFunctions,
     dead_code.EliminateDeadend,
     inlining.RemoveUnusedFunctions,
+    ambiguous_sizes.DisambiguateSizes,
     noops.EliminateConsecutiveIdempotentOps,
     broadcasting.EliminateExpandBeforeBroadcast,
     dead_code.EliminateIdentity,
@@ -69,14 +71,12 @@ DEFAULT: list[type[Pass]] = [
     slicing.FuseConsecutiveSlices,
     reshapes.FuseConsecutiveSqueezes,
     transposes.FuseConsecutiveTransposes,
-    reshapes.FuseConsecutiveUnsqueezes,
     activations.FuseGelu,
     activations.FuseHardSigmoid,
     normalization.FuseLayerNormalization,
     layer_weights.FuseMulIntoConv,
     padding.FusePadIntoConv,
     padding.FusePadIntoPool,
-    normalization.FuseRmsNormalization,
     matmul.ReplaceEinsumWithMatmul,
     arithmetic.RewriteWhere,
     arithmetic.SimplifyArithmetic,
@@ -93,7 +93,6 @@ DEFAULT: list[type[Pass]] = [
     scales.MoveScalesToWeights,
     slicing.FuseSlicesIntoSplit,
     # Stage "lower"
-    residuals.SumResiduals,
     expansion.RestoreIntermediates,
     # Stage "finish"
     dead_code.EliminateUnusedInitializer,
@@ -106,6 +105,7 @@ DEFAULT: list[type[Pass]] = [
 OPSET: list[type[Pass]] = [
     ConvertOpset,
     nonempty.AssumeNonempty,
+    normalization.FuseRmsNormalization,
     attention.RecognizeAttention,
     rotary.RecognizeRotaryEmbedding,
     to_onnx.FuseAttention,
@@ -122,11 +122,13 @@ OPTIONAL: list[type[Pass]] = [
     renaming.RenameValues,
     ConvertToFloat32,
     noops.EliminateNopMonotoneArgmax,
+    reshapes.FuseConsecutiveUnsqueezes,
     activations.FuseSwish,
     matmul.FuseQkv,
     elementwise.RecognizeGelu,
     elementwise.RecognizeLayerNormalization,
     elementwise.RecognizeRmsNormalization,
+    residuals.SumResiduals,
     ConvertToFloat16,
     EmbedOperatorBodies,
 ]

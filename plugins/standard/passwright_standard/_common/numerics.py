@@ -6,18 +6,23 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from passwright import Builder, Const, Value, const, fact, need, rank
+from passwright import Builder, Const, Value, const, fact, need
 
 Numbers = NDArray[np.float64]
 
+_MAX_ELEMENTS = 1 << 22  # of a constant that is held whole in double precision
+_LEARNED_VALUES = 16  # a term with this many different values is no epsilon
+
 
 def wide(each: Const) -> Numbers:
+    """The constant in double precision."""
     need(each.dtype.kind == "f", "the constant is not a float")
-    need(each.size <= 1 << 22, "the constant is too large")
+    need(each.size <= _MAX_ELEMENTS, "the constant is too large")
     return each.numpy().astype(np.float64)
 
 
 def narrow(numbers: Numbers, like: Const) -> NDArray[Any]:
+    """The numbers in the type of `like`."""
     with np.errstate(over="ignore"):
         result = np.asarray(numbers).astype(like.dtype)
     need(np.isfinite(result).all(), "a constant would not be finite")
@@ -25,7 +30,7 @@ def narrow(numbers: Numbers, like: Const) -> NDArray[Any]:
 
 
 def reciprocal(numbers: Numbers) -> Numbers:
-    need(numbers.all(), "it divides by zero")
+    need(numbers.all(), "a divisor is zero")
     return 1 / numbers
 
 
@@ -54,9 +59,17 @@ def factor_of(mul: ir.Node, numbers: Numbers) -> Numbers:
     return numbers if mul.op_type == "Mul" else reciprocal(numbers)
 
 
-def is_one_number(c: Const, beside: Value) -> bool:
-    """Whether a constant has one element, and adds no axis to the value that it meets."""
-    return c.size == 1 and (c.ndim == 0 or c.ndim <= rank(beside))
+def term_of(add: ir.Node, numbers: Numbers) -> Numbers:
+    """What an Add or a Sub of `numbers` adds."""
+    return numbers if add.op_type == "Add" else -numbers
+
+
+def per_channel(c: Const, ndim: int, channels: int) -> Numbers:
+    """A constant that varies only along axis 1 of a tensor with `ndim` axes, as a vector."""
+    sizes = (1,) * (ndim - c.ndim) + c.shape
+    need(len(sizes) == ndim > 1 and c.size == sizes[1], "the constant is not one value per channel")
+    need(c.size in (1, channels), "the constant adds channels")
+    return np.broadcast_to(wide(c).reshape(-1), channels)
 
 
 def is_uniform(value: Value, number: float) -> bool:
@@ -73,3 +86,17 @@ def moderate_factor(mul: ir.Node, c: Const) -> np.ndarray:
     sizes = np.abs(wide(c))
     need(((sizes > 1e-6) & (sizes < 1e6)).all(), "a factor is extreme")
     return factor_of(mul, wide(c))
+
+
+def need_summable(first: Numbers, second: Numbers, ratio: float) -> None:
+    """Whether `x + first + second` may add the constants first. `ratio` bounds first / second."""
+    largest = np.abs(first).max(initial=0)
+    # Adding and taking away something large is a way to round, which a merged sum would not.
+    need(largest <= min(64 * np.abs(first + second).max(initial=0), 4096), "the constants cancel")
+    # In x - 1 + epsilon, all that is left at x = 1 is the term that a merged sum would lose.
+    is_kept = largest <= ratio * np.abs(second).max(initial=0)
+    each_is_kept = ((second == 0) | (np.abs(first) <= 1e5 * np.abs(second))).all()
+    need(
+        is_kept and (each_is_kept or np.unique(second).size >= _LEARNED_VALUES),
+        "the second term would be rounded away",
+    )

@@ -17,7 +17,7 @@ def roots(model: ir.Model) -> list[ir.Graph]:
 
 def in_scope_order(model: ir.Model, context: Context) -> Iterator[tuple[ir.Node, Seen]]:
     """Each node, with a table that holds only what is visible from there."""
-    for root in roots(model):
+    for root in context.roots():
         yield from _visit(context, root, collections.ChainMap())
 
 

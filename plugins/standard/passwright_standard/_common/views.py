@@ -2,24 +2,23 @@
 
 from collections.abc import Sequence
 
-from passwright import Builder, Dim, Value, at_least, need, shape
+from passwright import Builder, Dim, Trait, Value, at_least, need, shape
+from passwright_standard._common.patterns import any_with
 
-VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"
-MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
-# Elementwise operators, which a view or a Transpose can pass.
-UNARY = """(Abs | Cast | Ceil | Clip | Cos | Elu | Erf | Exp | Floor | Gelu | HardSigmoid
-    | HardSwish | LeakyRelu | Log | Neg | Not | Reciprocal | Relu | Selu | Sigmoid | Sin | Softplus
-    | Sqrt | Tanh)"""
-BINARY = "(Add | Sub | Mul | Div | Pow | Min | Max)"
+VIEW = any_with(Trait.RESHAPES, but=["Identity"])
+UNARY = any_with(Trait.UNARY, but=["Identity"])
+BINARY = any_with(Trait.ELEMENTWISE, but=["Where"])
+
+
+def _target_entry(source: Sequence[Dim], axis: int, size: Dim) -> int:
+    if isinstance(size, int) and size > 0:
+        return size
+    is_copied = axis < len(source) and source[axis] == size
+    return 0 if is_copied else -1
 
 
 def _target(source: Sequence[Dim] | None, result: Sequence[Dim]) -> list[int] | None:
-    target = [
-        size if isinstance(size, int) and size > 0
-        else 0 if source is not None and axis < len(source) and source[axis] == size
-        else -1
-        for axis, size in enumerate(result)
-    ]  # fmt: skip
+    target = [_target_entry(source or (), axis, size) for axis, size in enumerate(result)]
     others = [size for size, entry in zip(result, target) if entry != -1]
     if len(others) == len(result):
         return target
@@ -48,8 +47,15 @@ def _added_axes(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
     return None if rest else added
 
 
+def _unsqueezed_axis(source: Sequence[Dim], result: Sequence[Dim]) -> list[int] | None:
+    """OpenCV 4 refuses an Unsqueeze of several axes, so those take a Reshape."""
+    added = _added_axes(source, result)
+    return added if added is not None and len(added) <= 1 else None
+
+
 def is_viewable(source: Sequence[Dim], result: Sequence[Dim]) -> bool:
-    ways = _added_axes(source, result), _added_axes(result, source), _target(source, result)
+    """Whether `viewed` can give a tensor of the shape `source` the shape `result`."""
+    ways = _unsqueezed_axis(source, result), _added_axes(result, source), _target(source, result)
     return any(way is not None for way in ways)
 
 
@@ -58,7 +64,7 @@ def viewed(op: Builder, x: Value, result: Sequence[Dim]) -> Value:
     source = shape(x)
     if tuple(result) == source:
         return x
-    if axes := _added_axes(source, result):
+    if axes := _unsqueezed_axis(source, result):
         return op.Unsqueeze(x, axes)
     if axes := _added_axes(result, source):
         return op.Squeeze(x, axes)

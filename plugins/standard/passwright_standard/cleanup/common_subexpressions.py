@@ -7,13 +7,10 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Const, Context, Pass, Value
+from passwright import Const, Context, Pass, Trait, Value, traits
 from passwright_standard._common.scopes import in_scope_order
 
-_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
-# Backends read a quantizer as belonging to the operator beside it.
-_QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
-_SMALL_BYTES = 1024
+_MAX_ATTRIBUTE_BYTES = 1024  # of a tensor that is compared
 
 
 def _fingerprint(const: Const) -> Hashable:
@@ -60,7 +57,9 @@ def _must_stay(model: ir.Model, context: Context, node: ir.Node) -> bool:
 
 
 def _key(context: Context, node: ir.Node) -> Hashable | None:
-    if node.op_type in _QUANTIZERS:
+    known = traits(node)
+    # Backends read a quantizer with a given scale as belonging to the operator beside it.
+    if known & (Trait.QUANTIZES | Trait.DEQUANTIZES) and len(node.inputs) > 1:
         return None
     attributes: list[Hashable] = []
     for name, attr in node.attributes.items():
@@ -72,16 +71,15 @@ def _key(context: Context, node: ir.Node) -> Hashable | None:
             return None
         if attr.type is ir.AttributeType.TENSOR:
             tensor = attr.value
-            if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _SMALL_BYTES:
+            if tensor.dtype == ir.DataType.STRING or tensor.nbytes > _MAX_ATTRIBUTE_BYTES:
                 return None
             attributes.append((name, tensor.dtype, tuple(tensor.shape), tensor.tobytes()))
         elif attr.type is ir.AttributeType.TENSORS:
             return None
         else:
             attributes.append((name, repr(attr.value)))  # which tells -0.0 from 0.0
-    inputs = (
-        frozenset(node.inputs) if node.op_type in _COMMUTATIVE and not node.domain else node.inputs
-    )
+    commutes = Trait.COMMUTATIVE in known and len(node.inputs) == 2
+    inputs = frozenset(node.inputs) if commutes else node.inputs
     present = tuple(bool(value.name) for value in node.outputs)
     return node.op_identifier(), inputs, frozenset(attributes), present
 

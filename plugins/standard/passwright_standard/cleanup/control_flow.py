@@ -1,4 +1,4 @@
-"""Branches that are settled before the model runs."""
+"""Branches that are decided before the model runs."""
 
 import onnx_ir as ir
 
@@ -23,8 +23,9 @@ class EliminateIfWithConstCond(
     def decided(
         self, op: Builder, node: ir.Node, condition: Value, yes: ir.Graph, no: ir.Graph
     ) -> list[Value]:
+        """If(a condition that is always true or always false) → the branch that it takes"""
         span = fact(condition).span
-        need(span in ((0, 0), (1, 1)), "the condition depends on the input")
+        need(span in ((0, 0), (1, 1)), "If's condition depends on the input")
         return op.inline(node, yes if span == (1, 1) else no)
 
 

@@ -82,4 +82,5 @@ class EliminateIdentity(RulePass, name="eliminate_identity", stage="simplify", k
 
     @rule("Identity(x)")
     def identity(self, op: Builder, x: Value) -> Value:
+        """Identity(x) → x"""
         return x

@@ -9,9 +9,9 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Context, Pass
+from passwright_standard._common.size_budget import NODE_BYTES, inlining_allowance
 
 MAX_INLINED_NODES = 1_000_000
-_NODE_BYTES = 32  # roughly, in a file, beside its names and attributes
 
 Key = ir.OperatorIdentifier
 
@@ -53,7 +53,7 @@ class InlineFunctions(
         weights = sum(
             t.nbytes for t in model.graph.initializers.tensors() if t.dtype.is_floating_point()
         )
-        spare_bytes, spare_nodes = max(2048, weights // 200), MAX_INLINED_NODES
+        spare_bytes, spare_nodes = inlining_allowance(weights), MAX_INLINED_NODES
         sample = {node.op_identifier(): node for node in context.nodes()}
         chosen = set()
         for key in reversed(list(graphlib.TopologicalSorter(calls).static_order())):
@@ -93,11 +93,11 @@ def _growth(function: ir.Function, body: list[ir.Node], call: ir.Node, count: in
 def _bytes(node: ir.Node, given: Mapping[ir.Value, ir.Value | None]) -> int:
     values = (given.get(value, value) for value in (*node.inputs, *node.outputs) if value)
     names = [node.name, *(value.name for value in values if value)]
-    size = _NODE_BYTES + len(node.doc_string or "") + sum(len(name or "") + 5 for name in names)
+    size = NODE_BYTES + len(node.doc_string or "") + sum(len(name or "") + 5 for name in names)
     size += sum(len(key) + len(text) for key, text in node.metadata_props.items())
     for attr in node.attributes.values():
         items = attr.value if isinstance(attr.value, list | tuple) else [attr.value]
-        size += _NODE_BYTES + sum(
+        size += NODE_BYTES + sum(
             len(item) if isinstance(item, str | bytes) else getattr(item, "nbytes", 5)
             for item in items
         )

@@ -4,8 +4,34 @@ import math
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, dtype, fact, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Const,
+    RulePass,
+    Value,
+    axis,
+    dtype,
+    fact,
+    need,
+    rank,
+    rule,
+    shape,
+    static_size,
+)
 from passwright_standard._common.numerics import is_uniform
+from passwright_standard._common.views import viewed
+
+# For each kind of number, the kinds whose wider types hold all of its values.
+_HOLDS = {"f": "f", "i": "if", "u": "uif"}
+_ROUNDINGS = ("Ceil", "Floor", "Round")
+# For each operator, those whose results it leaves as they are.
+_LEAVES_ALONE = {
+    "Relu": ("Relu",),
+    "Abs": ("Abs", "Relu"),
+    "Sign": ("Sign",),
+    **dict.fromkeys(_ROUNDINGS, _ROUNDINGS),
+}
+_IDEMPOTENT = f"({' | '.join(_LEAVES_ALONE)})"
 
 
 class _Nop(RulePass, stage="simplify", kind="nop", improves="compute"):
@@ -13,7 +39,7 @@ class _Nop(RulePass, stage="simplify", kind="nop", improves="compute"):
 
 
 def _unchanged(x: Value, y: Value) -> Value:
-    need(shape(x) == shape(y), "the shape may change")
+    need(shape(x) == shape(y), "the result's shape may differ from the input's")
     return x
 
 
@@ -22,10 +48,12 @@ class EliminateNopReshape(_Nop, name="eliminate_nop_reshape"):
 
     @rule("y = Reshape(x, _, allowzero=_)")
     def same_shape(self, op: Builder, x: Value, y: Value) -> Value:
+        """Reshape(x, the shape that x has) → x"""
         return _unchanged(x, y)
 
     @rule("Reshape(x, Shape(x), allowzero=_)", shared=True)
     def own_shape(self, op: Builder, x: Value) -> Value:
+        """Reshape(x, Shape(x)) → x"""
         return x
 
 
@@ -34,6 +62,7 @@ class EliminateNopFlatten(_Nop, name="eliminate_nop_flatten"):
 
     @rule("y = (Flatten | Squeeze | Unsqueeze)(x, _, **_)")
     def same_shape(self, op: Builder, x: Value, y: Value) -> Value:
+        """Flatten, Squeeze or Unsqueeze that keeps the shape of x → x"""
         return _unchanged(x, y)
 
 
@@ -42,13 +71,15 @@ class EliminateNopExpand(_Nop, name="eliminate_nop_expand"):
 
     @rule("y = Expand(x, _)")
     def expand(self, op: Builder, x: Value, y: Value) -> Value:
+        """Expand(x) that adds only axes of size 1 → x, or a view of x"""
         added = rank(y) - rank(x)
-        need(shape(y) == (1,) * added + shape(x), "the shape may change")
-        return op.Unsqueeze(x, list(range(added))) if added else x
+        need(shape(y) == (1,) * added + shape(x), "Expand may repeat elements")
+        return viewed(op, x, shape(y))
 
     @rule("Tile(x, repeats)")
     def tile(self, op: Builder, x: Value, repeats: Const) -> Value:
-        need(repeats.is_all(1), "it repeats")
+        """Tile(x, ones) → x"""
+        need(repeats.is_all(1), "Tile's repeats are not all 1")
         return x
 
 
@@ -57,30 +88,38 @@ class EliminateNopSlice(_Nop, name="eliminate_nop_slice"):
 
     @rule("y = Slice(x, _, _, _, steps)")
     def whole(self, op: Builder, x: Value, y: Value, steps: Const | None) -> Value:
-        need(steps is None or steps.is_all(1), "it has a step")
+        """Slice(x) that takes everything → x"""
+        need(steps is None or steps.is_all(1), "Slice has a step other than 1")
         return _unchanged(x, y)
 
-    @rule("Gather(x, indices, axis=axis)")
-    def gather(self, op: Builder, x: Value, indices: Const, axis: int) -> Value:
-        size = shape(x)[axis]
-        need(
-            isinstance(size, int) and indices.shape in [(size,), ()][: 1 + (size == 1)],
-            "it takes only a part",
-        )
+    @rule("Gather(x, indices, axis=along)")
+    def gather(self, op: Builder, x: Value, indices: Const, along: int) -> Value:
+        """Gather(x, [0, 1, ..., n - 1]) → x"""
+        size = static_size(x, along)
+        need(indices.ndim <= 1 and indices.size == size, "Gather takes only a part of the axis")
         if indices.ndim == 0:
-            return op.Squeeze(x, [axis])
-        need(indices.tolist() == list(range(indices.size)), "it reorders")
+            return op.Squeeze(x, [along])
+        need(indices.tolist() == list(range(size)), "Gather's indices are not in order")
         return x
 
     @rule("ScatterND(x, indices, updates)")
     def scatter(self, op: Builder, x: Value, indices: Const, updates: Value) -> Value:
-        need(shape(x) == shape(updates) and indices.shape == (shape(x)[0], 1), "it updates a part")
-        need(indices.numpy().ravel().tolist() == list(range(indices.size)), "it reorders")
+        """ScatterND(x, [[0], [1], ..., [n - 1]], updates) → updates"""
+        is_whole = shape(x) == shape(updates) and indices.shape == (*shape(x)[:1], 1)
+        need(is_whole, "ScatterND updates only a part")
+        need(
+            indices.numpy().ravel().tolist() == list(range(indices.size)),
+            "ScatterND's indices are not in order",
+        )
         return updates
 
     @rule("ScatterND(x, Unsqueeze(rows := Range(0, _, 1), [-1] | [1]), updates)", shared=True)
     def scatter_range(self, op: Builder, x: Value, rows: Value, updates: Value) -> Value:
-        need(shape(x) == shape(updates) and shape(rows) == shape(x)[:1], "it updates a part")
+        """ScatterND(x, Unsqueeze(Range(0, n, 1)), updates) → updates"""
+        need(
+            shape(x) == shape(updates) and shape(rows) == shape(x)[:1],
+            "ScatterND updates only a part",
+        )
         return updates
 
 
@@ -89,8 +128,9 @@ class EliminateNopResize(_Nop, name="eliminate_nop_resize"):
 
     @rule("y = Resize(x, _, scales, _, coordinate_transformation_mode=mode, **_)")
     def same_size(self, op: Builder, x: Value, y: Value, scales: Const | None, mode: str) -> Value:
-        need(not mode.startswith("tf_"), "the mode shifts or crops")
-        need(scales is None or scales.is_all(1), "it scales")
+        """Resize(x) to the size that x has → x"""
+        need(not mode.startswith("tf_"), "Resize's mode shifts or crops")
+        need(scales is None or scales.is_all(1), "Resize's scales are not all 1")
         return _unchanged(x, y)
 
 
@@ -99,7 +139,8 @@ class EliminateNopTranspose(_Nop, name="eliminate_nop_transpose"):
 
     @rule("Transpose(x, perm=perm)")
     def in_order(self, op: Builder, x: Value, perm: list[int] | None) -> Value:
-        need(rank(x) < 2 if perm is None else perm == sorted(perm), "it moves an axis")
+        """Transpose(x, perm=[0, 1, ...]) → x"""
+        need(rank(x) < 2 if perm is None else perm == sorted(perm), "Transpose moves an axis")
         return x
 
 
@@ -108,32 +149,30 @@ class EliminateNopCast(_Nop, name="eliminate_nop_cast"):
 
     @rule("y = Cast(x, **_)")
     def same_type(self, op: Builder, x: Value, y: Value) -> Value:
-        need(fact(x).dtype == fact(y).dtype is not None, "the type changes")
-        need("FLOAT8" not in str(fact(x).dtype), "a cast to 8-bit floats may saturate")
+        """Cast(x) to the type that x has → x"""
+        need(fact(x).dtype == fact(y).dtype is not None, "Cast changes the type")
+        need("FLOAT8" not in str(fact(x).dtype), "a Cast to 8-bit floats may saturate")
         return x
 
     @rule("CastLike(x, like, **attrs)")
     def known_type(self, op: Builder, x: Value, like: Value, attrs: dict[str, object]) -> Value:
-        need(fact(like).dtype, "the type is not known")
+        """CastLike(x, like) → Cast(x, to=the type of like)"""
+        need(fact(like).dtype, "the type of CastLike's second input is not known")
         return op.Cast(x, to=fact(like).dtype, **attrs)
 
     @rule("Cast(wide := Cast(x, to=_), to=to)", shared=True)
     def detour(self, op: Builder, x: Value, wide: Value, to: int) -> Value:
+        """Cast(Cast(x, to=a wider type), to=t) → Cast(x, to=t)"""
         first, second, last = dtype(x), dtype(wide), ir.DataType(to).numpy()
         need(
-            all(t.kind in "biuf" and "8_" not in t.name for t in (first, second, last)),
-            "a type is unusual",
+            all(each.kind in "biuf" and "8_" not in each.name for each in (first, second, last)),
+            "a Cast's type is not a plain integer, float or boolean",
         )
-        is_exact = first.kind == "b" or (
-            second.itemsize > first.itemsize
-            and first.kind + second.kind in ("ff", "ii", "uu", "ui", "if", "uf")
-        )
-        need(is_exact, "the first cast may lose information")
+        is_wider = second.itemsize > first.itemsize and second.kind in _HOLDS.get(first.kind, "")
+        need(first.kind == "b" or is_wider, "the first Cast may lose information")
         # A float that is out of range and an integer that is out of range convert differently.
-        need(
-            first.kind in "bf" or second.kind != "f" or last.kind not in "iu" or last == first,
-            "it may overflow",
-        )
+        through_float = first.kind in "iu" and second.kind == "f" and last.kind in "iu"
+        need(not through_float or last == first, "the second Cast may overflow")
         return op.Cast(x, to=to)
 
 
@@ -142,7 +181,8 @@ class EliminateNopDropout(_Nop, name="eliminate_nop_dropout"):
 
     @rule("Dropout(x, _, training, seed=_)")
     def inference(self, op: Builder, x: Value, training: Const | None) -> Value:
-        need(training is None or not training.item(), "it is training")
+        """Dropout(x) outside training → x"""
+        need(training is None or not training.item(), "Dropout is in training mode")
         return x
 
 
@@ -151,7 +191,8 @@ class EliminateNopPad(_Nop, name="eliminate_nop_pad"):
 
     @rule("Pad(x, pads, *_, mode=_)")
     def by_nothing(self, op: Builder, x: Value, pads: Const) -> Value:
-        need(pads.is_all(0), "it pads")
+        """Pad(x, zeros) → x"""
+        need(pads.is_all(0), "Pad's amounts are not all 0")
         return x
 
 
@@ -160,13 +201,15 @@ class EliminateNopConcat(_Nop, name="eliminate_nop_concat"):
 
     @rule("(Concat | Sum | Mean | Min | Max)(x, **_)")
     def single(self, op: Builder, x: Value) -> Value:
+        """Concat(x), Sum(x), Mean(x), Min(x) or Max(x) → x"""
         return x
 
-    @rule("y = Concat(*parts, axis=axis)")
-    def empty_parts(self, op: Builder, y: Value, parts: list[Value], axis: int) -> Value:
-        kept = [part for part in parts if shape(part)[axis] != 0]
-        need(0 < len(kept) < len(parts), "no input is empty")
-        return op.Concat(*kept, axis=axis)
+    @rule("Concat(*parts, axis=along)")
+    def empty_parts(self, op: Builder, parts: list[Value], along: int) -> Value:
+        """Concat(a, empty, b) → Concat(a, b)"""
+        kept = [part for part in parts if shape(part)[axis(part, along)] != 0]
+        need(0 < len(kept) < len(parts), "no input of Concat is empty")
+        return op.Concat(*kept, axis=along)
 
 
 class EliminateNopSplit(_Nop, name="eliminate_nop_split"):
@@ -174,15 +217,17 @@ class EliminateNopSplit(_Nop, name="eliminate_nop_split"):
 
     @rule("split = Split(x, _, **_)")
     def single(self, op: Builder, split: ir.Node, x: Value) -> Value:
-        need(len(split.outputs) == 1, "it has several parts")
+        """Split(x) into one part → x"""
+        need(len(split.outputs) == 1, "Split has several parts")
         return x
 
-    @rule("Concat(first := Split(x, _, axis=cut, **_), *rest, axis=axis)", shared=True)
+    @rule("Concat(first := Split(x, _, axis=cut, **_), *rest, axis=joined)", shared=True)
     def rejoined(
-        self, op: Builder, first: ir.Node, rest: list[Value], x: Value, cut: int, axis: int
+        self, op: Builder, first: ir.Node, rest: list[Value], x: Value, cut: int, joined: int
     ) -> Value:
-        need(list(first.outputs[1:]) == rest, "the parts are not all there in order")
-        need(cut == axis or cut % rank(x) == axis % rank(x), "the axes differ")
+        """Concat(*Split(x)) → x"""
+        need(list(first.outputs[1:]) == rest, "Concat does not take all of Split's parts in order")
+        need(cut == joined or axis(x, cut) == axis(x, joined), "Split's and Concat's axes differ")
         return x
 
 
@@ -191,27 +236,35 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
 
     @rule("y = (Add | Sub | Or | Xor)(x, zero)")
     def zero(self, op: Builder, x: Value, y: Value, zero: Const) -> Value:
+        """x + 0, x - 0, Or(x, false) or Xor(x, false) → x"""
         need(zero.is_all(0), "the operand is not all zeros")
         return _unchanged(x, y) if rank(zero) else x
 
     @rule("y = (Mul | Div | Pow | And)(x, one)")
     def one(self, op: Builder, x: Value, y: Value, one: Const) -> Value:
+        """x * 1, x / 1, Pow(x, 1) or And(x, true) → x"""
         need(one.is_all(1), "the operand is not all ones")
         return _unchanged(x, y) if rank(one) else x
 
     @rule("y = (Min | Max)(x, bound)")
     def unbounded(self, op: Builder, x: Value, y: ir.Node, bound: Const) -> Value:
-        need(bound.is_all(math.inf if y.op_type == "Min" else -math.inf), "it bounds")
+        """Min(x, inf) or Max(x, -inf) → x"""
+        need(
+            bound.is_all(math.inf if y.op_type == "Min" else -math.inf),
+            f"{y.op_type}'s bound is finite",
+        )
         return _unchanged(x, y.outputs[0])
 
     @rule("y = Where(condition, a, b)")
     def where(self, op: Builder, y: Value, condition: Value, a: Value, b: Value) -> Value:
+        """Where(true, a, b), Where(false, b, a) or Where(c, a, a) → a"""
         always = a is b or is_uniform(condition, 1)
-        need(always or is_uniform(condition, 0), "the condition varies")
+        need(always or is_uniform(condition, 0), "Where's condition varies")
         return _unchanged(a if always else b, y)
 
     @rule("node = (Conv | ConvTranspose | Gemm)(x, w, bias, **_)")
     def zero_bias(self, op: Builder, node: ir.Node, x: Value, w: Const, bias: Const) -> Value:
+        """Conv(x, w, zeros) → Conv(x, w)"""
         need(bias.is_all(0), "the bias is not all zeros")
         return op.remake(node, x, w)
 
@@ -219,16 +272,18 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
 class EliminateConsecutiveIdempotentOps(_Nop, name="eliminate_consecutive_idempotent_ops"):
     """Remove the second of two operators that change nothing the second time, or undo the first."""
 
-    @rule(
-        "Relu(t := Relu(_)) | Abs(u := (Abs | Relu)(_)) | Sign(v := Sign(_))"
-        " | (Ceil | Floor | Round)(w := (Ceil | Floor | Round)(_))",
-        shared=True,
-    )
-    def twice(self, op: Builder, t: Value, u: Value, v: Value, w: Value) -> Value:
-        return t or u or v or w
+    @rule(f"outer = {_IDEMPOTENT}(inner := {_IDEMPOTENT}(_))", shared=True)
+    def twice(self, op: Builder, outer: ir.Node, inner: ir.Node) -> Value:
+        """Relu(Relu(x)) → Relu(x), and the like for Abs, Sign and rounding"""
+        need(
+            inner.op_type in _LEAVES_ALONE[outer.op_type],
+            f"{outer.op_type} may change the result of {inner.op_type}",
+        )
+        return inner.outputs[0]
 
     @rule("Neg(Neg(x)) | Not(Not(x))", shared=True)
     def undone(self, op: Builder, x: Value) -> Value:
+        """Neg(Neg(x)) or Not(Not(x)) → x"""
         return x
 
 
@@ -241,9 +296,11 @@ class EliminateNopMonotoneArgmax(_Nop, name="eliminate_nop_monotone_argmax"):
 
     @rule("node = (ArgMax | ArgMin)((Exp | Sigmoid | Tanh)(x), **_)")
     def increasing(self, op: Builder, node: ir.Node, x: Value) -> Value:
+        """ArgMax(Exp(x)) → ArgMax(x), and the like for Sigmoid and Tanh"""
         return op.remake(node, x)
 
-    @rule("node = (ArgMax | ArgMin)((Softmax | LogSoftmax)(x, axis=over), axis=axis, **_)")
-    def softmax(self, op: Builder, node: ir.Node, x: Value, over: int, axis: int) -> Value:
-        need(over % rank(x) == axis % rank(x), "the axes differ")
+    @rule("node = (ArgMax | ArgMin)((Softmax | LogSoftmax)(x, axis=over), axis=along, **_)")
+    def softmax(self, op: Builder, node: ir.Node, x: Value, over: int, along: int) -> Value:
+        """ArgMax(Softmax(x)) → ArgMax(x)"""
+        need(axis(x, over) == axis(x, along), f"Softmax's and {node.op_type}'s axes differ")
         return op.remake(node, x)

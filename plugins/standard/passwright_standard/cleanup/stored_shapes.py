@@ -5,7 +5,7 @@ from typing import Annotated
 import onnx
 import onnx_ir as ir
 
-from passwright import Context, Pass, Value
+from passwright import Context, Dim, Pass, Value
 
 
 class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], complete=True):
@@ -34,10 +34,15 @@ def _names(value: Value) -> set[str | None]:
     return {dim.value for dim in value.shape or () if not isinstance(dim, int)}
 
 
+def _stated(size: Dim, names: set[str | None]) -> int | str | None:
+    if isinstance(size, int):
+        return size
+    return str(size) if str(size) in names else None
+
+
 def _restate(context: Context, value: Value, names: set[str | None]) -> bool:
     dtype, sizes, _, _ = context.fact(value)
-    shown = [n if isinstance(n, int) else str(n) if str(n) in names else None for n in sizes or ()]
-    shape = None if sizes is None else ir.Shape(shown)
+    shape = None if sizes is None else ir.Shape([_stated(size, names) for size in sizes])
     if dtype is None or (value.dtype, value.shape) == (dtype, shape):
         return False
     value.type, value.shape = ir.TensorType(dtype), shape

@@ -18,9 +18,9 @@ from passwright import (
     need,
     rule,
 )
+from passwright_standard._common.size_budget import NODE_BYTES, folding_allowance
 from passwright_standard.folding import regions
 
-_NODE_BYTES = 32  # the least that a node takes in a file
 _MAX_SOURCES = 256  # names recorded under FOLDED_FROM_KEY
 _SCRATCH_BYTES = 32 << 20  # of inner results that are computed on the way and then dropped
 _SPENT = "standard.folded_bytes"  # a graph attribute: by how much folding has grown the model
@@ -45,22 +45,26 @@ class FoldConstants(
 
     @rule("node = _(operand, *rest, **_)")
     def fold(self, op: Builder, node: ir.Node, operand: Const, rest: list[Const | None]) -> Any:
+        """An operator on constants → its results"""
         inputs = [operand, *rest]
-        room = sum(each.stored_bytes for each in inputs if each) + _NODE_BYTES
+        room = sum(each.stored_bytes for each in inputs if each) + NODE_BYTES
         return self._fold(op, node, inputs, room)
 
     def _fold(
         self, op: Builder | Context, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int
     ) -> list[Const]:
         choice = self.should_fold(node) if self.should_fold else None
-        need(choice is not False, "should_fold says no")
+        need(choice is not False, "should_fold returned False")
         given = [each for each in inputs if each is not None]
         if self.input_size_limit is not None and not choice:
             need(all(c.size <= self.input_size_limit for c in given), "an input is over the limit")
         results = [
             c for c in map(const, op.fold(node, inputs, 1 << 31 if choice else max_bytes)) if c
         ]
-        need(results, "it has no safe kernel here, or its result is larger than its inputs")
+        need(
+            results,
+            f"{node.op_type} cannot be computed safely, or its result is larger than its inputs",
+        )
         if self.output_size_limit is not None and not choice:
             need(
                 all(c.size <= self.output_size_limit for c in results), "a result is over the limit"
@@ -76,10 +80,11 @@ class FoldConstants(
             return 0
         weights = sum(c.nbytes for c in map(context.const, model.graph.initializers.values()) if c)
         spent = context.graph_attrs.get(_SPENT, 0)
-        spare = max(1024, weights // 200) - spent
+        spare = folding_allowance(weights) - spent
         growth = {
             region: 0 if self._is_forced(region) else regions.growth(context, region, known)
             for region in regions.group(context, known)
+            if self._is_forced(region) or not regions.ends_in_expanded_branch(region)
         }
         # All of the affordable regions or none of them, so that a second run finds none.
         total = sum(extra for extra in growth.values() if 0 < extra <= spare)

@@ -3,12 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, const, need, rule
-from passwright_standard._common.numerics import is_one_number, moderate_factor, narrow
-from passwright_standard._common.rounding import need_smooth_readers
-from passwright_standard._common.views import MOVES
+from passwright import Builder, Const, RulePass, Trait, Value, const, is_scalar, need, rule, traits
+from passwright_standard._common.numerics import moderate_factor, narrow
+from passwright_standard._common.views import VIEW
 
-_LOOKBACK = 8
+_LOOKBACK = 8  # nodes that a factor may pass, which keeps the time for each match constant
 
 
 class MoveScalesToWeights(
@@ -16,32 +15,30 @@ class MoveScalesToWeights(
 ):
     """Move a scalar factor up through views and products, to weights or a factor that absorb it."""
 
-    @rule(f"mul = (Mul | Div)(node := ({' | '.join(MOVES)})(x, *rest, **_), c)")
+    @rule(f"mul = (Mul | Div)(node := ({VIEW} | Transpose)(x, *rest, **_), c)", rounds=True)
     def through_view(
         self, op: Builder, mul: ir.Node, node: ir.Node, x: Value, rest: list[Value], c: Const
     ) -> Value:
+        """Reshape(x) * c → Reshape(x * c), and the like for Transpose"""
         need(_absorbs(x), "nothing upstream absorbs the factor")
-        need_smooth_readers(mul)
         return op.remake(node, op.Mul(x, _scalar(mul, c)), *rest)
 
-    @rule("mul = (Mul | Div)(MatMul(a, b), c)")
+    @rule("mul = (Mul | Div)(MatMul(a, b), c)", rounds=True)
     def through_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
+        """MatMul(a, b) * c → MatMul(a * c, b)"""
         need(_absorbs(a), "nothing upstream absorbs the factor")
-        need_smooth_readers(mul)
         return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
 
-    @rule("product = MatMul(a, mul := (Mul | Div)(b, c))")
-    def across_product(
-        self, op: Builder, product: ir.Node, mul: ir.Node, a: Value, b: Value, c: Const
-    ) -> Value:
+    @rule("MatMul(a, mul := (Mul | Div)(b, c))", rounds=True)
+    def across_product(self, op: Builder, mul: ir.Node, a: Value, b: Value, c: Const) -> Value:
+        """MatMul(a, b * c) → MatMul(a * c, b)"""
         need(_absorbs(a), "nothing upstream absorbs the factor")
-        need_smooth_readers(product)
         return op.MatMul(op.Mul(a, _scalar(mul, c)), b)
 
 
 def _scalar(mul: ir.Node, c: Const) -> np.ndarray:
     [other] = [each for each in mul.inputs if each is not None and each is not c.value] or [c.value]
-    need(c.ndim <= 1 and is_one_number(c, other), "the factor is not one number")
+    need(c.ndim <= 1 and is_scalar(c, other), "the factor is not one number")
     return narrow(moderate_factor(mul, c).reshape(()), c)
 
 
@@ -62,6 +59,7 @@ def _absorbs(value: Value | None) -> bool:
         value = next((each for each in node.inputs if const(each) is None), None)
         source = value and value.producer()
         is_bias = node.op_type == "Add" and constants and source and source.op_type == "MatMul"
-        if node.op_type not in MOVES and not is_bias:
+        keeps_elements = node.op_type == "Transpose" or Trait.RESHAPES in traits(node)
+        if not (keeps_elements or is_bias):
             return False
     return False

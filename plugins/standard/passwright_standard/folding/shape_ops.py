@@ -11,6 +11,8 @@ from passwright import Builder, Context, Dim, Pass, RulePass, Value, const, fact
 from passwright_standard._common.scopes import in_scope_order
 from passwright_standard._common.views import constant_target
 
+_LOOKBACK = 6  # nodes between a Concat and its user, as many as exporters write for a Pad
+
 
 class EliminateShapeOp(
     RulePass, name="eliminate_shape_op", stage="simplify", kind="replace", improves="compute"
@@ -28,13 +30,16 @@ class EliminateShapeOp(
         """
     )
     def decided(self, op: Builder, y: Value, inputs: list[Value | None]) -> Value:
+        """Arithmetic on shapes whose result is the same for every input → a constant"""
         dtype, sizes, content, _ = fact(y)
         need(content is not None, "the result is not a small tensor of integers")
         need(
             len(inputs) == 1 or not all(map(const, filter(None, inputs))),
-            "it is for fold_constants",
+            "all inputs are constant, which fold_constants handles",
         )
-        need(all(isinstance(each, int) for each in content or ()), "it depends on the input")
+        need(
+            all(isinstance(each, int) for each in content or ()), "the result depends on the input"
+        )
         return op.constant(np.reshape(np.array(content, np.int64), sizes), dtype)
 
     @rule(
@@ -45,14 +50,15 @@ class EliminateShapeOp(
         shared=True,
     )
     def rearranged(self, op: Builder, y: Value) -> Value:
+        """Slice(Concat(sizes)), or another shuffle → Concat(the sizes in their final order)"""
         dtype, sizes, content, _ = fact(y)
         need(
             content and dtype == ir.DataType.INT64 and len(sizes or ()) == 1,
-            "it is no list of sizes",
+            "the result is not a list of sizes",
         )
         pieces = _concatenated_sizes(y)
         wanted = [size for size in content or () if not isinstance(size, int)]
-        need(wanted and pieces.keys() >= set(wanted), "no Concat before it has these sizes")
+        need(wanted and pieces.keys() >= set(wanted), "no Concat upstream has these sizes")
         parts: list[Value | list[int]] = []
         for is_fixed, group in itertools.groupby(content or (), lambda n: isinstance(n, int)):
             run = list(group)
@@ -64,7 +70,7 @@ def _concatenated_sizes(value: Value) -> dict[Dim, Value]:
     """The single sizes that go into a Concat shortly before `value`."""
     pieces: dict[Dim, Value] = {}
     level = [value]
-    for _ in range(6):
+    for _ in range(_LOOKBACK):
         nodes = dict.fromkeys(
             node for each in level if fact(each).content and (node := each.producer())
         )
@@ -83,12 +89,17 @@ class FuseConcatIntoReshape(
 
     @rule("y = Reshape(x, target, allowzero=_)")
     def reshape(self, op: Builder, y: Value, x: Value, target: Value) -> Value:
-        need(const(target) is None, "the target is constant already")
+        """Reshape(x, a computed target) → Reshape(x, a constant with 0 and -1)"""
+        need(const(target) is None, "Reshape's target is constant already")
         return op.Reshape(x, constant_target(fact(x).shape, shape(y)))
 
     @rule("y = Expand(x, target)")
     def expand(self, op: Builder, y: Value, x: Value, target: Value) -> Value:
-        need(any(not isinstance(n, int) for n in fact(target).content or ()), "the target is fixed")
+        """Expand(x, a computed target) → Expand(x, a constant with 1)"""
+        need(
+            any(not isinstance(n, int) for n in fact(target).content or ()),
+            "Expand's target has no dynamic size",
+        )
         own = [1] * (len(shape(y)) - len(shape(x))) + list(shape(x))
         return op.Expand(x, [1 if size == had else size for size, had in zip(shape(y), own)])
 

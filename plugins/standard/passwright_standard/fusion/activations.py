@@ -1,12 +1,11 @@
-"""Activations that exporters spell out."""
+"""Activations that exporters decompose."""
 
 import math
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, dtype, need, rank, rule
-from passwright_standard._common.numerics import is_one_number
+from passwright import Builder, Const, RulePass, Value, axis, dtype, is_scalar, need, rank, rule
 
 # Exporters round their constants in several ways, all far below what single precision shows.
 ROUNDING = 1e-6
@@ -31,6 +30,7 @@ class FuseConsecutiveClips(
         a: list[Const | None],
         b: list[Const | None],
     ) -> Value:
+        """Clip(Clip(x, a, b), c, d) → one Clip, and the like for Relu, Min and Max"""
         need(dtype(x) in (np.float32, np.float16, np.float64), "runtimes clip fewer integer types")
         need(dtype(x) != np.float64 or op.opset >= 12, "runtimes clip doubles from opset 12")
         need(all(c is None or c.ndim == 0 or c.ndim <= rank(x) for c in a + b), "a bound adds axes")
@@ -40,20 +40,22 @@ class FuseConsecutiveClips(
         low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
         # An omitted bound of Clip is the largest float, which would clip an infinity.
         is_open = math.isinf(low) or math.isinf(high)
-        if is_open and "Clip" not in (inner.op_type, outer.op_type):
-            return op.Min(x, high) if math.isinf(low) else op.Max(x, low) if low else op.Relu(x)
+        if is_open and "Clip" not in kinds:
+            if math.isinf(low):
+                return op.Min(x, high)
+            return op.Relu(x) if low == 0 else op.Max(x, low)
         return op.Clip(x, *(None if math.isinf(bound) else bound for bound in (low, high)))
 
 
 def _bounds(node: ir.Node, given: list[Const | None]) -> tuple[float, float]:
-    need(all(c is None or c.size == 1 for c in given), "a bound is not one number")
-    need(node.op_type == "Clip" or len(given) <= 1, "it has several operands")
-    first, second, *_ = [None if c is None else c.item() for c in given] + [None, None]
-    need(all(math.isfinite(n) for n in (first, second) if n is not None), "a bound is not finite")
-    low, high = {"Relu": (0, None), "Max": (first, None), "Min": (None, first)}.get(
-        node.op_type, (first, second)
-    )
-    return -math.inf if low is None else low, math.inf if high is None else high
+    """The lower and the upper bound that a Relu, Clip, Min or Max sets."""
+    name = node.op_type
+    need(all(c is None or c.size == 1 for c in given), f"{name}'s bound is not one number")
+    need(name == "Clip" or len(given) <= 1, f"{name} has more than two operands")
+    sides = {"Relu": [], "Max": ["low"], "Min": ["high"], "Clip": ["low", "high"]}[name]
+    stated = {side: c.item() for side, c in zip(sides, given) if c is not None}
+    need(all(map(math.isfinite, stated.values())), f"{name}'s bound is not finite")
+    return stated.get("low", 0 if name == "Relu" else -math.inf), stated.get("high", math.inf)
 
 
 class FuseHardSigmoid(
@@ -63,8 +65,9 @@ class FuseHardSigmoid(
 
     _GATE = "Clip(Add(x, 3), 0, 6)"
 
-    @rule(f"Div({_GATE}, 6) | Mul({_GATE}, {1 / 6})", tolerance=ROUNDING)
+    @rule(f"Div({_GATE}, 6) | Mul({_GATE}, {1 / 6})", tolerance=ROUNDING, rounds=True)
     def hard_sigmoid(self, op: Builder, x: Value) -> Value:
+        """Clip(x + 3, 0, 6) / 6 → HardSigmoid(x)"""
         need_single_or_half(x)
         return op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
@@ -72,19 +75,23 @@ class FuseHardSigmoid(
         f"(Div(Mul(y, {_GATE}), 6) | Mul(Mul(y, {_GATE}), {1 / 6})"
         f" | Mul(Div(y, 6) | Mul(y, {1 / 6}), {_GATE}))",
         tolerance=ROUNDING,
+        rounds=True,
     )
     def gated(self, op: Builder, x: Value, y: Value) -> Value:
+        """y * Clip(x + 3, 0, 6) / 6 → y * HardSigmoid(x)"""
         need_single_or_half(x)
         return op.Mul(y, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
 
-    @rule("Clip(Add(Mul(x, alpha), beta), 0, 1)")
+    @rule("Clip(Add(Mul(x, alpha), beta), 0, 1)", rounds=True)
     def general(self, op: Builder, x: Value, alpha: Const, beta: Const) -> Value:
+        """Clip(x * alpha + beta, 0, 1) → HardSigmoid(x, alpha, beta)"""
         need_single_or_half(x)
-        need(is_one_number(alpha, x) and is_one_number(beta, x), "a constant is not one number")
+        need(is_scalar(alpha, x) and is_scalar(beta, x), "a constant is not one number")
         return op.HardSigmoid(x, alpha=alpha.item(), beta=beta.item())
 
-    @rule(f"Mul(x, HardSigmoid(x, alpha={1 / 6}, beta=0.5))", tolerance=1e-5)
+    @rule(f"Mul(x, HardSigmoid(x, alpha={1 / 6}, beta=0.5))", tolerance=1e-5, rounds=True)
     def hard_swish(self, op: Builder, x: Value) -> Value:
+        """x * HardSigmoid(x) → HardSwish(x)"""
         return op.HardSwish(x)
 
 
@@ -109,13 +116,15 @@ GELU_TANH = _halved(
 class FuseGelu(RulePass, name="fuse_gelu", stage="simplify", kind="fuse", improves="compute"):
     """Recognize Gelu, exact or by tanh, from opset 20."""
 
-    @rule(GELU, tolerance=ROUNDING)
+    @rule(GELU, tolerance=ROUNDING, rounds=True)
     def exact(self, op: Builder, x: Value) -> Value:
+        """x * (1 + Erf(x / sqrt(2))) / 2 → Gelu(x)"""
         need_single_or_half(x)
         return op.Gelu(x)
 
-    @rule(GELU_TANH, tolerance=ROUNDING)
+    @rule(GELU_TANH, tolerance=ROUNDING, rounds=True)
     def by_tanh(self, op: Builder, x: Value) -> Value:
+        """x * (1 + Tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2 → Gelu(x, approximate="tanh")"""
         need_single_or_half(x)
         return op.Gelu(x, approximate="tanh")
 
@@ -125,12 +134,14 @@ class FuseLeakyRelu(RulePass, name="fuse_leaky_relu", kind="fuse", improves="com
 
     @rule("Max(x, Mul(x, slope))")
     def by_max(self, op: Builder, x: Value, slope: Const) -> Value:
+        """Max(x, x * slope) → LeakyRelu(x)"""
         need(slope.ndim == 0 and 0 < slope.item() < 1, "the slope is not a number between 0 and 1")
         need_single_or_half(x)
         return op.LeakyRelu(x, alpha=slope.item())
 
     @rule("Where((Greater | GreaterOrEqual)(x, 0), x, Mul(x, slope))")
     def by_where(self, op: Builder, x: Value, slope: Const) -> Value:
+        """Where(x > 0, x, x * slope) → LeakyRelu(x)"""
         need(slope.ndim == 0, "the slope is not one number")
         need_single_or_half(x)
         return op.LeakyRelu(x, alpha=slope.item())
@@ -142,8 +153,9 @@ class FuseSwish(RulePass, name="fuse_swish", kind="fuse", improves="compute"):
     It is not a default: onnxruntime runs it more slowly, and at later opsets not at all.
     """
 
-    @rule("Mul(x, Sigmoid(x))")
+    @rule("Mul(x, Sigmoid(x))", rounds=True)
     def swish(self, op: Builder, x: Value) -> Value:
+        """x * Sigmoid(x) → Swish(x)"""
         need_single_or_half(x)
         return op.Swish(x)
 
@@ -155,10 +167,12 @@ class FuseSoftmax(RulePass, name="fuse_softmax", kind="fuse", improves="stabilit
         """
         e = Exp(Sub(x, ReduceMax(x, first)))
         Div(e, ReduceSum(e, second))
-        """
+        """,
+        rounds=True,
     )
     def softmax(self, op: Builder, x: Value, first: int, second: int) -> Value:
-        need(first % rank(x) == second % rank(x), "the axes differ")
+        """Exp(x - max) / ReduceSum(Exp(x - max)) → Softmax(x)"""
+        need(axis(x, first) == axis(x, second), "ReduceMax's and ReduceSum's axes differ")
         return op.Softmax(x, axis=first)
 
 
@@ -167,6 +181,7 @@ class FuseConsecutiveLogSoftmax(
 ):
     """Replace Log of Softmax by LogSoftmax, which is finite even for a vanishing probability."""
 
-    @rule("Log(Softmax(x, axis=axis))")
-    def log_softmax(self, op: Builder, x: Value, axis: int) -> Value:
-        return op.LogSoftmax(x, axis=axis)
+    @rule("Log(Softmax(x, axis=along))", rounds=True)
+    def log_softmax(self, op: Builder, x: Value, along: int) -> Value:
+        """Log(Softmax(x)) → LogSoftmax(x)"""
+        return op.LogSoftmax(x, axis=along)

@@ -5,8 +5,29 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, const, dtype, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Const,
+    Refusal,
+    RulePass,
+    Value,
+    attr,
+    axis,
+    const,
+    dtype,
+    need,
+    rank,
+    rule,
+    shape,
+)
+from passwright_standard._common.runtime_limits import is_dequantized, need_gemm_with_bias
 from passwright_standard._common.views import VIEW
+
+# An equation such as bij,bjk->bik. The second operand may lack the batch.
+_PRODUCT = re.compile(
+    r"(?P<batch>\w*)(?P<row>\w)(?P<inner>\w),(?P=batch)?(?P=inner)(?P<column>\w)"
+    r"->(?P=batch)(?P=row)(?P=column)"
+)
 
 
 class FuseMatmulAddBiasIntoGemm(
@@ -14,18 +35,20 @@ class FuseMatmulAddBiasIntoGemm(
 ):
     """Replace a product of matrices and the bias added to it by Gemm."""
 
-    @rule("Add(product := MatMul(x, w), b)")
+    @rule("Add(product := MatMul(x, w), b)", rounds=True)
     def matmul_bias(self, op: Builder, product: Value, x: Value, w: Value, b: Value) -> Value:
+        """MatMul(x, w) + b → Gemm(x, w, b)"""
         need(rank(x) == rank(w) == 2, "Gemm takes only matrices")
-        need(dtype(x).kind == "f", "runtimes have Gemm only for floats")
+        need_gemm_with_bias(x)
         fits = all(size in (1, full) for size, full in zip(shape(b)[::-1], shape(product)[::-1]))
         need(rank(b) <= 2 and fits, "the bias may be larger than the product")
-        need(not _is_quantized(x, w), "backends expect a quantized MatMul as it is")
+        # OpenCV 4 gives wrong values where Gemm broadcasts a matrix that is not constant.
+        need(
+            const(b) or rank(b) < 2 or shape(b) == shape(product),
+            "Gemm would broadcast a computed matrix",
+        )
+        need(not is_dequantized(x, w), "backends expect a quantized MatMul as it is")
         return op.Gemm(x, w, b)
-
-
-def _is_quantized(*values: Value) -> bool:
-    return any(node and node.op_type == "DequantizeLinear" for node in map(Value.producer, values))
 
 
 class FuseTransposeIntoGemm(
@@ -35,10 +58,15 @@ class FuseTransposeIntoGemm(
 
     @rule("node = (Gemm | MatMul)(Transpose(a, perm=[1, 0]), b, c, **_)")
     def first(self, op: Builder, node: ir.Node, a: Value, b: Value, c: Value | None) -> Value:
+        """MatMul(Transpose(a), b) → Gemm(a, b, transA=1)"""
+        # With stored weights, MNN 3.6 gets transA wrong and onnxruntime's quantizer skips it.
+        is_weight = const(b) or b.is_initializer() or is_dequantized(b)
+        need(not is_weight or attr(node, "transA"), "Gemm would have both transA and weights")
         return _gemm(op, node, (a, b, c), "transA")
 
     @rule("node = (Gemm | MatMul)(a, Transpose(b, perm=[1, 0]), c, **_)")
     def second(self, op: Builder, node: ir.Node, a: Value, b: Value, c: Value | None) -> Value:
+        """MatMul(a, Transpose(b)) → Gemm(a, b, transB=1)"""
         return _gemm(op, node, (a, b, c), "transB")
 
 
@@ -49,7 +77,8 @@ def _gemm(
         return op.remake(node, *inputs, **{flag: 1 - node.attributes.get_int(flag, 0)})
     a, b, _ = inputs
     need(rank(a) == rank(b) == 2, "Gemm takes only matrices")
-    need(dtype(a).kind == "f" and not _is_quantized(a, b), "runtimes have Gemm only for floats")
+    need(dtype(a).kind == "f", "runtimes have Gemm only for floats")
+    need(not is_dequantized(a, b), "backends expect a quantized MatMul as it is")
     return op.Gemm(a, b, **{flag: 1})
 
 
@@ -68,6 +97,7 @@ class EliminateReshapeAroundGemm(
         y = {VIEW}(Gemm(rows, w, b, transB=turned) | MatMul(rows, w), *_, **_)
         """,
         shared=["rows"],
+        rounds=True,
     )
     def unflatten(
         self,
@@ -79,10 +109,12 @@ class EliminateReshapeAroundGemm(
         b: Value | None,
         turned: int | None,
     ) -> Value:
+        """Reshape(Gemm(Flatten(x), w, b)) → MatMul(x, w) + b"""
         need(rank(w) == 2 and rank(x) > 0, "the weights are not a matrix")
         depth, width = shape(w)[::-1] if turned else shape(w)
         need(
-            shape(x)[-1] == depth and shape(y) == (*shape(x)[:-1], width), "the rows are regrouped"
+            shape(x)[-1] == depth and shape(y) == (*shape(x)[:-1], width),
+            "the Reshapes regroup the rows",
         )
         need(b is None or shape(b) in ((), (1,), (width,)), "the bias is not one value per column")
         need(not turned or const(w), "the weights would need a Transpose")
@@ -101,11 +133,14 @@ class ReplaceEinsumWithMatmul(
 
     @rule("Einsum(a, b, equation=equation)")
     def product(self, op: Builder, a: Value, b: Value, equation: str) -> Value:
-        found = re.fullmatch(r"(\w*)(\w)(\w),(\1|)\3(\w)->\1\2\5", equation.replace(" ", ""))
-        letters = "".join(found.group(1, 2, 3, 5)) if found else "??"
-        need(len(set(letters)) == len(letters), "it is not a plain product")
+        """Einsum("bij,bjk->bik", a, b) → MatMul(a, b)"""
+        found = _PRODUCT.fullmatch(equation.replace(" ", ""))
+        if found is None:
+            raise Refusal("Einsum is not a plain product")
+        letters = "".join(found.group("batch", "row", "inner", "column"))
+        need(len(set(letters)) == len(letters), "Einsum repeats a letter")
         need(dtype(a).kind == "f", "runtimes have MatMul for fewer integer types")
-        need(shape(a)[-1] == shape(b)[-2], "the summed axis may broadcast")
+        need(shape(a)[axis(a, -1)] == shape(b)[axis(b, -2)], "Einsum's summed axis may broadcast")
         return op.MatMul(a, b)
 
 
@@ -119,6 +154,7 @@ class FuseQkv(RulePass, name="fuse_qkv", kind="fuse", improves="compute"):
     def with_bias(
         self, op: Builder, x: Value, q: Const, k: Const, v: Const, a: Const, b: Const, c: Const
     ) -> tuple[Value, ...]:
+        """x @ q + a, x @ k + b, x @ v + c → Split(x @ Concat(q, k, v) + Concat(a, b, c))"""
         need([a.shape, b.shape, c.shape] == [w.shape[1:] for w in (q, k, v)], "a bias broadcasts")
         return _projected(op, x, [q, k, v], op.Concat(a, b, c, axis=0))
 
@@ -126,6 +162,7 @@ class FuseQkv(RulePass, name="fuse_qkv", kind="fuse", improves="compute"):
     def plain(
         self, op: Builder, x: Value, q: Const, k: Const, v: Const, a: Value
     ) -> tuple[Value, ...]:
+        """x @ q, x @ k, x @ v → Split(x @ Concat(q, k, v))"""
         readers = a.consumers()
         has_bias = (
             len(readers) == 1 and readers[0].op_type == "Add" and any(map(const, readers[0].inputs))

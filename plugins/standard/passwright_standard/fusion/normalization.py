@@ -1,11 +1,23 @@
-"""Normalizations that exporters spell out."""
+"""Normalizations that exporters decompose."""
 
 import math
 
 import numpy as np
 
-from passwright import Builder, Const, RulePass, Value, dtype, need, rank, rule, shape
-from passwright_standard._common.numerics import is_one_number, is_uniform
+from passwright import (
+    Builder,
+    Const,
+    RulePass,
+    Value,
+    axis,
+    dtype,
+    is_scalar,
+    need,
+    rank,
+    rule,
+    shape,
+)
+from passwright_standard._common.numerics import is_uniform
 
 Attrs = dict[str, object]
 _SQUARE = "(Pow({0}, 2) | Mul({0}, {0}))"
@@ -24,12 +36,13 @@ spread = Add(ReduceMean({_SQUARE.format("x")}, axes), epsilon)
 
 def normalized_shape(x: Value, axes: list[int], epsilon: Const) -> tuple[int, ...]:
     """The sizes of the trailing axes that are normalized."""
-    need(axes and rank(x), "it does not name its axes")
+    need(axes and rank(x), "ReduceMean does not name its axes")
     trailing = range(rank(x) - len(axes), rank(x))
     need(
-        sorted(axis % rank(x) for axis in axes) == list(trailing), "the axes are not the last ones"
+        sorted(axis(x, each) for each in axes) == list(trailing),
+        "ReduceMean's axes are not the last ones",
     )
-    need(is_one_number(epsilon, x), "epsilon is not one number")
+    need(is_scalar(epsilon, x), "epsilon is not one number")
     need(epsilon.item() > 0, "epsilon is not positive")
     need(dtype(x) in (np.float32, np.float16), "the fused operator computes in single precision")
     sizes = tuple(size for size in shape(x)[-len(axes) :] if isinstance(size, int) and size)
@@ -43,7 +56,7 @@ def _fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
     need(c.ndim <= rank(x) and dtype(scale) == c.dtype, "the constant adds axes")
     need(
         c.size == math.prod(sizes) and c.shape[-len(sizes) :] == sizes,
-        "it is not one value per element",
+        "the constant is not one value per normalized element",
     )
     return op.Reshape(c, list(sizes)) if c.ndim > len(sizes) else c.value
 
@@ -57,7 +70,7 @@ def _unscaled(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const)
 
 
 def _scaled(op: Builder, name: str, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
-    need(is_uniform(ones, 1), "it has a scale already")
+    need(is_uniform(ones, 1), f"{name} has a scale already")
     return getattr(op, name)(x, _fitted(op, x, ones, scale), **attrs)
 
 
@@ -66,28 +79,36 @@ class FuseLayerNormalization(
 ):
     """Recognize LayerNormalization, from opset 17, with the scale and bias that follow it."""
 
-    @rule(LAYER_NORM)
+    @rule(LAYER_NORM, rounds=True)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        """(x - mean) / Sqrt(variance + epsilon) → LayerNormalization(x, ones)"""
         return _unscaled(op, "LayerNormalization", x, axes, epsilon)
 
-    @rule("Mul(LayerNormalization(x, ones, **attrs), scale)")
+    @rule("Mul(LayerNormalization(x, ones, **attrs), scale)", rounds=True)
     def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+        """LayerNormalization(x, ones) * scale → LayerNormalization(x, scale)"""
         return _scaled(op, "LayerNormalization", x, ones, scale, attrs)
 
-    @rule("Add(LayerNormalization(x, scale, **attrs), bias)")
+    @rule("Add(LayerNormalization(x, scale, **attrs), bias)", rounds=True)
     def bias(self, op: Builder, x: Value, scale: Value, bias: Const, attrs: Attrs) -> Value:
+        """LayerNormalization(x, scale) + bias → LayerNormalization(x, scale, bias)"""
         return op.LayerNormalization(x, scale, _fitted(op, x, scale, bias), **attrs)
 
 
 class FuseRmsNormalization(
     RulePass, name="fuse_rms_normalization", stage="simplify", kind="fuse", improves="both"
 ):
-    """Recognize RMSNormalization, from opset 23, with the scale that follows it."""
+    """Recognize RMSNormalization, from opset 23, with the scale that follows it.
 
-    @rule(RMS_NORM)
+    `--opset` turns it on. It is not a default: MNN and OpenCV 4 do not load the operator.
+    """
+
+    @rule(RMS_NORM, rounds=True)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
+        """x / Sqrt(ReduceMean(x^2) + epsilon) → RMSNormalization(x, ones)"""
         return _unscaled(op, "RMSNormalization", x, axes, epsilon)
 
-    @rule("Mul(RMSNormalization(x, ones, **attrs), scale)")
+    @rule("Mul(RMSNormalization(x, ones, **attrs), scale)", rounds=True)
     def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+        """RMSNormalization(x, ones) * scale → RMSNormalization(x, scale)"""
         return _scaled(op, "RMSNormalization", x, ones, scale, attrs)

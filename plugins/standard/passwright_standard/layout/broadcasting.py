@@ -2,10 +2,12 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, RulePass, Value, dtype, fact, need, rule, shape
+from passwright import Builder, RulePass, Trait, Value, dtype, fact, need, rule, shape
+from passwright_standard._common.patterns import any_with
+from passwright_standard._common.runtime_limits import is_single, need_portable_where
 
-_BROADCASTS = """(Add | Sub | Mul | Div | Pow | Mod | Min | Max | And | Or | Xor | Where
-    | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
+# PRelu broadcasts only its slope, and MNN 3.6 gets a Sum or a Mean that broadcasts wrong.
+_BROADCASTS = any_with(Trait.ELEMENTWISE, but=["PRelu", "Sum", "Mean"])
 _MAY_BE_UNIFORM = """(ConstantOfShape | Expand | Where | Cast | Unsqueeze | Not | And
     | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
 
@@ -23,7 +25,10 @@ class EliminateExpandBeforeBroadcast(
     def expand(
         self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
     ) -> Value:
-        return _same_shape(node, op.remake(node, *before, x, *after))
+        """Add(Expand(x), y) → Add(x, y), and the like for every operator that broadcasts"""
+        if node.op_type == "Where" and before:
+            need(is_single(x), "Where would broadcast a branch, which MNN may get wrong")
+        return _remade(op, node, [*before, x, *after])
 
     @rule(
         f"node = {_BROADCASTS}(*before, x := {_MAY_BE_UNIFORM}(*_, **_), *after, **_)", shared=True
@@ -31,14 +36,24 @@ class EliminateExpandBeforeBroadcast(
     def uniform(
         self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
     ) -> Value:
+        """Add(a tensor of one value, y) → Add(that value, y)"""
         low, high = fact(x).span or (0, 1)
         need(low == high, "the elements of the operand vary")
         need(
             low != 0 or dtype(x).kind != "f" or node.op_type != "Div", "the sign of a zero matters"
         )
-        return _same_shape(node, op.remake(node, *before, op.constant(low, dtype(x)), *after))
+        return _remade(op, node, [*before, op.constant(low, dtype(x)), *after])
 
 
-def _same_shape(old: ir.Node, new: Value) -> Value:
-    need(shape(new) == shape(old.outputs[0]), "the other operands do not give the full shape")
-    return new
+def _remade(op: Builder, node: ir.Node, operands: list[Value]) -> Value:
+    """The node on smaller operands, if it still gives the same shape."""
+    result: Value = op.remake(node, *operands)
+    need(shape(result) == shape(node.outputs[0]), "the other operands do not give the full shape")
+    if node.op_type == "Where":
+        need_portable_where(operands[1], operands[2], result)
+    else:
+        need(
+            len(operands) <= 2,
+            f"{node.op_type} would broadcast three operands, which MNN gets wrong",
+        )
+    return result

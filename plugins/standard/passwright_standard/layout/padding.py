@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, at_least, need, rank, rule, shape
+from passwright import Builder, Const, RulePass, Value, at_least, axis, need, rank, rule, shape
 
 
 class FusePadIntoConv(
@@ -31,8 +31,12 @@ class FusePadIntoConv(
         own: list[int] | None,
         auto: str,
     ) -> Value:
-        need(fill is None or fill.is_all(0), "it does not pad with zeros")
-        need(conv.op_type == "Conv" or not rest or rest[0] is None, "the input has a zero point")
+        """Conv(Pad(x, zeros)) → Conv(x, pads)"""
+        need(fill is None or fill.is_all(0), "Pad's value is not 0")
+        need(
+            conv.op_type == "Conv" or not rest or rest[0] is None,
+            "ConvInteger's input has a zero point",
+        )
         total = _total_pads(x, pads, axes, own, auto)
         return op.remake(conv, x, w, *rest, pads=total, auto_pad=None)
 
@@ -40,14 +44,15 @@ class FusePadIntoConv(
 class FusePadIntoPool(
     RulePass, name="fuse_pad_into_pool", stage="simplify", kind="fuse", improves="both"
 ):
-    """Let a pool do the padding that precedes it."""
+    """Let a MaxPool do the padding that precedes it.
+
+    An AveragePool keeps its Pad: OpenCV 4 and MNN get one that counts its own padding wrong.
+    """
 
     @rule(
         """
-        pool = (AveragePool | MaxPool)(
-            Pad(x, pads, fill, axes), kernel_shape=kernel, strides=_, pads=own, auto_pad=auto,
-            count_include_pad=counts,
-        )
+        padded = Pad(x, pads, fill, axes)
+        pool = MaxPool(padded, kernel_shape=kernel, strides=_, pads=own, auto_pad=auto)
         """
     )
     def neutral(
@@ -61,27 +66,20 @@ class FusePadIntoPool(
         kernel: list[int],
         own: list[int] | None,
         auto: str,
-        counts: int | None,
     ) -> Value:
+        """MaxPool(Pad(x, a value that is never the maximum)) → MaxPool(x, pads)"""
         total = _total_pads(x, pads, axes, own, auto)
         need(
             all(pad < size for pad, size in zip(total, kernel * 2)), "a window would be all padding"
         )
-        need(all(at_least(size, 1) for size in shape(x)[1:]), "the input may be empty")
-        if pool.op_type == "AveragePool":
-            sizes = zip(shape(x)[2:], total, total[len(kernel) :], kernel)
-            fits = all(at_least(size + before + after, k) for size, before, after, k in sizes)
-            need(fits, "the window may not fit, which changes the divisor")
-            need(not fill, "it does not pad with zeros")
-            need(counts or not any(own or ()), "only some of the padding counts")
-            return op.remake(pool, x, pads=total, auto_pad=None, count_include_pad=1)
+        need(all(at_least(size, 1) for size in shape(x)[1:]), "Pad's input may be empty")
         source = x.producer()
         is_rectified = source is not None and (source.domain, source.op_type) == ("", "Relu")
         need(
             fill == -math.inf or (is_rectified and (fill or 0) <= 0),
             "the padding may be the maximum",
         )
-        need(len(pool.outputs) == 1, "the indices would change")
+        need(len(pool.outputs) == 1, "MaxPool's indices would change")
         return op.remake(pool, x, pads=total, auto_pad=None)
 
 
@@ -89,12 +87,14 @@ def _total_pads(
     x: Value, pads: list[int], axes: list[int] | None, own: list[int] | None, auto_pad: str
 ) -> list[int]:
     """A Pad's padding and a window's own, as the window's attribute."""
-    need(auto_pad in ("NOTSET", "VALID"), "the operator chooses its own padding")
+    need(auto_pad in ("NOTSET", "VALID"), f"Pad's user has auto_pad={auto_pad}")
     count = len(pads) // 2 if axes is None else rank(x)
     before, after = [0] * count, [0] * count
-    for index, axis in enumerate(range(count) if axes is None else axes):
-        before[axis], after[axis] = pads[index], pads[len(pads) // 2 + index]
-    need(min(pads, default=0) >= 0, "it crops")
-    need(not any(before[:2] + after[:2]), "it pads the batch or the channels")
+    padded = range(count) if axes is None else [axis(x, each) for each in axes]
+    need(len(pads) == 2 * len(padded), "Pad has not two amounts for each axis")
+    for index, first, last in zip(padded, pads, pads[len(padded) :]):
+        before[index], after[index] = first, last
+    need(min(pads, default=0) >= 0, "Pad crops")
+    need(not any(before[:2] + after[:2]), "Pad widens the batch or the channels")
     spatial = before[2:] + after[2:]
     return [a + b for a, b in zip(spatial, own or [0] * len(spatial))]

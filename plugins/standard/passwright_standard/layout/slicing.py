@@ -5,7 +5,24 @@ import itertools
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, RulePass, Value, dtype, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Context,
+    Pass,
+    Refusal,
+    RulePass,
+    Value,
+    attr,
+    axis,
+    dtype,
+    fact,
+    need,
+    rank,
+    rule,
+    shape,
+    static_size,
+)
+from passwright_standard._common.slices import slice_cuts
 
 
 class FuseConsecutiveConcats(
@@ -13,20 +30,40 @@ class FuseConsecutiveConcats(
 ):
     """Merge a Concat into the one that reads it."""
 
-    @rule("y = Concat(*before, Concat(*inner, axis=first), *after, axis=axis)")
-    def nested(
-        self,
-        op: Builder,
-        y: Value,
-        before: list[Value],
-        inner: list[Value],
-        after: list[Value],
-        first: int,
-        axis: int,
-    ) -> Value:
-        need(first == axis or first % rank(y) == axis % rank(y), "the axes differ")
-        need(len(before) + len(inner) + len(after) <= 1000, "it has enough inputs")
-        return op.Concat(*before, *inner, *after, axis=axis)
+    @rule("outer = Concat(*parts, axis=along)")
+    def nested(self, op: Builder, outer: ir.Node, parts: list[Value], along: int) -> Value:
+        """Concat(a, Concat(b, c)) → Concat(a, b, c)"""
+        # The last Concat of a chain takes in all of it at once, so that the time is linear.
+        need(not _merges_into_user(outer.outputs[0]), "the Concat after this one takes it in")
+        need(
+            any(map(_merges_into_user, parts)),
+            "no input is a Concat on the same axis that nothing else reads",
+        )
+        leaves, pending = [], parts[::-1]
+        while pending:
+            part = pending.pop()
+            if (inner := part.producer()) and _merges_into_user(part):
+                pending += filter(None, reversed(inner.inputs))
+            else:
+                leaves.append(part)
+        return op.Concat(*leaves, axis=along)
+
+
+def _merges_into_user(value: Value) -> bool:
+    """Whether a Concat gives `value`, and only a Concat on the same axis reads it."""
+    inner = value.producer()
+    if inner is None or (inner.domain, inner.op_type) != ("", "Concat"):
+        return False
+    uses = value.uses()
+    if len(uses) != 1 or value.is_graph_output():
+        return False
+    [(outer, _)] = uses
+    if (outer.domain, outer.op_type) != ("", "Concat") or outer.graph is not inner.graph:
+        return False
+    first, second, sizes = attr(inner, "axis"), attr(outer, "axis"), fact(value).shape
+    if first is None or second is None:
+        return False
+    return bool(first == second or (sizes and abs(first - second) == len(sizes)))
 
 
 class FuseConsecutiveSlices(
@@ -34,43 +71,49 @@ class FuseConsecutiveSlices(
 ):
     """Merge a Slice with the Slice, Concat or Squeeze next to it."""
 
-    @rule("Slice(Slice(x, s1, e1, a1, t1), s2, e2, a2, t2)")
-    def other_axes(
-        self, op: Builder, x: Value,
-        s1: list[int], e1: list[int], a1: list[int] | None, t1: list[int] | None,
-        s2: list[int], e2: list[int], a2: list[int] | None, t2: list[int] | None,
-    ) -> Value:  # fmt: skip
-        axes = [*(a1 or range(len(s1))), *(a2 or range(len(s2)))]
-        axes = [axis if axis >= 0 else axis + rank(x) for axis in axes]
-        need(len(set(axes)) == len(axes), "both cut the same axis")
-        return op.Slice(x, s1 + s2, e1 + e2, axes, (t1 or [1] * len(s1)) + (t2 or [1] * len(s2)))
+    @rule("outer = Slice(inner := Slice(x, *_), *_)")
+    def other_axes(self, op: Builder, x: Value, inner: ir.Node, outer: ir.Node) -> Value:
+        """Slice(Slice(x, on some axes), on others) → Slice(x, on all of them)"""
+        cuts = [*slice_cuts(inner), *slice_cuts(outer)]
+        axes = [cut.axis if cut.axis >= 0 else axis(x, cut.axis) for cut in cuts]
+        need(len(set(axes)) == len(axes), "both Slices cut the same axis")
+        starts, ends = [cut.start for cut in cuts], [cut.end for cut in cuts]
+        return op.Slice(x, starts, ends, axes, [cut.step for cut in cuts])
 
-    @rule("y = Slice(Slice(x, s1, _, a1, None | [1]), s2, _, a2, None | [1])")
+    @rule("y = Slice(Slice(x, first, _, inner, None | [1]), second, _, outer, None | [1])")
     def same_axis(
-        self, op: Builder, x: Value, y: Value, s1: int, s2: int, a1: int, a2: int
+        self, op: Builder, x: Value, y: Value, first: int, second: int, inner: int, outer: int
     ) -> Value:
-        need(a1 % rank(x) == a2 % rank(x), "they cut different axes")
-        need(min(s1, s2) >= 0 and s1 + s2 < 2**31, "a start counts from the back")
-        return op.Slice(x, [s1 + s2], [s1 + s2 + shape(y)[a1]], [a1])
+        """x[a:][b:] → x[a + b:]"""
+        along, start = axis(x, inner), first + second
+        need(along == axis(x, outer), "the Slices cut different axes")
+        need(min(first, second) >= 0 and start < 2**31, "a Slice's start counts from the back")
+        return op.Slice(x, [start], [start + shape(y)[along]], [inner])
 
-    @rule("y = Slice(Concat(*parts, axis=axis), start, _, cut, None | [1])", shared=True)
+    @rule("y = Slice(Concat(*parts, axis=joined), start, _, cut, None | [1])", shared=True)
     def whole_part(
-        self, op: Builder, y: Value, parts: list[Value], axis: int, start: int, cut: int
+        self, op: Builder, y: Value, parts: list[Value], joined: int, start: int, cut: int
     ) -> Value:
-        need(axis % rank(y) == cut % rank(y), "the axes differ")
-        offsets = itertools.accumulate((shape(part)[axis] for part in parts), initial=0)
+        """Slice(Concat(a, b), just where b lies) → b"""
+        need(axis(y, joined) == axis(y, cut), "Concat's and Slice's axes differ")
+        offsets = itertools.accumulate((shape(part)[axis(part, cut)] for part in parts), initial=0)
         found = [p for p, offset in zip(parts, offsets) if offset == start and shape(p) == shape(y)]
-        need(found, "it does not take exactly one input")
+        need(found, "Slice does not take exactly one input of Concat")
         return found[0]
 
-    @rule("Squeeze(Slice(x, start, _, axis, None | [1]), squeezed)")
-    def one_index(self, op: Builder, x: Value, start: int, axis: int, squeezed: int) -> Value:
-        need(axis % rank(x) == squeezed % rank(x), "the axes differ")
-        size = shape(x)[axis]
-        need(start >= -1 or (isinstance(size, int) and start >= -size), "the start may be clamped")
-        need(rank(x) == 1 or axis % rank(x) < rank(x) - 1, "Gather is slow on the last axis")
+    @rule("Squeeze(Slice(x, start, _, cut, None | [1]), squeezed)")
+    def one_index(self, op: Builder, x: Value, start: int, cut: int, squeezed: int) -> Value:
+        """Squeeze(x[i : i + 1]) → Gather(x, i)"""
+        along = axis(x, cut)
+        need(along == axis(x, squeezed), "Slice's and Squeeze's axes differ")
+        size = shape(x)[along]
+        need(
+            start >= -1 or (isinstance(size, int) and start >= -size),
+            "Slice's start may be clamped",
+        )
+        need(rank(x) == 1 or along < rank(x) - 1, "Gather is slow on the last axis")
         need(dtype(x).kind != "O", "onnxruntime gathers only the first string of each row")
-        return op.Gather(x, start, axis=axis)
+        return op.Gather(x, start, axis=cut)
 
 
 class FuseSlicesIntoSplit(
@@ -89,43 +132,37 @@ class FuseSlicesIntoSplit(
         for node in context.nodes():
             if cut := _cut(context, node):
                 cuts[node.graph, node.inputs[0], cut[0]].append((*cut[1:], node))
-        return sum(_split(context, axis, parts) for (_, _, axis), parts in cuts.items())
+        return sum(_split(context, along, parts) for (_, _, along), parts in cuts.items())
 
 
 def _cut(context: Context, node: ir.Node) -> tuple[int, int, int] | None:
     """The axis, start and length of a Slice of one static axis."""
-    if (node.domain, node.op_type) != ("", "Slice"):
+    if (node.domain, node.op_type) != ("", "Slice") or (x := node.inputs[0]) is None:
         return None
-    x, *settings = context.inputs(node)
-    numbers = [each.item() for each in map(context.const, settings) if each and each.size == 1]
-    sizes = None if x is None else context.fact(x).shape
-    if (
-        sizes is None
-        or len(numbers) != len(settings)
-        or len(numbers) < 3
-        or numbers[3:] not in ([], [1])
-    ):
+    if context.fact(node.outputs[0]).content is not None:
         return None
-    start, end, axis = numbers[:3]
-    size = sizes[axis] if -len(sizes) <= axis < len(sizes) else None
-    if not isinstance(size, int) or context.fact(node.outputs[0]).content is not None:
+    try:
+        cuts = slice_cuts(node)
+        need(len(cuts) == 1 and cuts[0].step == 1, "Slice does not cut one axis in steps of 1")
+        [cut] = cuts
+        taken = range(static_size(x, cut.axis))[cut.start : cut.end]
+    except Refusal:
         return None
-    taken = range(size)[start:end]
-    return (axis % len(sizes), taken.start, len(taken)) if taken else None
+    return (axis(x, cut.axis), taken.start, len(taken)) if taken else None
 
 
-def _split(context: Context, axis: int, parts: list[tuple[int, int, ir.Node]]) -> bool:
+def _split(context: Context, along: int, parts: list[tuple[int, int, ir.Node]]) -> bool:
     first = parts[0][2]
     starts, lengths, nodes = zip(*sorted(parts, key=lambda part: part[:2]))
     x = first.inputs[0]
     sizes = (x and context.fact(x).shape) or ()
-    if len(parts) < 2 or [*starts, sizes[axis]] != [0, *itertools.accumulate(lengths)]:
+    if len(parts) < 2 or [*starts, sizes[along]] != [0, *itertools.accumulate(lengths)]:
         return False
     pieces: dict[ir.Node, Value] = {}
 
     def build(op: Builder) -> Value:
         need(context.const(x) is None, "a constant is folded instead")
-        pieces.update(zip(nodes, op.Split(x, list(lengths), axis=axis, outputs=len(nodes))))
+        pieces.update(zip(nodes, op.Split(x, list(lengths), axis=along, outputs=len(nodes))))
         return pieces[first]
 
     if not context.rewrite(first, build):
