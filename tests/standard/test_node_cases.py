@@ -5,10 +5,13 @@ import warnings
 import numpy as np
 import onnx
 import onnx_ir as ir
+import pytest
 from onnx.backend.test.case import node as node_cases
 
 import passwright
 from passwright._ir.const import constant_node_tensor
+
+SHARDS = 5
 
 
 def as_array(data):
@@ -51,9 +54,16 @@ def folds(case, pipeline):
     return None not in tensors
 
 
-def test_most_node_cases_fold_and_none_wrongly():
+@pytest.fixture(scope="module")
+def all_cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = node_cases.collect_testcases(None)
+        return node_cases.collect_testcases(None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_most_node_cases_fold_and_none_wrongly(all_cases, shard):
+    cases = all_cases[shard::SHARDS]
     pipeline, folded, faults = passwright.build_pipeline(), [], []
     for case in cases:
         try:

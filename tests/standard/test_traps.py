@@ -1,6 +1,13 @@
-"""Small models that careless optimizers break. Each says why in its first line."""
+"""Small models that careless optimizers break. Each says why in its first line.
+
+Beside NAME.onnxtxt may lie NAME.flags for the command, NAME.feeds.json, and NAME.expect.json with
+`max_bytes`, `max_nodes`, `min_op_count`, `max_op_count`, `tolerance`, `skip_numeric`, or
+`may_refuse`: the operator that an error may name in place of a result.
+"""
 
 import json
+import math
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +15,11 @@ import onnx
 import pytest
 
 import passwright
-from support import assert_same, normal, operators, proto, session
+from support import assert_same, command, model, normal, operators, proto, session
 
 TRAPS = sorted((Path(__file__).parent / "traps").glob("*.onnxtxt"))
+FLAGGED = [trap for trap in TRAPS if trap.with_suffix(".flags").exists()]
+PLAIN = [trap for trap in TRAPS if trap not in FLAGGED]
 
 
 def sidecar(trap, kind):
@@ -18,14 +27,14 @@ def sidecar(trap, kind):
     return json.loads(path.read_text()) if path.exists() else None
 
 
-def feeds_for(trap, model):
-    stored = {tensor.name for tensor in model.graph.initializer}
+def feeds_for(trap, source):
+    stored = {tensor.name for tensor in source.graph.initializer}
     static = {
         value.name: {
             "dtype": onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
             "shape": [dim.dim_value for dim in value.type.tensor_type.shape.dim],
         }
-        for value in model.graph.input
+        for value in source.graph.input
         if value.name not in stored
     }
     rng = np.random.default_rng(0)
@@ -38,21 +47,46 @@ def feeds_for(trap, model):
     return [{name: array(**spec) for name, spec in feed.items()} for feed in specs]
 
 
-@pytest.mark.parametrize("trap", TRAPS, ids=lambda path: path.stem)
+def check_result(trap, before, after):
+    expect = sidecar(trap, "expect") or {}
+    onnx.checker.check_model(after, full_check=True)
+    assert after.ByteSize() <= expect.get("max_bytes", before.ByteSize() + 4096)
+    left = [op for op in operators(after) if op != "Constant"]
+    assert len(left) <= expect.get("max_nodes", math.inf)
+    for op, least in expect.get("min_op_count", {}).items():
+        assert left.count(op) >= least
+    for op, most in expect.get("max_op_count", {}).items():
+        assert left.count(op) <= most
+    old, new = session(before), session(after)
+    assert [value.name for value in new.get_inputs()] == [value.name for value in old.get_inputs()]
+    for feed in [] if expect.get("skip_numeric") else feeds_for(trap, before):
+        assert_same(old.run(None, feed), new.run(None, feed), expect.get("tolerance", 1e-4))
+
+
+@pytest.mark.parametrize("trap", PLAIN, ids=lambda path: path.stem)
 def test_trap(trap):
     before = onnx.parser.parse_model(trap.read_text())
     after = passwright.optimize(before)
-    onnx.checker.check_model(after, full_check=True)
-    assert passwright.optimize(after) == after
-    assert after.ByteSize() <= before.ByteSize() + 4096
-    expect = sidecar(trap, "expect") or {}
-    for op, least in expect.get("min_op_count", {}).items():
-        assert operators(after).count(op) >= least
-    old, new = session(before), session(after)
-    assert [value.name for value in new.get_inputs()] == [value.name for value in old.get_inputs()]
+    check_result(trap, before, after)
     assert list(after.graph.output) == list(before.graph.output)
-    for feed in [] if expect.get("skip_numeric") else feeds_for(trap, before):
-        assert_same(old.run(None, feed), new.run(None, feed))
+    assert passwright.optimize(after) == after
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trap", FLAGGED, ids=lambda path: path.stem)
+def test_trap_with_flags(trap, tmp_path):
+    before = onnx.parser.parse_model(trap.read_text())
+    source, result = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    onnx.save(before, source)
+    flags = shlex.split(trap.with_suffix(".flags").read_text())
+    done = command("optimize", source, "-o", result, *flags)
+    if done.returncode:
+        refusable = (sidecar(trap, "expect") or {}).get("may_refuse")
+        assert refusable, done.stderr
+        assert "cannot convert" in done.stderr
+        assert refusable in done.stderr
+    else:
+        check_result(trap, before, onnx.load(result))
 
 
 @pytest.mark.parametrize(
@@ -75,3 +109,11 @@ def test_no_stored_size_rests_on_a_node_that_has_gone():
     after = passwright.optimize(before)
     assert "Reshape" not in operators(after)
     assert passwright.optimize(after) == after
+
+
+def test_a_chain_of_concats_is_merged_in_one_rewrite():
+    links = "".join(f"v{i + 1} = Concat<axis = 0>(v{i}, v0)\n" for i in range(2000))
+    chain = model(f"g (float[2] v0) => (float[4002] v2000) {{ {links} }}")
+    report = passwright.build_pipeline().run(chain)
+    assert operators(chain) == ["Concat"]
+    assert report.changes == 1
