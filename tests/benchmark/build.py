@@ -3,7 +3,17 @@
 import sys
 
 import numpy as np
-from sources import build_all, from_hub, from_torch, from_wheel, normal, pixels, text_feeds, tokens
+from sources import (
+    build_all,
+    from_hub,
+    from_keras,
+    from_torch,
+    from_wheel,
+    normal,
+    pixels,
+    text_feeds,
+    tokens,
+)
 
 TEXT = {name: {0: "batch", 1: "sequence"} for name in ("input_ids", "attention_mask")}
 OCR = "rapidocr-onnxruntime==1.4.4"
@@ -79,6 +89,12 @@ MODELS = {
         dynamo=True,
         opset=18,
         attention="sdpa",
+    ),
+    "mobilenetv2-keras": from_keras(
+        "MobileNetV2", "torch", [255 * pixels(b, 224, 224, 3) for b in (1, 2)]
+    ),
+    "efficientnet-tf2onnx": from_keras(
+        "EfficientNetB0", "tensorflow", [255 * pixels(b, 224, 224, 3) for b in (1, 2)]
     ),
 }
 # These magnify rounding: onnxruntime differs from itself by 4e-2 and 1e-4 across optimization levels.

@@ -1,10 +1,13 @@
-"""Ways to obtain a real model: from a wheel, from the hub, or by exporting a hub checkpoint."""
+"""Ways to obtain a real model: from a wheel, from the hub, or by exporting it from a framework."""
 
+import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +115,41 @@ def from_torch(repo, auto_class, feeds, dynamic, *, dynamo, opset, part=None, at
         return feeds
 
     return build
+
+
+def from_keras(application, backend, feeds):
+    """Export one of `keras.applications`: by PyTorch's exporter, or from TensorFlow by tf2onnx."""
+
+    def build(path):
+        # Keras keeps the backend that it was imported with, so each export has its own process.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            name = pool.submit(_export_keras, application, backend, path).result()
+        return [{name: images} for images in feeds]
+
+    return build
+
+
+def _export_keras(application, backend, path):
+    """Returns the name of the exported model's input."""
+    os.environ["KERAS_BACKEND"] = backend
+    import keras
+    import onnx
+
+    keras.utils.set_random_seed(0)
+    model = getattr(keras.applications, application)(weights=None, classifier_activation=None)
+    # An untrained normalization does nothing, and would hide a wrong fold. Give each one a scale
+    # and a shift, and the statistics of a batch.
+    rng = np.random.default_rng(0)
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.gamma.assign(rng.uniform(0.5, 1.0, layer.gamma.shape))
+            layer.beta.assign(rng.normal(0.5, 0.5, layer.beta.shape))
+            layer.momentum = 0.0
+    images = 255 * rng.random((4, *model.input_shape[1:]), dtype=np.float32)
+    model(images, training=True)
+    model(images[:1])
+    model.export(str(path), format="onnx", verbose=False)
+    return onnx.load(path, load_external_data=False).graph.input[0].name
 
 
 def build_all(models, tolerances, folder, only=()):
