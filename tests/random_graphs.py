@@ -29,25 +29,31 @@ SETTINGS |= {"Pad": ["pads", "value"], "Clip": ["min", "max"]}
 class RandomGraph:
     """Grows a graph one motif at a time, and keeps the motifs that onnxruntime accepts."""
 
-    def __init__(self, rng, steps=9):
+    ranks = (1, 4)
+
+    def __init__(self, rng):
         self.rng = rng
         self.opset = self.pick([9, 11, 12, 13, 14, 17, 18, 20, 23])
         self.nodes, self.constants, self.serial = [], [], itertools.count()
         self.sizes = {"N": self.pick([2, 3, 4]), "M": self.pick([1, 2, 4, 6])}
         self.inputs = {
-            name: [self.pick(["N", "M", "N", 1, 2, 3, 4]) for _ in range(rng.randint(1, 4))]
+            name: [self.pick(["N", "M", "N", 1, 2, 3, 4]) for _ in range(rng.randint(*self.ranks))]
             for name in "xz"
         }
         self.feed = self.feed_for(self.sizes)
         self.shapes = {name: array.shape for name, array in self.feed.items()}
-        motifs = [getattr(self, name) for name in dir(self) if name.startswith("motif_")]
-        favourites = rng.sample(motifs, rng.randint(2, 7))
-        for _ in range(steps):
-            self.grow(self.pick(favourites))
+        for motif in self.plan():
+            self.grow(motif)
         read = {name for node in self.nodes for name in node.input}
         self.outputs = [
             n for n in self.shapes if n not in "xz" and (n not in read or rng.random() < 0.1)
         ]
+
+    def plan(self):
+        """The motifs to try, in order."""
+        motifs = [getattr(self, name) for name in dir(self) if name.startswith("motif_")]
+        favourites = self.rng.sample(motifs, self.rng.randint(2, 7))
+        return [self.pick(favourites) for _ in range(9)]
 
     def pick(self, options):
         return self.rng.choice(list(options))
@@ -94,12 +100,11 @@ class RandomGraph:
                     del self.shapes[y]
         del self.nodes[counts[0] :], self.constants[counts[1] :]
 
-    def const(self, data):
+    def const(self, data, dtype=None):
         array = np.asarray(data)
         name = f"c{len(self.constants)}"
-        array = array.astype(
-            np.float32 if array.dtype.kind == "f" and (array.size or array.ndim > 1) else np.int64
-        )
+        is_float = array.dtype.kind == "f" and (array.size or array.ndim > 1)
+        array = array.astype(dtype or (np.float32 if is_float else np.int64))
         self.constants.append(onnx.numpy_helper.from_array(array, name))
         return name
 
@@ -359,6 +364,49 @@ class RandomGraph:
             [spelt, self.op("Log", self.op("Softmax", self.op("Tanh", x), axis=axes[0]))]
         )
 
+    def motif_pad(self, x, shape):
+        mode = self.pick(["constant", "constant", "edge"])
+        if self.opset >= 18 and self.rng.random() < 0.5:
+            return self.op("Pad", x, [1, 2], None, [self.axis(shape)], mode=mode)
+        return self.op("Pad", x, [self.pick([0, 0, 1]) for _ in shape * 2], mode=mode)
+
+    def motif_resize(self, x, shape):
+        axes = self.pick([(2, 3), (1, 2)])
+        scales = [self.pick([2.0, 3.0]) if axis in axes else 1.0 for axis in range(len(shape))]
+        mode = self.pick(["nearest", "linear"])
+        if self.opset < 10:
+            return self.op("Upsample", x, scales, mode=mode)
+        nothing = self.const([], np.float32) if self.opset < 13 else None
+        if self.rng.random() < 0.5:
+            return self.op("Resize", x, nothing, scales, mode=mode)
+        sizes = self.op("Mul", self.op("Shape", x), [int(scale) for scale in scales])
+        return self.op("Resize", x, nothing, nothing, sizes, mode=mode)
+
+    def motif_tile(self, x, shape):
+        return self.op("Tile", x, [self.pick([1, 1, 2]) for _ in shape])
+
+    def motif_along_axis(self, x, shape):
+        op = self.pick(["Softmax", "LogSoftmax", "LayerNormalization", "ArgMax"])
+        axis = self.pick([self.axis(shape), len(shape) - 1])
+        if op == "ArgMax":
+            return self.op("Cast", self.op(op, x, axis=axis, keepdims=self.pick([0, 1])), to=FLOAT)
+        if op == "LayerNormalization":
+            return self.op(op, x, self.weights(*shape[axis:]), axis=axis, epsilon=0.1)
+        return self.op(op, x, axis=axis)
+
+    def motif_quantize(self, x, shape):
+        """Rounds `x`, or a constant that is added to it, per tensor or per axis."""
+        if self.rng.random() < 0.3:
+            return self.op("Add", x, self.quantized(self.weights(shape[-1]), shape[-1:]))
+        return self.quantized(x, shape)
+
+    def quantized(self, x, shape):
+        axis = self.axis(shape)
+        sizes, attrs = self.pick([((), {}), ((shape[axis],), {"axis": axis})])
+        settings = np.abs(self.weights(*sizes)) / 8 + 0.02, self.const(np.full(sizes, 3), np.int8)
+        codes = self.op("QuantizeLinear", x, *settings, **attrs)
+        return self.op("DequantizeLinear", codes, *settings, **attrs)
+
     def computed_size(self):
         x = self.pick(name for name, shape in self.shapes.items() if shape)
         size = self.size_of(x, self.rng.randrange(len(self.shapes[x])))
@@ -413,3 +461,51 @@ class RandomGraph:
             then_branch=branch(self.pick(motifs)),
             else_branch=branch(self.pick(motifs)),
         )
+
+
+class TransposedGraph(RandomGraph):
+    """Stretches of operators between a Transpose and one that mostly undoes it."""
+
+    ranks = (3, 4)
+
+    def plan(self):
+        inner = [
+            self.motif_along_axis,
+            self.motif_binary,
+            self.motif_binary,
+            self.motif_concat,
+            self.motif_constant_arithmetic,
+            self.motif_expand,
+            self.motif_gather,
+            self.motif_if,
+            self.motif_matmul,
+            self.motif_pad,
+            self.motif_quantize,
+            self.motif_reduce,
+            self.motif_reshape,
+            self.motif_resize,
+            self.motif_size_as_number,
+            self.motif_slice,
+            self.motif_split,
+            self.motif_tile,
+            self.motif_unary,
+            self.motif_view,
+        ]
+        motifs = []
+        for _ in range(self.rng.randint(1, 3)):
+            motifs += [
+                self.turn,
+                *self.rng.choices(inner, k=self.rng.randint(1, 4)),
+                self.turn_back,
+            ]
+        return motifs
+
+    def turn(self, x, shape):
+        axes = range(len(shape))
+        self.perm = self.pick([[0, *axes[2:], 1], self.rng.sample(axes, len(axes))])
+        return self.op("Transpose", x, perm=self.perm)
+
+    def turn_back(self, x, shape):
+        if len(shape) != len(self.perm):
+            return self.motif_transpose(x, shape)
+        return self.op("Transpose", x, perm=np.argsort(self.perm).tolist())

@@ -21,6 +21,7 @@ from passwright_standard.fusion import activations, matmul, normalization
 from passwright_standard.interface import cutting, freezing, keeping, pinning, renaming
 from passwright_standard.interface.dynamic.make_dynamic import MakeDynamic
 from passwright_standard.layout import broadcasting, padding, reshapes, slicing, transposes
+from passwright_standard.layout.reordering.move_transposes import MoveTransposes
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.transformers import (
     attention,
@@ -84,6 +85,7 @@ DEFAULT: list[type[Pass]] = [
     shape_ops.ReuseSizes,
     common_subexpressions.EliminateDuplicateInitializer,
     common_subexpressions.EliminateCommonSubexpression,
+    MoveTransposes,
     # Stage "fuse"
     activations.FuseConsecutiveLogSoftmax,
     activations.FuseLeakyRelu,

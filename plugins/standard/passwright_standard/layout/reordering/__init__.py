@@ -1,0 +1,1 @@
+"""Moving Transposes through regions, by letting the nodes compute on reordered axes."""
