@@ -1,20 +1,22 @@
 import numpy as np
+import onnxruntime
 import pytest
-from standard.intermediates.blocks import MASKS, Block, optimized, padded
 
 import passwright
+from standard.transformers.blocks import MASKS, Block, optimized, padded
 from support import assert_same, normal, operators, proto, run
 
 pytest.importorskip("passwright_ort")
 
+RELEASE = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2])
 CHOICES = [
     *((Block(mask), "Attention") for mask in MASKS),
-    *((Block(mask, shared=2), "GroupQueryAttention") for mask in MASKS),
+    *((Block(mask, shared=2), "MultiHeadAttention") for mask in MASKS),
     *((Block(mask, cache=True), "MultiHeadAttention") for mask in MASKS),
     (Block(biased=False, heads=2, shared=2, size=4), "Attention"),
     (Block(rotated=8), "MultiHeadAttention"),
     (Block(rotated=4, own_positions=True), "MultiHeadAttention"),
-    (Block(shared=1, rotated=8), "GroupQueryAttention"),
+    (Block(shared=1, rotated=8), "MultiHeadAttention"),
     (Block(shared=2, size=6), "MultiHeadAttention"),
     (Block(shared=2, rotated=8, cache=True), "MultiHeadAttention"),
 ]
@@ -25,6 +27,45 @@ def test_the_kernel_whose_limits_hold_is_chosen(block, kernel):
     found = operators(optimized(block.proto(), block.feeds(), target="ort"))
     assert [name for name in found if name.endswith(("Attention", "Softmax"))] == [kernel]
     assert found.count("RotaryEmbedding") == (2 if block.rotated else 0)
+
+
+@pytest.mark.skipif(RELEASE < (1, 30), reason="GroupQueryAttention is always causal")
+@pytest.mark.parametrize(
+    ("block", "kernel"),
+    [
+        *((Block(mask, shared=2), "GroupQueryAttention") for mask in MASKS),
+        (Block(shared=1, rotated=8), "GroupQueryAttention"),
+        (Block(shared=2, size=6), "MultiHeadAttention"),
+        (Block(shared=2, cache=True), "MultiHeadAttention"),
+    ],
+    ids=str,
+)
+def test_group_query_attention_on_request(block, kernel):
+    settings = {"ort.fuse_attention.group_query": True}
+    result = optimized(block.proto(), block.feeds(), target="ort", settings=settings)
+    assert kernel in operators(result)
+
+
+@pytest.mark.parametrize("query", ["B,8", "8", "B,2,3,2,4"])
+def test_a_query_of_another_rank_is_left_alone(query):
+    original = proto(
+        f"""g (float[{query}] q, float[B,3,8] k) => (float[?,?,?] y)
+        {{ a = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, k)  y = Relu(a) }}""",
+        imports=', "com.microsoft" : 1',
+    )
+    assert operators(passwright.optimize(original, target="ort")) == operators(original)
+
+
+@pytest.mark.parametrize("choices", [{"target": "ort"}, {"opset": 23}], ids=str)
+def test_a_rotation_by_one_vector_of_angles(choices):
+    original = proto(
+        """g (float[1,2,1,4] x, float[2] angles) => (float[1,2,1,4] y)
+        { d = Concat<axis=0>(angles, angles)  c = Cos(d)  s = Sin(d)
+          a, b = Split<axis=3, num_outputs=2>(x)  n = Neg(b)  r = Concat<axis=3>(n, a)
+          p = Mul(x, c)  q = Mul(r, s)  y = Add(p, q) }"""
+    )
+    feed = {"x": normal(1, 2, 1, 4), "angles": normal(2)}
+    assert operators(optimized(original, [feed], **choices))[-1] == "RotaryEmbedding"
 
 
 @pytest.mark.parametrize("choices", [{"target": "ort"}, {"opset": 23}], ids=str)

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from standard.intermediates.blocks import Block, optimized
 
 import passwright
+from standard.transformers.blocks import Block, optimized
 from support import assert_same, command, normal, operators, proto, run
 
 pytest.importorskip("passwright_ort")
@@ -52,6 +52,22 @@ def test_an_old_opset_is_raised_for_layer_normalization():
     assert operators(result)[-6:] == [
         "LayerNormalization", "MatMul", "BiasGelu", "MatMul", "Sum", "LayerNormalization"
     ]  # fmt: skip
+
+
+def test_a_model_that_cannot_be_raised_keeps_its_opset():
+    original = encoder()
+    original.graph.node.append(onnx.helper.make_node("Dropout", ["y"], ["same", "mask"]))
+    original.graph.output.append(onnx.helper.make_tensor_value_info("mask", 9, ["B", "S", 8]))
+    model = ir.from_proto(original)
+    report = passwright.build_pipeline(target="ort").run(model)
+    assert model.opset_imports[""] == 11
+    assert any("cannot convert to opset 17: Dropout" in each for each in report.warnings)
+
+
+def test_a_conversion_that_the_user_skips_does_not_run():
+    model = ir.from_proto(encoder())
+    passwright.build_pipeline(target="ort", skip="convert_opset").run(model)
+    assert model.opset_imports[""] == 11
 
 
 def test_an_opset_that_the_user_chose_stays():
@@ -116,6 +132,7 @@ def test_the_command_verifies_and_writes_the_same_bytes_each_time(tmp_path):
         arguments = tmp_path / "in.onnx", "-o", tmp_path / f"{name}.onnx", "--target", "ort"
         done = command("optimize", *arguments, "--verify")
         assert done.returncode == 0, done.stderr
+        assert "need onnxruntime 1.23 or later" in done.stdout + done.stderr
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
 
 

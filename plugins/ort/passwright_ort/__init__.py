@@ -5,7 +5,11 @@ from passwright_ort import activations, attention, matmul, normalization, operat
 
 PASSWRIGHT_API = 1
 
+# Passes of the standard pack that the default pipeline leaves out.
 _STANDARD = [
+    "fuse_consecutive_unsqueezes",
+    "fuse_rms_normalization",
+    "sum_residuals",
     "assume_nonempty",
     "recognize_attention",
     "recognize_rotary_embedding",

@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, fact, need, rank, rule, shape
+from passwright import Builder, Const, Value, fact, need, rank, rule, shape, static_size
 from passwright_ort import operators as ort
-from passwright_ort.layout import fixed_size, need_single
+from passwright_ort.fusion import Fusion, need_float32
 
 # The sum comes first, so that the new node stands before whatever else reads it.
 _SUM = "total = (Add | Sum)(Add(x, bias) | x, skip) | Sum(x, bias, skip)"
@@ -12,33 +12,36 @@ _LAYER_NORM = "(LayerNormalization | passwright.LayerNormalization)"
 
 
 def _need_rows(x: Value, axis: int | None, *rows: Const | None) -> None:
-    need_single(x)
-    need(rank(x) == 3 and axis in (None, -1, 2), "it is not over the last of three axes")
-    width = fixed_size(x, 2)
+    need_float32(x, "the fused normalization")
+    need(
+        rank(x) == 3 and axis in (None, -1, 2),
+        "the normalization is not over the last of three axes",
+    )
+    width = static_size(x, 2)
     need(
         all(row is None or row.shape == (width,) for row in rows),
-        "a constant is not exactly one value per feature",
+        "a scale or a bias is not exactly one value per feature",
     )
 
 
 def _need_skip(x: Value, skip: Value) -> None:
     # Given a larger skip, the kernel silently keeps the shape of x.
-    need(shape(x) == shape(skip), "the two summands may differ in shape")
+    need(shape(x) == shape(skip), "the residual's two summands may differ in shape")
 
 
 class FuseSkipRmsNormalization(
-    RulePass,
+    Fusion,
     name="ort.fuse_skip_rms_normalization",
     needs=["recognize_rms_normalization"],
-    kind="fuse",
     improves="memory",
 ):
     """Use SkipSimplifiedLayerNormalization for a residual sum and its RMS normalization."""
 
-    @rule(f"{_SUM}\ntotal, passwright.RMSNormalization(total, gamma, epsilon=epsilon)")
+    @rule(f"{_SUM}\ntotal, passwright.RMSNormalization(total, gamma, epsilon=epsilon)", rounds=True)
     def skip(
         self, op: Builder, x: Value, bias: Const | None, skip: Value, gamma: Const, epsilon: float
     ) -> tuple[Value, Value]:
+        """RMSNormalization(x + bias + skip) → SkipSimplifiedLayerNormalization(x, skip, bias)"""
         _need_rows(x, None, gamma, bias)
         _need_skip(x, skip)
         y, _, _, total = op.call(
@@ -48,11 +51,10 @@ class FuseSkipRmsNormalization(
 
 
 class FuseSkipLayerNormalization(
-    RulePass,
+    Fusion,
     name="ort.fuse_skip_layer_normalization",
     needs=["recognize_layer_normalization"],
     after=["ort.fuse_embed_layer_normalization"],
-    kind="fuse",
     improves="memory",
 ):
     """Use SkipLayerNormalization for a residual sum and its normalization.
@@ -60,11 +62,21 @@ class FuseSkipLayerNormalization(
     The target leaves it out: on a CPU the kernel is slower than Add and LayerNormalization.
     """
 
-    @rule(f"{_SUM}\ntotal, {_LAYER_NORM}(total, gamma, beta, axis=axis, epsilon=epsilon)")
+    @rule(
+        f"{_SUM}\ntotal, {_LAYER_NORM}(total, gamma, beta, axis=axis, epsilon=epsilon)", rounds=True
+    )
     def skip(
-        self, op: Builder, x: Value, bias: Const | None, skip: Value, gamma: Const,
-        beta: Const | None, axis: int | None, epsilon: float,
-    ) -> tuple[Value, Value]:  # fmt: skip
+        self,
+        op: Builder,
+        x: Value,
+        bias: Const | None,
+        skip: Value,
+        gamma: Const,
+        beta: Const | None,
+        axis: int | None,
+        epsilon: float,
+    ) -> tuple[Value, Value]:
+        """LayerNormalization(x + bias + skip) → SkipLayerNormalization(x, skip, bias)"""
         _need_rows(x, axis, gamma, beta, bias)
         _need_skip(x, skip)
         y, _, _, total = op.call(
@@ -74,10 +86,9 @@ class FuseSkipLayerNormalization(
 
 
 class FuseEmbedLayerNormalization(
-    RulePass,
+    Fusion,
     name="ort.fuse_embed_layer_normalization",
     needs=["recognize_layer_normalization"],
-    kind="fuse",
     improves="memory",
 ):
     """Use EmbedLayerNormalization for a sum of embeddings and its normalization.
@@ -90,28 +101,43 @@ class FuseEmbedLayerNormalization(
         tokens = Gather(words, ids) | Add(Gather(words, ids), Gather(segments, segment_ids))
         total = (Add | Sum)(tokens, Gather(positions, position_ids))
         {_LAYER_NORM}(total, gamma, beta, axis=axis, epsilon=epsilon)
-        """
+        """,
+        rounds=True,
     )
     def embeddings(
-        self, op: Builder, total: Value, words: Const, ids: Value, segments: Const | None,
-        segment_ids: Value | None, positions: Const, position_ids: Value, gamma: Const, beta: Const,
-        axis: int | None, epsilon: float,
-    ) -> Value:  # fmt: skip
+        self,
+        op: Builder,
+        total: Value,
+        words: Const,
+        ids: Value,
+        segments: Const | None,
+        segment_ids: Value | None,
+        positions: Const,
+        position_ids: Value,
+        gamma: Const,
+        beta: Const,
+        axis: int | None,
+        epsilon: float,
+    ) -> Value:
+        """LayerNormalization(a sum of Gathers) → EmbedLayerNormalization(ids, tables)"""
         _need_rows(total, axis, gamma, beta)
         batch, length, _ = shape(total)
         tables = [table for table in (words, positions, segments) if table]
-        need(all(t.shape[1:] == gamma.shape for t in tables), "a table has other rows")
+        need(
+            all(t.shape[1:] == gamma.shape for t in tables),
+            "the rows of a Gather's table are not of the hidden size",
+        )
         need(
             shape(ids) == shape(segment_ids or ids) == (batch, length),
-            "the ids are not [batch, sequence]",
+            "Gather's ids are not [batch, sequence]",
         )
         if shape(position_ids) not in ((batch, length), (1, length)):
             position_ids = op.Expand(position_ids, op.Shape(ids))
-        y, _ = op.call(
-            ort.EmbedLayerNormalization, _rows(op, ids, words),
-            segments and segment_ids and _rows(op, segment_ids, segments), words, positions,
-            segments, gamma, beta, None, _rows(op, position_ids, positions), epsilon=epsilon,
-        )  # fmt: skip
+        ids, position_ids = _rows(op, ids, words), _rows(op, position_ids, positions)
+        if segments is not None and segment_ids is not None:
+            segment_ids = _rows(op, segment_ids, segments)
+        inputs = ids, segment_ids, words, positions, segments, gamma, beta, None, position_ids
+        y, _ = op.call(ort.EmbedLayerNormalization, *inputs, epsilon=epsilon)
         return y
 
 

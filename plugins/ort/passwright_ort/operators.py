@@ -7,90 +7,142 @@ import math
 
 import onnx_ir as ir
 
-from passwright import Builder, Value, need, operator, rank
-from passwright_ort.layout import fixed_size, merged, repeated, split
+from passwright import (
+    Builder,
+    Trait,
+    Value,
+    merge_heads,
+    need,
+    operator,
+    rank,
+    repeat_heads,
+    split_heads,
+    static_size,
+)
+from passwright_ort.fusion import DOMAIN
 
-_microsoft = operator("com.microsoft")
-Optional = Value | None
+_microsoft = operator(DOMAIN)
 
 
-def _unused(*inputs: Optional) -> None:
-    need(not any(inputs), "it has an input that this pack does not write")
+def _unused(*inputs: Value | None) -> None:
+    need(not any(inputs), "the node has an optional input that this pack does not write")
 
 
-def _biased(op: Builder, x: Value, bias: Optional) -> Value:
+def _biased(op: Builder, x: Value, bias: Value | None) -> Value:
     return x if bias is None else op.Add(x, bias)
 
 
-def _attend(op: Builder, q: Value, k: Value, v: Value, mask: Optional, scale: float) -> Value:
-    k, v = (repeated(op, each, fixed_size(q, 1)) for each in (k, v))
+def _apart(op: Builder, x: Value, heads: int) -> Value:
+    """`x` with its heads apart, once it is known to be `[batch, sequence, hidden]`."""
+    need(rank(x) == 3, "an input is not [batch, sequence, hidden]")
+    need(heads > 0 and static_size(x, 2) % heads == 0, "the heads do not divide the hidden size")
+    return split_heads(op, x, heads)
+
+
+def _attend(op: Builder, q: Value, k: Value, v: Value, mask: Value | None, scale: float) -> Value:
+    k, v = (repeat_heads(op, each, static_size(q, 1)) for each in (k, v))
     scores = op.MatMul(q, op.Transpose(k, perm=[0, 1, 3, 2]))
-    scores = op.Mul(scores, scale or fixed_size(q, 3) ** -0.5)
-    return merged(op, op.MatMul(op.Softmax(_biased(op, scores, mask), axis=-1), v))
+    scores = op.Mul(scores, scale or static_size(q, 3) ** -0.5)
+    return merge_heads(op, op.MatMul(op.Softmax(_biased(op, scores, mask), axis=-1), v))
 
 
 @_microsoft
 def MultiHeadAttention(
-    op: Builder, query: Value, key: Value, value: Value, bias: Optional = None,
-    key_padding_mask: Optional = None, attention_bias: Optional = None,
-    *, num_heads: int, scale: float = 0.0,
-) -> Value:  # fmt: skip
+    op: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None = None,
+    key_padding_mask: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+) -> Value:
     """Attention on `[batch, sequence, hidden]`. Keys and values may have their heads apart."""
     _unused(key_padding_mask)
     parts = [query, key, value]
     if bias is not None:
         need(rank(key) == 3, "the bias would go to keys with their heads apart")
-        biases = op.Split(bias, [fixed_size(each, 2) for each in parts], axis=0, outputs=3)
+        biases = op.Split(bias, [static_size(each, 2) for each in parts], axis=0, outputs=3)
         parts = [op.Add(each, its) for each, its in zip(parts, biases)]
-    q, k, v = (split(op, each, num_heads) if rank(each) == 3 else each for each in parts)
-    return _attend(op, q, k, v, attention_bias, scale)
+    k, v = (each if rank(each) == 4 else _apart(op, each, num_heads) for each in parts[1:])
+    return _attend(op, _apart(op, parts[0], num_heads), k, v, attention_bias, scale)
 
 
 @_microsoft
 def Attention(
-    op: Builder, x: Value, weights: Value, bias: Value, mask_index: Optional = None,
-    past: Optional = None, attention_bias: Optional = None,
-    *, num_heads: int, scale: float = 0.0, qkv_hidden_sizes: list[int] | None = None,
-) -> Value:  # fmt: skip
+    op: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    mask_index: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    qkv_hidden_sizes: list[int] | None = None,
+) -> Value:
     """Self-attention together with its three projections."""
     _unused(mask_index, past)
-    widths = qkv_hidden_sizes or [fixed_size(weights, 1) // 3] * 3
+    widths = qkv_hidden_sizes or [static_size(weights, 1) // 3] * 3
     parts = op.Split(op.Add(op.MatMul(x, weights), bias), widths, axis=2, outputs=3)
-    q, k, v = (split(op, each, num_heads) for each in parts)
+    q, k, v = (_apart(op, each, num_heads) for each in parts)
     return _attend(op, q, k, v, attention_bias, scale)
 
 
 @_microsoft
 def GroupQueryAttention(
-    op: Builder, query: Value, key: Value, value: Value, past_key: Optional, past_value: Optional,
-    seqlens_k: Value, total_sequence_length: Value, cos_cache: Optional = None,
-    sin_cache: Optional = None, position_ids: Optional = None, attention_bias: Optional = None,
-    *, num_heads: int, kv_num_heads: int, scale: float = 0.0, causal: int = 1,
-) -> tuple[Value, Value, Value]:  # fmt: skip
+    op: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    past_key: Value | None,
+    past_value: Value | None,
+    seqlens_k: Value,
+    total_sequence_length: Value,
+    cos_cache: Value | None = None,
+    sin_cache: Value | None = None,
+    position_ids: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    causal: int = 1,
+) -> tuple[Value, Value, Value]:
     """Attention in which heads share keys and values. Here all sequences have the full length."""
     _unused(past_key, past_value, cos_cache, sin_cache, position_ids)
-    need(not causal, "this pack leaves causality to the mask")
-    k, v = split(op, key, kv_num_heads), split(op, value, kv_num_heads)
-    return _attend(op, split(op, query, num_heads), k, v, attention_bias, scale), k, v
+    need(not causal, "this pack writes no causal GroupQueryAttention")
+    k, v = _apart(op, key, kv_num_heads), _apart(op, value, kv_num_heads)
+    return _attend(op, _apart(op, query, num_heads), k, v, attention_bias, scale), k, v
 
 
 @_microsoft
 def RotaryEmbedding(
-    op: Builder, x: Value, position_ids: Value, cos_cache: Value, sin_cache: Value,
-    *, num_heads: int = 0, rotary_embedding_dim: int = 0,
-) -> Value:  # fmt: skip
+    op: Builder,
+    x: Value,
+    position_ids: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    *,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
     """Rotation by halves. `position_ids` is `[batch, sequence]`, or else the first position."""
-    half = fixed_size(cos_cache, 1)
-    heads = x if rank(x) == 4 else split(op, x, num_heads or fixed_size(x, 2) // (2 * half))
+    half = static_size(cos_cache, 1)
+    heads = x if rank(x) == 4 else _apart(op, x, num_heads or static_size(x, 2) // (2 * half))
+    need(2 * half <= static_size(heads, 3), "RotaryEmbedding's tables are wider than a head")
     if rank(position_ids) == 1:
         steps = op.Range(0, op.Gather(op.Shape(heads), 2), 1)
         position_ids = op.Unsqueeze(op.Add(steps, position_ids), [0])
     cos, sin = (op.Unsqueeze(op.Gather(each, position_ids), [1]) for each in (cos_cache, sin_cache))
-    widths = [half, half, fixed_size(heads, 3) - 2 * half]
+    widths = [half, half, static_size(heads, 3) - 2 * half]
     a, b, rest = op.Split(heads, widths, axis=3, outputs=3)
     first, second = op.Sub(op.Mul(a, cos), op.Mul(b, sin)), op.Add(op.Mul(b, cos), op.Mul(a, sin))
     y = op.Concat(first, second, rest, axis=3)
-    return y if rank(x) == 4 else merged(op, y)
+    return y if rank(x) == 4 else merge_heads(op, y)
 
 
 def _normalized(op: Builder, x: Value, gamma: Value, epsilon: float) -> tuple[Value, Value]:
@@ -100,9 +152,15 @@ def _normalized(op: Builder, x: Value, gamma: Value, epsilon: float) -> tuple[Va
 
 @_microsoft
 def SkipLayerNormalization(
-    op: Builder, x: Value, skip: Value, gamma: Value, beta: Optional = None, bias: Optional = None,
-    *, epsilon: float = 1e-12,
-) -> tuple[Value, ...]:  # fmt: skip
+    op: Builder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Value, ...]:
     """Normalization of `x + skip + bias`. The fourth result is that sum."""
     total = _biased(op, op.Add(x, skip), bias)
     mean = op.ReduceMean(total, [-1])
@@ -112,9 +170,14 @@ def SkipLayerNormalization(
 
 @_microsoft
 def SkipSimplifiedLayerNormalization(
-    op: Builder, x: Value, skip: Value, gamma: Value, bias: Optional = None,
-    *, epsilon: float = 1e-12,
-) -> tuple[Value, ...]:  # fmt: skip
+    op: Builder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Value, ...]:
     """RMS normalization of `x + skip + bias`. The fourth result is that sum."""
     total = _biased(op, op.Add(x, skip), bias)
     y, inverse = _normalized(op, total, gamma, epsilon)
@@ -123,15 +186,27 @@ def SkipSimplifiedLayerNormalization(
 
 @_microsoft
 def EmbedLayerNormalization(
-    op: Builder, input_ids: Value, segment_ids: Optional, words: Value, positions: Value,
-    segments: Optional, gamma: Value, beta: Value, mask: Optional = None,
-    position_ids: Optional = None, *, epsilon: float = 1e-12,
-) -> tuple[Value, Value]:  # fmt: skip
+    op: Builder,
+    input_ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Value, Value]:
     """Normalization of the sum of word, position and segment embeddings, and a mask's lengths."""
     _unused(mask)
-    position_ids = position_ids or op.Range(0, op.Gather(op.Shape(input_ids), 1), 1)
+    if position_ids is None:
+        position_ids = op.Range(0, op.Gather(op.Shape(input_ids), 1), 1)
     total = op.Add(op.Gather(words, input_ids), op.Gather(positions, position_ids))
-    total = _biased(op, total, segments and op.Gather(segments, segment_ids))
+    if segments is not None:
+        need(segment_ids, "EmbedLayerNormalization has a table of segments, but no ids for it")
+        total = op.Add(total, op.Gather(segments, segment_ids))
     y, _ = _normalized(op, op.Sub(total, op.ReduceMean(total, [-1])), gamma, epsilon)
     return op.Add(y, beta), op.Mul(op.Gather(input_ids, 0, axis=1), 0)
 
@@ -140,21 +215,24 @@ def _gated(op: Builder, x: Value, gate: Value) -> Value:
     return op.Mul(op.Mul(x, 0.5), op.Add(gate, 1.0))
 
 
+def _exact_gelu(op: Builder, x: Value) -> Value:
+    return _gated(op, x, op.Erf(op.Div(x, math.sqrt(2))))
+
+
 @_microsoft
 def Gelu(op: Builder, x: Value) -> Value:
     """The exact Gelu."""
-    return _gated(op, x, op.Erf(op.Div(x, math.sqrt(2))))
+    return _exact_gelu(op, x)
 
 
 @_microsoft
 def BiasGelu(op: Builder, x: Value, bias: Value) -> Value:
     """The exact Gelu of `x + bias`."""
-    x = op.Add(x, bias)
-    return _gated(op, x, op.Erf(op.Div(x, math.sqrt(2))))
+    return _exact_gelu(op, op.Add(x, bias))
 
 
 @_microsoft
-def FastGelu(op: Builder, x: Value, bias: Optional = None) -> Value:
+def FastGelu(op: Builder, x: Value, bias: Value | None = None) -> Value:
     """Gelu of `x + bias`, by tanh."""
     x = _biased(op, x, bias)
     cubic = op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715))
@@ -172,7 +250,7 @@ def FusedMatMul(
     op: Builder, a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Value:
     """`alpha * a @ b`, where either may have its last two axes swapped first."""
-    need(min(rank(a), rank(b)) >= 2, "an operand is a vector")
+    need(min(rank(a), rank(b)) >= 2, "an operand of FusedMatMul is a vector")
     a, b = (
         op.Transpose(x, perm=last_two_swapped(rank(x))) if turned else x
         for x, turned in ((a, transA), (b, transB))
@@ -184,18 +262,34 @@ def last_two_swapped(ndim: int) -> list[int]:
     return [*range(ndim - 2), ndim - 1, ndim - 2]
 
 
-@_microsoft
+@operator(DOMAIN, traits=Trait.QUANTIZED)
 def MatMulIntegerToFloat(
-    op: Builder, a: Value, b: Value, a_scale: Value, b_scale: Value,
-    a_zero_point: Optional = None, b_zero_point: Optional = None, bias: Optional = None,
-) -> Value:  # fmt: skip
+    op: Builder,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero_point: Value | None = None,
+    b_zero_point: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
     """A product of 8-bit integers, scaled back to floats."""
     product = op.Cast(op.MatMulInteger(a, b, a_zero_point, b_zero_point), to=ir.DataType.FLOAT)
     return _biased(op, op.Mul(product, op.Mul(a_scale, b_scale)), bias)
 
 
 OPERATORS = [
-    Attention, BiasGelu, EmbedLayerNormalization, FastGelu, FusedMatMul, Gelu, GroupQueryAttention,
-    MatMulIntegerToFloat, MultiHeadAttention, QuickGelu, RotaryEmbedding, SkipLayerNormalization,
+    Attention,
+    BiasGelu,
+    EmbedLayerNormalization,
+    FastGelu,
+    FusedMatMul,
+    Gelu,
+    GroupQueryAttention,
+    MatMulIntegerToFloat,
+    MultiHeadAttention,
+    QuickGelu,
+    RotaryEmbedding,
+    SkipLayerNormalization,
     SkipSimplifiedLayerNormalization,
-]  # fmt: skip
+]

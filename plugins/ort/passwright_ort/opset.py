@@ -24,13 +24,11 @@ class RaiseOpset(
         is_chosen = "convert_opset" in passwright.applied_passes(model)
         if is_recent or is_chosen or not any(map(_subtracts_mean, context.nodes())):
             return 0
-        convert = passwright.default_registry().get("convert_opset", version=_LAYER_NORMALIZATION)
         try:
-            convert(model.clone())  # a trial, since a refusal may come halfway
+            context.run("convert_opset", version=_LAYER_NORMALIZATION)
         except passwright.UsageError as refusal:
-            context.warn(f"layer normalizations stay spelt out: {refusal}")
-            return 0
-        return convert.run(model, context)
+            context.warn(f"layer normalizations stay decomposed: {refusal}")
+        return 0  # the changes count as the conversion's
 
 
 def _subtracts_mean(node: ir.Node) -> bool:

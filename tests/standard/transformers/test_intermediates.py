@@ -1,9 +1,11 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from standard.intermediates.blocks import MASKS, Block, optimized
 
 import passwright
+import passwright_standard
+from passwright import rule
+from standard.transformers.blocks import MASKS, Block, optimized
 from support import ROOT, assert_same, normal, operators, proto, run
 
 RECOGNIZERS = [name for name in passwright.default_registry() if name.startswith("recognize_")]
@@ -22,7 +24,7 @@ def test_opset_23_claims_attention_and_rotations(block):
     assert found.count("Attention") == 1
     assert found.count("RotaryEmbedding") == (2 if block.rotated else 0)
     assert "Softmax" not in found
-    assert block.cache or "Transpose" not in found
+    assert block.cache or block.mask == "guarded for each head" or "Transpose" not in found
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
@@ -111,3 +113,81 @@ def test_a_second_run_assumes_what_the_first_did():
     model, pipeline = ir.from_proto(Block().proto()), passwright.build_pipeline(opset=23)
     for _ in range(2):
         assert "no input has an empty dimension" in pipeline.run(model).assumptions
+
+
+def test_shared_heads_come_back_with_the_operators_that_they_had():
+    original = Block("padding", shared=2).proto()
+    restored = optimized(original, [], add=RECOGNIZERS)
+    assert sorted(operators(restored)) == sorted(operators(passwright.optimize(original)))
+
+
+def test_opset_23_writes_the_standard_rms_normalization():
+    original = proto(
+        """g (float[B,4] x) => (float[B,4] y) <float two = {2}, float e = {1e-5}, int64[1] last = {-1}>
+        { p = Pow(x, two)  m = ReduceMean(p, last)  a = Add(m, e)  r = Sqrt(a)
+          d = Div(x, r)  y = Mul(d, scale) }""",
+        scale=normal(4),
+    )
+    assert operators(optimized(original, [{"x": normal(2, 4)}], opset=23)) == ["RMSNormalization"]
+
+
+def attention_and_hard_swish():
+    return proto(
+        """g (float[B,2,S,4] q, float[B,2,4,S] k) => (float[B,2,S,4] y)
+        { s = MatMul(q, k)  p = Softmax(s)  o = MatMul(p, q)  h = HardSwish(o)  y = Neg(h) }"""
+    )
+
+
+class LowerHardSwish(passwright.RulePass, name="test.lower_hard_swish", stage="lower"):
+    @rule("HardSwish(x)")
+    def hard_swish(self, op, x):
+        return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+
+
+class LowerSoftmax(
+    passwright.RulePass, name="test.lower_softmax", stage="lower", after=["restore_intermediates"]
+):
+    @rule("Softmax(x, axis=-1)")
+    def softmax(self, op, x):
+        return op.Exp(op.LogSoftmax(x, axis=-1))
+
+
+class Annotate(passwright.Pass, name="test.annotate", stage="lower"):
+    def run(self, model, context):
+        node = model.graph[-1]
+        node.meta["device"] = node.metadata_props["device"] = "npu"
+        node.inputs[0].metadata_props["range"] = "0..6"
+        model.graph.metadata_props["calibrated"] = "yes"
+        return 1
+
+
+def with_pass(vendors):
+    """The choices for `--opset 17` with one more pass."""
+    registry = passwright.PassRegistry()
+    passwright_standard.passwright_register_passes(registry)
+    return {"opset": 17, "add": registry.add(vendors).name, "registry": registry}
+
+
+def test_a_lowering_is_not_undone():
+    feed = {"q": normal(2, 2, 3, 4), "k": normal(2, 2, 4, 3)}
+    result = optimized(attention_and_hard_swish(), [feed], **with_pass(LowerHardSwish))
+    assert operators(result) == ["MatMul", "Softmax", "MatMul", "HardSigmoid", "Mul", "Neg"]
+
+
+def test_a_lowering_can_wait_for_the_expanded_nodes():
+    result = passwright.optimize(attention_and_hard_swish(), **with_pass(LowerSoftmax))
+    assert "Softmax" not in operators(result)
+
+
+def test_the_metadata_of_another_pass_survives():
+    model = ir.from_proto(attention_and_hard_swish())
+    passwright.build_pipeline(**with_pass(Annotate)).run(model)
+    node = model.graph[-1]
+    assert node.meta["device"] == node.metadata_props["device"] == "npu"
+    assert node.inputs[0].metadata_props["range"] == "0..6"
+    assert model.graph.metadata_props["calibrated"] == "yes"
+
+
+def test_unclaimed_attention_keeps_its_names():
+    result = passwright.optimize(attention_and_hard_swish(), opset=17)
+    assert [node.output[0] for node in result.graph.node] == ["s", "p", "o", "h", "y"]

@@ -5,12 +5,27 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, Value, assume, const, fact, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Context,
+    Value,
+    assume,
+    axis,
+    const,
+    fact,
+    is_scalar,
+    need,
+    rank,
+    rule,
+    shape,
+    static_size,
+)
 from passwright_standard._common.views import VIEW
-from passwright_standard.transformers.operators import Attention, fixed_size
-from passwright_standard.transformers.recognition import Recognition, need_single, size_of
+from passwright_standard.transformers.operators import Attention
+from passwright_standard.transformers.recognition import Recognition, need_float32, size_of
 
 _ABSORBING = -1e38  # adding a score to this leaves it as it is, so filling with it is adding it
+_NOT_REPEATED = "Expand does not repeat heads"
 
 
 class RecognizeAttention(Recognition, name="recognize_attention"):
@@ -32,43 +47,64 @@ class RecognizeAttention(Recognition, name="recognize_attention"):
         unmasked = biased | (apart := Reshape(biased, _, **_))
         filled = unmasked | Where(keep, unmasked, fill) | Where(drop, fill, unmasked)
         scores = filled | Add(filled, mask)
-        softmax = Softmax(scores | Reshape(scores, _, **_), axis=axis)
+        softmax = Softmax(scores | Reshape(scores, _, **_), axis=softmax_axis)
         guarded = softmax | (guard := Where(IsNaN(softmax), 0, softmax))
         weights = guarded | Reshape(guarded, _, **_)
         MatMul(weights, v)
         """,
         may_grow=True,  # by the sizes that a mask is expanded to
+        rounds=True,
     )
     def attention(
-        self, op: Builder, q: Value, turned: Value, v: Value, product: Value, scaled: Value,
-        bias: Value | None, biased: Value, apart: Value | None, keep: Value | None,
-        drop: Value | None, fill: float | None, mask: Value | None, scores: Value, softmax: Value,
-        axis: int, guard: Value | None, weights: Value,
-    ) -> Value:  # fmt: skip
-        need(axis % rank(softmax) == rank(softmax) - 1, "the Softmax is not over the keys")
-        need(shape(softmax)[-1] == shape(scores)[-1] == shape(weights)[-1], "rows are regrouped")
+        self,
+        op: Builder,
+        q: Value,
+        turned: Value,
+        v: Value,
+        product: Value,
+        scaled: Value,
+        bias: Value | None,
+        biased: Value,
+        apart: Value | None,
+        keep: Value | None,
+        drop: Value | None,
+        fill: float | None,
+        mask: Value | None,
+        scores: Value,
+        softmax: Value,
+        softmax_axis: int,
+        guard: Value | None,
+        weights: Value,
+    ) -> Value:
+        """Softmax(scale * q @ kᵀ + mask) @ v → passwright.Attention(q, k, v, mask)"""
+        need(axis(softmax, softmax_axis) == rank(softmax) - 1, "the Softmax is not over the keys")
+        keeps_rows = shape(softmax)[-1:] == shape(scores)[-1:] == shape(weights)[-1:]
+        need(keeps_rows, "a Reshape regroups the rows of the Softmax")
         _check_shapes(q, turned, v, weights)
         source, factor = _unscaled(scaled)
         need(source is product, "the scores are not scaled by one number")
         (q, of_q), (turned, of_k) = _unscaled(q), _unscaled(turned)
         scale = factor * of_q * of_k
-        need(1e-30 < scale < 1e30, "the scale is extreme or not positive")
+        need(1e-30 < scale < 1e30, "the scores' scale is extreme or not positive")
         if apart is None:
             need(shape(scores) == shape(weights), "the mask may widen the queries")
         else:
             need(shape(biased) == shape(weights), "the bias may widen the queries")
-            need(rank(q) == 3 and rank(apart) == 4, "the scores are regrouped")
-            need(shape(apart)[2:] == shape(biased)[1:], "the scores are regrouped")
+            parts_heads = (
+                rank(q) == 3 and rank(apart) == 4 and shape(apart)[2:] == shape(biased)[1:]
+            )
+            need(parts_heads, "Reshape does more than part the scores' batch and heads")
             need(shape(scores) == shape(apart), "the mask may widen the queries")
             if bias is not None and rank(bias) == 3 and shape(bias)[0] != 1:
                 need(shape(bias)[0] == shape(q)[0], "the bias may broadcast over the heads")
-                bias = _regrouped(op, bias, [-1, fixed_size(apart, 1)])
-            q, turned, v = (_regrouped(op, x, [-1, fixed_size(apart, 1)]) for x in (q, turned, v))
+                bias = _regrouped(op, bias, [-1, static_size(apart, 1)])
+            q, turned, v = (_regrouped(op, x, [-1, static_size(apart, 1)]) for x in (q, turned, v))
         if fill is not None:
-            need(fill <= _ABSORBING, "the masked scores are set to a number that still counts")
-            bias = bias or op.constant(0.0)
-            bias = op.Where(keep, bias, fill) if keep else op.Where(drop, fill, bias)
-        mask = op.Add(bias, mask) if bias and mask else bias or mask
+            need(fill <= _ABSORBING, "Where sets masked scores to a number that still counts")
+            kept = op.constant(0.0) if bias is None else bias
+            bias = op.Where(drop, fill, kept) if keep is None else op.Where(keep, kept, fill)
+        if bias is not None:
+            mask = bias if mask is None else op.Add(bias, mask)
         y = _attention(op, q, turned, v, mask, scale, is_guarded=guard is not None)
         return y if apart is None else _regrouped(op, y, [-1])
 
@@ -84,16 +120,27 @@ class RecognizeAttention(Recognition, name="recognize_attention"):
         shared=True,
     )
     def repeated_heads(
-        self, op: Builder, q: Value, k: Value, v: Value, mask: Value | None, flat: Value,
-        wide_k: Value, wide_v: Value, few_k: Value, few_v: Value, attrs: dict[str, Any],
-    ) -> Value:  # fmt: skip
-        need(shape(flat)[-2:] == shape(k)[2:], "the keys are regrouped")
+        self,
+        op: Builder,
+        q: Value,
+        k: Value,
+        v: Value,
+        mask: Value | None,
+        flat: Value,
+        wide_k: Value,
+        wide_v: Value,
+        few_k: Value,
+        few_v: Value,
+        attrs: dict[str, Any],
+    ) -> Value:
+        """Attention(q, Reshape(Expand(k)), Reshape(Expand(v))) → Attention(q, k, v)"""
+        need(shape(flat)[-2:] == shape(k)[2:], "a Reshape regroups the keys")
         for few, wide, x in (few_k, wide_k, k), (few_v, wide_v, v):
-            need(rank(wide) == 5, "it does not repeat heads")
+            need(rank(wide) == 5, _NOT_REPEATED)
             batch, heads, times, *rest = shape(wide)
-            need(shape(few) == (batch, heads, 1, *rest), "it does not repeat heads")
-            need(shape(x) == (batch, heads * times, *rest), "it does not repeat heads")
-        need(fixed_size(few_k, 1) == fixed_size(few_v, 1), "keys and values repeat differently")
+            need(shape(few) == (batch, heads, 1, *rest), _NOT_REPEATED)
+            need(shape(x) == (batch, heads * times, *rest), _NOT_REPEATED)
+        need(static_size(few_k, 1) == static_size(few_v, 1), "keys and values repeat differently")
         return op.call(Attention, q, _squeezed(op, few_k), _squeezed(op, few_v), mask, **attrs)
 
 
@@ -105,7 +152,7 @@ def _squeezed(op: Builder, few: Value) -> Value:
     return source if source and is_undone else op.Squeeze(few, [2])
 
 
-def lowest(mask: Value) -> float:
+def lower_bound(mask: Value) -> float:
     """A bound that no element is under."""
     if (found := const(mask)) is not None:
         return min(float(block.min(initial=math.inf)) for block in found.blocks())
@@ -114,13 +161,20 @@ def lowest(mask: Value) -> float:
 
 
 def _attention(
-    op: Builder, q: Value, turned: Value, v: Value, mask: Value | None, scale: float,
-    *, is_guarded: bool,
-) -> Value:  # fmt: skip
+    op: Builder,
+    q: Value,
+    turned: Value,
+    v: Value,
+    mask: Value | None,
+    scale: float,
+    *,
+    is_guarded: bool,
+) -> Value:
     assume("attention scores are finite before masking")
     assume("attention has no empty batch or sequence")
-    zero_rows = is_guarded and mask is not None and lowest(mask) == -math.inf
-    mask = mask and _full_mask(op, mask, q, turned)
+    zero_rows = is_guarded and mask is not None and lower_bound(mask) == -math.inf
+    if mask is not None:
+        mask = _full_mask(op, mask, q, turned)
     if is_headless := rank(q) == 3:
         q, turned, v = (op.Unsqueeze(each, [1]) for each in (q, turned, v))
     k = op.Transpose(turned, perm=[0, 1, 3, 2])
@@ -130,21 +184,24 @@ def _attention(
 
 def _regrouped(op: Builder, x: Value, leading: list[int]) -> Value:
     """`x` with other axes in front of its last two."""
-    sizes = (size_of(op, x, axis) for axis in range(rank(x))[-2:])
+    sizes = (size_of(op, x, index) for index in range(rank(x))[-2:])
     return op.Reshape(x, op.Concat(leading, *sizes, axis=0))
 
 
 def _check_shapes(q: Value, turned: Value, v: Value, weights: Value) -> None:
-    need_single(q)
+    need_float32(q, "the attention")
     ndim = rank(weights)
-    need(ndim in (3, 4) and rank(q) == rank(turned) == rank(v) == ndim, "it has other axes")
-    need(shape(q)[0] == shape(turned)[0] == shape(v)[0], "the batch may broadcast")
+    has_axes = ndim in (3, 4) and rank(q) == rank(turned) == rank(v) == ndim
+    need(has_axes, "the MatMuls' operands do not all have 3 axes, or all 4")
+    need(shape(q)[0] == shape(turned)[0] == shape(v)[0], "MatMul may broadcast the batch")
     need(shape(weights)[:-1] == shape(q)[:-1], "the mask or the keys may widen the queries")
     need(shape(turned)[-1] in (shape(weights)[-1], shape(v)[-2]), "the mask may widen the keys")
-    fixed_size(q, -1), fixed_size(v, -1)
+    has_sizes = all(isinstance(size, int) and size for size in (shape(q)[-1], shape(v)[-1]))
+    need(has_sizes, "the head size of the queries or the values is not fixed")
     if ndim == 4:
-        heads = fixed_size(turned, 1)
-        need(heads == shape(v)[1] and heads in (1, fixed_size(q, 1)), "the heads differ")
+        heads = static_size(turned, 1)
+        agree = heads == shape(v)[1] and heads in (1, static_size(q, 1))
+        need(agree, "queries, keys and values have different numbers of heads")
 
 
 def _unscaled(x: Value) -> tuple[Value, float]:
@@ -152,9 +209,11 @@ def _unscaled(x: Value) -> tuple[Value, float]:
     node = x.producer()
     if node is None or node.domain or node.op_type not in ("Mul", "Div"):
         return x, 1.0
-    for other, operand in [node.inputs, node.inputs[::-1]][: 1 + (node.op_type == "Mul")]:
+    first, second = node.inputs
+    orders = [(first, second), (second, first)] if node.op_type == "Mul" else [(first, second)]
+    for other, operand in orders:
         number = const(operand)
-        if other and number and number.size == 1 and number.item() and rank(other) == rank(x):
+        if other is not None and number and is_scalar(number, other) and number.item():
             return other, number.item() if node.op_type == "Mul" else 1 / number.item()
     return x, 1.0
 

@@ -1,4 +1,4 @@
-"""Normalizations and Gelu, in the opsets that have no standard operator for them."""
+"""Normalizations and Gelu, where the pipeline writes no standard operator for them."""
 
 from typing import Any
 
@@ -9,56 +9,62 @@ from passwright_standard.transformers.operators import Gelu, LayerNormalization,
 from passwright_standard.transformers.recognition import Recognition
 
 
-def _need_last_axis(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const) -> None:
-    need(not op.has(name), "the opset has the standard operator")
-    need(len(normalized_shape(x, axes, epsilon)) == 1, "it normalizes several axes")
+def _need_last_axis(x: Value, axes: list[int], epsilon: Const) -> None:
+    need(len(normalized_shape(x, axes, epsilon)) == 1, "ReduceMean is over several axes")
 
 
 def _row(op: Builder, x: Value, c: Const) -> Value:
     fits = c.ndim <= rank(x) and c.shape[-1:] == shape(x)[-1:] == (c.size,)
-    need(fits, "the constant is not one value per feature")
+    need(fits, "the scale or the bias is not one value per feature")
     return op.Reshape(c, [c.size]) if c.ndim > 1 else c.value
 
 
 class RecognizeLayerNormalization(Recognition, name="recognize_layer_normalization"):
     """Before opset 17, make `passwright::LayerNormalization` for another pass to claim."""
 
-    @rule(LAYER_NORM)
+    @rule(LAYER_NORM, rounds=True)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
-        _need_last_axis(op, "LayerNormalization", x, axes, epsilon)
+        """(x - mean) / Sqrt(variance + epsilon) → passwright.LayerNormalization(x)"""
+        need(not op.has("LayerNormalization"), "the opset has the standard LayerNormalization")
+        _need_last_axis(x, axes, epsilon)
         return op.call(LayerNormalization, x, epsilon=epsilon.item())
 
     @rule("Mul(passwright.LayerNormalization(x, **attrs), scale)")
     def scale(self, op: Builder, x: Value, scale: Const, attrs: dict[str, Any]) -> Value:
+        """LayerNormalization(x) * scale → LayerNormalization(x, scale)"""
         return op.call(LayerNormalization, x, _row(op, x, scale), **attrs)
 
     @rule("Add(passwright.LayerNormalization(x, scale, **attrs), bias)")
     def bias(
         self, op: Builder, x: Value, scale: Value | None, bias: Const, attrs: dict[str, Any]
     ) -> Value:
+        """LayerNormalization(x, scale) + bias → LayerNormalization(x, scale, bias)"""
         return op.call(LayerNormalization, x, scale, _row(op, x, bias), **attrs)
 
 
 class RecognizeRmsNormalization(
     Recognition, name="recognize_rms_normalization", after=["recognize_layer_normalization"]
 ):
-    """Before opset 23, make `passwright::RMSNormalization` for another pass to claim."""
+    """Make `passwright::RMSNormalization` for another pass to claim."""
 
-    @rule(RMS_NORM)
+    @rule(RMS_NORM, rounds=True)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
-        _need_last_axis(op, "RMSNormalization", x, axes, epsilon)
+        """x / Sqrt(ReduceMean(x²) + epsilon) → passwright.RMSNormalization(x)"""
+        _need_last_axis(x, axes, epsilon)
         return op.call(RMSNormalization, x, epsilon=epsilon.item())
 
     @rule("Mul(passwright.RMSNormalization(x, **attrs), scale)")
     def scale(self, op: Builder, x: Value, scale: Const, attrs: dict[str, Any]) -> Value:
+        """RMSNormalization(x) * scale → RMSNormalization(x, scale)"""
         return op.call(RMSNormalization, x, _row(op, x, scale), **attrs)
 
 
 class RecognizeGelu(Recognition, name="recognize_gelu"):
     """Before opset 20, make `passwright::Gelu` for another pass to claim."""
 
-    @rule(f"{GELU} | (by_tanh := {GELU_TANH})", tolerance=ROUNDING)
+    @rule(f"{GELU} | (by_tanh := {GELU_TANH})", tolerance=ROUNDING, rounds=True)
     def gelu(self, op: Builder, x: Value, by_tanh: Value | None) -> Value:
-        need(not op.has("Gelu"), "the opset has the standard operator")
+        """x * 0.5 * (Erf(x / √2) + 1), or its approximation by Tanh → passwright.Gelu(x)"""
+        need(not op.has("Gelu"), "the opset has the standard Gelu")
         need_single_or_half(x)
         return op.call(Gelu, x, approximate="tanh" if by_tanh else "none")

@@ -19,9 +19,7 @@ class AssumeNonempty(Pass, name="assume_nonempty", stage="prepare", after=["*"],
     always: Annotated[bool, "Also for a model that cannot hold attention"] = False
 
     def run(self, model: ir.Model, context: Context) -> int:
-        operators = {node.op_type for node in context.nodes()}
-        is_fused = any(name.endswith("Attention") for name in operators)  # as in a second run
-        if not (self.always or is_fused or {"MatMul", "Softmax"} <= operators):
+        if not (self.always or _may_hold_attention(context)):
             return 0
         caches = [
             (value, axis % len(value.shape))
@@ -31,6 +29,13 @@ class AssumeNonempty(Pass, name="assume_nonempty", stage="prepare", after=["*"],
         ]
         context.assume_nonempty(sparing=caches)
         return 0
+
+
+def _may_hold_attention(context: Context) -> bool:
+    """Attention is not recognized yet, so any model with its two operators counts."""
+    operators = {node.op_type for node in context.nodes()}
+    is_fused = any(name.endswith("Attention") for name in operators)  # as in a second run
+    return is_fused or {"MatMul", "Softmax"} <= operators
 
 
 def _joined_axes(context: Context, value: Value) -> Iterator[int]:

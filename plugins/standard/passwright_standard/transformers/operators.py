@@ -1,17 +1,19 @@
-"""The intermediate operators. Each is defined by its body, which is also what puts it back."""
+"""The intermediate operators. Each is defined by its body, which is also its expansion."""
 
 import math
 
-from passwright import Builder, Fact, Value, need, operator, rank, shape
+from passwright import Builder, Fact, Value, dtype, operator, rank, static_size
 
 DOMAIN = "passwright"
 
 
-def fixed_size(x: Value, axis: int) -> int:
-    size = shape(x)[axis]
-    need(isinstance(size, int) and size > 0, "a number of heads or features is not fixed")
-    assert isinstance(size, int)
-    return size
+def _repeated(op: Builder, x: Value, heads: int) -> Value:
+    """Shared keys or values, repeated as exporters do it. A single head broadcasts by itself."""
+    groups = static_size(x, 1)
+    if groups in (1, heads):
+        return x
+    wide = op.Expand(op.Unsqueeze(x, [2]), [1, 1, heads // groups, 1, 1])
+    return op.Reshape(wide, [0, heads, -1, static_size(x, 3)])
 
 
 def weighted_values(
@@ -37,24 +39,23 @@ def Attention(
     zero_masked_rows: int = 0,
 ) -> Value:
     """`softmax(scale * q @ k.T + mask) @ v`, on `[batch, heads, sequence, features]`."""
-    heads, shared = fixed_size(q, 1), fixed_size(k, 1)
-    if 1 < shared < heads:
-        owners = [head * shared // heads for head in range(heads)]
-        k, v = (op.Gather(each, owners, axis=1) for each in (k, v))
+    k, v = (_repeated(op, each, static_size(q, 1)) for each in (k, v))
     return weighted_values(op, q, k, v, mask, scale, zero_masked_rows)
 
 
 @Attention.infer
 def _attended(q: Fact, k: Fact, v: Fact, mask: Fact | None, **_: object) -> Fact:
-    return Fact(q.dtype, q.shape and v.shape and (*q.shape[:3], v.shape[3]))
+    if q.shape is None or v.shape is None or not len(q.shape) == len(v.shape) == 4:
+        return Fact(q.dtype)
+    return Fact(q.dtype, (*q.shape[:3], v.shape[3]))
 
 
 @operator(DOMAIN)
 def RotaryEmbedding(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
     """Rotate feature `i` of each head with feature `i + n`, for `cos` and `sin` of width `n`."""
-    half = fixed_size(cos, 2)
+    half = static_size(cos, 2)
     kept = []
-    if rest := fixed_size(x, 3) - 2 * half:
+    if rest := static_size(x, 3) - 2 * half:
         x, *kept = op.Split(x, [2 * half, rest], axis=3, outputs=2)
     cos, sin = (op.Unsqueeze(op.Concat(each, each, axis=2), [1]) for each in (cos, sin))
     first, second = op.Split(x, [half, half], axis=3, outputs=2)
@@ -63,7 +64,9 @@ def RotaryEmbedding(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
 
 
 def _over_root_mean_square(op: Builder, x: Value, scale: Value | None, epsilon: float) -> Value:
-    y = op.Div(x, op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, 2.0), [-1]), epsilon)))
+    y = op.Div(
+        x, op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, op.constant(2, dtype(x))), [-1]), epsilon))
+    )
     return y if scale is None else op.Mul(y, scale)
 
 
@@ -78,25 +81,31 @@ def LayerNormalization(
 
 @operator(DOMAIN)
 def RMSNormalization(op: Builder, x: Value, scale: Value | None = None, *, epsilon: float) -> Value:
-    """The standard operator over the last axis, for opsets before 23."""
+    """The standard operator over the last axis, unless the pipeline writes that one."""
     return _over_root_mean_square(op, x, scale, epsilon)
 
 
-@operator(DOMAIN)
-def Gelu(op: Builder, x: Value, *, approximate: str = "none") -> Value:
-    """The standard operator, for opsets before 20."""
+def gelu_body(op: Builder, x: Value, approximate: str) -> Value:
     if approximate == "tanh":
-        cubic = op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715))
+        cubic = op.Add(x, op.Mul(op.Pow(x, op.constant(3, dtype(x))), 0.044715))
         gate = op.Tanh(op.Mul(cubic, math.sqrt(2 / math.pi)))
     else:
         gate = op.Erf(op.Div(x, math.sqrt(2)))
     return op.Mul(op.Mul(x, 0.5), op.Add(gate, 1.0))
 
 
+@operator(DOMAIN)
+def Gelu(op: Builder, x: Value, *, approximate: str = "none") -> Value:
+    """The standard operator, for opsets before 20."""
+    return gelu_body(op, x, approximate)
+
+
+@RotaryEmbedding.infer
+@LayerNormalization.infer
+@RMSNormalization.infer
+@Gelu.infer
 def _like_input(x: Fact, *others: Fact | None, **attrs: object) -> Fact:
     return Fact(x.dtype, x.shape)
 
 
 OPERATORS = [Attention, RotaryEmbedding, LayerNormalization, RMSNormalization, Gelu]
-for _each in OPERATORS[1:]:
-    _each.infer(_like_input)

@@ -4,20 +4,21 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Context, RulePass, Value, dtype, fact, need, shape
-
-UNRECOGNIZED = "passwright.before_recognition"  # a graph attribute: a copy of the model
+from passwright_standard.transformers.naming import ORIGINAL_NAMES, OriginalNames
 
 
 class Recognition(RulePass, stage="fuse", before=["*"], kind="fuse"):
+    """Notes the model's names first, for `restore_intermediates`."""
+
     def run(self, model: ir.Model, context: Context) -> int:
-        if UNRECOGNIZED not in context.graph_attrs:
-            context.graph_attrs[UNRECOGNIZED] = model.clone()
+        if ORIGINAL_NAMES not in context.graph_attrs:
+            context.graph_attrs[ORIGINAL_NAMES] = OriginalNames(context)
         return super().run(model, context)
 
 
-def need_single(x: Value) -> None:
-    # In half precision a mask's minimum overflows when a score is added, and kernels differ there.
-    need(dtype(x) == np.float32, "it is not in single precision")
+def need_float32(x: Value, what: str) -> None:
+    # In float16 a mask's minimum overflows when a score is added, and kernels differ there.
+    need(dtype(x) == np.float32, f"{what} is not in float32")
 
 
 def size_of(op: Builder, x: Value, axis: int) -> Value:

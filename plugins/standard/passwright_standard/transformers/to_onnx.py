@@ -4,27 +4,23 @@ import math
 
 import numpy as np
 
-from passwright import Builder, RulePass, Value, need, rule, shape
-from passwright_standard.transformers.attention import lowest
-from passwright_standard.transformers.operators import fixed_size
+from passwright import (
+    Builder,
+    RulePass,
+    Value,
+    can_merge_heads,
+    merge_heads,
+    need,
+    rule,
+    shape,
+    split_heads,
+    static_size,
+)
+from passwright_standard.transformers.attention import lower_bound
 from passwright_standard.transformers.recognition import size_of
 
-_SWAP = [0, 2, 1, 3]
 _MINIMUM = np.finfo(np.float32).min
-
-
-def _was_split(x: Value) -> bool:
-    """Whether the heads can be merged without one more Transpose."""
-    node = x.producer()
-    return shape(x)[1] == 1 or (node is not None and node.op_type == "Transpose")
-
-
-def _merged(op: Builder, x: Value) -> Value:
-    return op.Reshape(op.Transpose(x, perm=_SWAP), [0, 0, fixed_size(x, 1) * fixed_size(x, 3)])
-
-
-def _split(op: Builder, x: Value, heads: int) -> Value:
-    return op.Transpose(op.Reshape(x, [0, 0, heads, fixed_size(x, 2) // heads]), perm=_SWAP)
+_ABOVE_MINIMUM = np.nextafter(_MINIMUM, np.float32(0))
 
 
 class FuseRotaryEmbedding(
@@ -38,17 +34,19 @@ class FuseRotaryEmbedding(
 
     @rule("passwright.RotaryEmbedding(x, cos, sin)", may_grow=True)
     def rotary(self, op: Builder, x: Value, cos: Value, sin: Value) -> Value:
-        need(op.has("RotaryEmbedding"), "the opset has no RotaryEmbedding")
-        heads, rotated = fixed_size(x, 1), 2 * fixed_size(cos, 2)
-        need(fixed_size(x, 3) % 2 == 0, "the head size is odd")
-        part = rotated if rotated < fixed_size(x, 3) else None
+        """passwright.RotaryEmbedding(x, cos, sin) → RotaryEmbedding(x, cos, sin)"""
+        need(op.has("RotaryEmbedding"), f"opset {op.opset} has no RotaryEmbedding")
+        heads, rotated = static_size(x, 1), 2 * static_size(cos, 2)
+        need(static_size(x, 3) % 2 == 0, "RotaryEmbedding's head size is odd")
+        part = rotated if rotated < static_size(x, 3) else None
         if shape(cos)[0] != shape(x)[0]:  # the operator does not broadcast over the batch
             sizes = op.Concat(size_of(op, x, 0), [1, 1], axis=0)
             cos, sin = op.Expand(cos, sizes), op.Expand(sin, sizes)
-        if not _was_split(x):
+        if not can_merge_heads(x):
             return op.RotaryEmbedding(x, cos, sin, rotary_embedding_dim=part)
-        y = op.RotaryEmbedding(_merged(op, x), cos, sin, num_heads=heads, rotary_embedding_dim=part)
-        return _split(op, y, heads)
+        merged = merge_heads(op, x)
+        y = op.RotaryEmbedding(merged, cos, sin, num_heads=heads, rotary_embedding_dim=part)
+        return split_heads(op, y, heads)
 
 
 class FuseAttention(
@@ -65,28 +63,37 @@ class FuseAttention(
     def attention(
         self, op: Builder, q: Value, k: Value, v: Value, mask: Value | None, scale: float, zero: int
     ) -> Value:
-        need(op.has("Attention"), "the opset has no Attention")
-        mask = mask and _with_same_masked_rows(op, mask, zero)
-        if not all(map(_was_split, (q, k, v))):
-            return op.Attention(q, k, v, mask, scale=scale)
-        heads, shared = fixed_size(q, 1), fixed_size(k, 1)
-        q, k, v = (_merged(op, each) for each in (q, k, v))
-        y = op.Attention(q, k, v, mask, scale=scale, q_num_heads=heads, kv_num_heads=shared)
-        return _split(op, y, heads)
+        """passwright.Attention(q, k, v, mask) → Attention(q, k, v, mask)"""
+        need(op.has("Attention"), f"opset {op.opset} has no Attention")
+        bias = None if mask is None else _portable_mask(op, mask, is_guarded=bool(zero))
+        # Before release 1.30, onnxruntime may give NaN for a row of -inf, and not zeros.
+        hidden = op.Less(op.ReduceMax(mask, [3]), _MINIMUM) if mask and zero else None
+        if not all(map(can_merge_heads, (q, k, v))):
+            y = op.Attention(q, k, v, bias, scale=scale)
+            return y if hidden is None else op.Where(hidden, 0.0, y)
+        heads, groups = static_size(q, 1), static_size(k, 1)
+        q, k, v = (merge_heads(op, each) for each in (q, k, v))
+        y = op.Attention(q, k, v, bias, scale=scale, q_num_heads=heads, kv_num_heads=groups)
+        if hidden is None:
+            return split_heads(op, y, heads)
+        if shape(hidden)[1] == 1:
+            return split_heads(op, op.Where(op.Squeeze(hidden, [1]), 0.0, y), heads)
+        return op.Where(hidden, 0.0, split_heads(op, y, heads))
 
 
-def _with_same_masked_rows(op: Builder, mask: Value, zero_rows: int) -> Value:
-    """onnxruntime gives zeros for a row of the least float or of -inf.
+def _portable_mask(op: Builder, mask: Value, *, is_guarded: bool) -> Value:
+    """A mask whose entirely masked rows give what a Softmax gives, in every release.
 
-    Softmax averages the first, and gives NaN for the second.
+    Softmax averages a row of the least float, and gives NaN for a row of -inf. Recent releases of
+    onnxruntime give zeros for both.
     """
-    least, above_minimum = lowest(mask), np.nextafter(_MINIMUM, np.float32(0))
+    least = lower_bound(mask)
     if least > _MINIMUM:
         return mask
     if least > -math.inf:
-        return op.Max(mask, above_minimum)
-    raised = op.Where(op.Equal(mask, _MINIMUM), above_minimum, mask)
-    if zero_rows:
+        return op.Max(mask, _ABOVE_MINIMUM)
+    raised = op.Where(op.Equal(mask, _MINIMUM), _ABOVE_MINIMUM, mask)
+    if is_guarded:
         return raised
     peak = op.ReduceMax(mask, [-1])
-    return op.Add(raised, op.Sub(peak, peak))
+    return op.Add(raised, op.Sub(peak, peak))  # NaN in a row of -inf, and 0 in any other
