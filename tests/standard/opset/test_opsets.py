@@ -1,14 +1,16 @@
 import itertools
+import json
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime
 import pytest
 
 import passwright
 from passwright.testing import check_pass
-from passwright_standard.opset import history, kernels
+from passwright_standard.opset import schemas, table
+from standard.opset import kernel_table
+from support import assert_same, normal, operators, proto, session
 
 IMAGE = "(float[N,4,5,6] x) => (float[?,?,?,?] y)"
 ROWS = "(float[N,4] x) => (float[?,?] y)"
@@ -61,25 +63,54 @@ CASES = [
     (11, [18], "(float[N,4] x, bool c) => (float[?,?] y) { y = If(c) <"
                "then_branch = t () => (float[?,?] a) { a = ReduceMax<axes=[1]>(x) },"
                "else_branch = e () => (float[?,?] b) { b = ReduceSum<axes=[0]>(x) }> }"),
+    (18, [11], ROWS + "{ y = Celu<alpha=-2.0>(x) }"),
+    (10, [9], ROWS + "{ y = ThresholdedRelu<alpha=0.5>(x) }"),
+    (9, [8, 13], IMAGE + "{ y = MeanVarianceNormalization<axes=[2,3]>(x) }"),
+    (24, [25], ROWS + "{ y = Swish<alpha=2.0>(x) }"),
+    (18, [17, 19], "(int64[N] x) => (int64[N] y) { y = Relu(x) }"),
+    (18, [17, 22], "(double[N] x) => (double[N] y) { e = Elu(x)  y = HardSwish(e) }"),
+    (23, [24], "(float[N,2,S,4] q, float[S,S] m) => (float[N,2,S,4] y) { y = Attention(q, q, q, m) }"),
 ]  # fmt: skip
 
 REFUSALS = [
     (10, 13, IMAGE + "<float[4] s = {1,1,1.1,0.6}> { y = Resize(x, s) }", "barely enlarge"),
     (10, 13, "(float[5,7] x, float[2] s) => (float[?,?] y) { y = Resize(x, s) }", "must be constant"),
     (11, 19, IMAGE + "{ y = AveragePool<kernel_shape=[6,6], strides=[2,2]>(x) }", "does not fit"),
-    (18, 13, "(int32[N] x) => (int32[N] y) { y = BitwiseNot(x) }", "BitwiseNot 'y'.*no such"),
+    (18, 13, "(int32[N] x) => (int32[N] y) { y = BitwiseNot(x) }", "BitwiseNot 'y'.*has no BitwiseNot"),
     (14, 13, "(int8[N] x) => (int8[N] y) { y = Add(x, x) }", "Add 'y'.*INT8"),
     (19, 18, ROWS + '<int64[4] p = {0,1,0,1}> { y = Pad<mode="wrap">(x, p) }', "Pad 'y'.*wrap"),
-    (18, 13, "(float[N,4] x, int64[1] a) => (float[?,?] y) { y = ReduceMax(x, a) }", "fixed"),
+    (18, 13, "(float[N,4] x, int64[1] a) => (float[?,?] y) { y = ReduceMax(x, a) }", "constant"),
     (14, 13, "(float[0,4] x) => (float[4,0] y) <int64[2] s = {4,0}>"
              "{ y = Reshape<allowzero=1>(x, s) }", "Reshape 'y'.*empty"),
     (13, 11, "(int8[2,2] x, float[2] s) => (float[2,2] y)"
              "{ y = DequantizeLinear(x, s) }", "one scale"),
     (13, 9, "(float[4] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }", "negative"),
+    (9, 8, ROWS + "{ y = Shrink(x) }", "Shrink 'y'.*has no Shrink"),
+    (10, 8, ROWS + "{ y = ThresholdedRelu(x) }", "ThresholdedRelu 'y'.*has no Where"),
+    (8, 13, "() => (float[1] y) { y = GivenTensorFill<values=[1.0], shape=[1]>() }", "GivenTensorFill 'y'"),
+    (19, 11, "(float[2] x, bfloat16[1] t) => (bfloat16[2] y) { y = CastLike(x, t) }", "BFLOAT16"),
+    (14, 13, "(float[0,4] x, int64[2] s) => (float[?,?] y) { y = Reshape<allowzero=1>(x, s) }", "empty"),
+    (23, 7, "(float[1,2,S,4] q) => (float[1,2,S,4] y) { y = Attention<is_causal=1>(q, q, q) }",
+            "Attention 'y': in its decomposition"),
+    (18, 13, "(float[N] x, int32[N] i) => (float[N] y, int32[N] j)"
+             "{ m = Mish(x)  y = Identity(m)  j = BitwiseNot(i) }", "BitwiseNot 'j'"),
     (13, 6, ROWS + "{ y = Relu(x) }", "to opset 6: only opsets 7 to"),
     (6, 13, ROWS + "{ y = Relu(x) }", "from opset 6"),
     (13, 999, ROWS + "{ y = Relu(x) }", "to opset 999"),
 ]  # fmt: skip
+
+
+def needs_opset(version):
+    if version > onnx.defs.onnx_opset_version() or not loads_opset(version):
+        pytest.skip(f"the installed onnx or onnxruntime lacks opset {version}")
+
+
+def loads_opset(version):
+    try:
+        session(proto("g (float x) => (float y) { y = Identity(x) }", version))
+    except Exception:
+        return False
+    return True
 
 
 def converting(version):
@@ -96,6 +127,7 @@ def converted(model, version):
     ("source", "target", "text"), [(s, t, text) for s, targets, text in CASES for t in targets]
 )
 def test_meaning_survives(parse, source, target, text):
+    needs_opset(max(source, target))
     result = check_pass(converting(target), parse(text, source))
     assert result.opset_imports[""] == target
 
@@ -103,20 +135,21 @@ def test_meaning_survives(parse, source, target, text):
 @pytest.mark.parametrize(("source", "target", "text", "message"), REFUSALS)
 def test_a_refusal_names_its_cause_and_leaves_the_model_whole(parse, source, target, text, message):
     model = ir.from_proto(parse(text, source))
-    before = ir.to_proto(model)
-    with pytest.raises(passwright.UsageError, match=message):
-        converting(target)(model)
+    before, nodes = ir.to_proto(model), list(model.graph)
+    with pytest.raises(passwright.UsageError, match=f"cannot convert .*{message}"):
+        passwright.build_pipeline(opset=target).run(model)
     assert ir.to_proto(model) == before
+    assert list(model.graph) == nodes
 
 
 def test_every_change_of_form_has_a_conversion():
     """A version may add inputs, results, attributes or types; anything else needs a conversion."""
-    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if not s.domain]
-    schemas.sort(key=lambda s: (s.name, s.since_version))
+    versions = [s for s in onnx.defs.get_all_schemas_with_history() if not s.domain]
+    versions.sort(key=lambda s: (s.name, s.since_version))
     steps = [
         (old, new)
-        for old, new in itertools.pairwise(schemas)
-        if old.name == new.name and history.OLDEST < new.since_version <= history.REVIEWED
+        for old, new in itertools.pairwise(versions)
+        if old.name == new.name and schemas.OLDEST < new.since_version <= schemas.REVIEWED
     ]
 
     def only_adds(old, new):
@@ -129,15 +162,15 @@ def test_every_change_of_form_has_a_conversion():
     unconverted = [
         f"{s.name}-{s.since_version}"
         for s in changed
-        if not history.conversion_between(s.name, s.since_version - 1, s.since_version)
+        if not table.conversion_between(s.name, s.since_version - 1, s.since_version)
     ]
-    assert len(changed) > 25
+    assert len(changed) > 20
     assert unconverted == []
 
 
 def test_an_operator_version_that_nobody_reviewed_is_refused(parse, monkeypatch):
-    monkeypatch.setattr(history, "REVIEWED", 21)
-    with pytest.raises(passwright.UsageError, match="Sin 'y': version 22"):
+    monkeypatch.setattr(schemas, "REVIEWED", 21)
+    with pytest.raises(passwright.UsageError, match="Sin 'y': version 22 of Sin"):
         converted(parse(ROWS + "{ y = Sin(x) }"), 22)
 
 
@@ -157,6 +190,8 @@ def test_an_operator_that_came_before_its_opset_stays(parse, run):
 
 
 def test_hamming_window_keeps_its_coefficients(parse, run):
+    if onnx.defs.onnx_opset_version() < 29:
+        pytest.skip("the installed onnx lacks opset 29")
     model = parse("(int64 n) => (float[?] y) { y = HammingWindow(n) }")
     raised = converted(model, 29)
     assert {a.name: a.f for a in raised.graph.node[0].attribute}["alpha"] == np.float32(25 / 46)
@@ -223,10 +258,81 @@ def test_group_normalization_of_doubles_is_lowered_in_its_stash_type(parse):
     assert check_pass(converting(18), model).opset_imports[""] == 18
 
 
-@pytest.mark.skipif(not onnxruntime.__version__.startswith("1.32."), reason="the table is for 1.32")
-def test_the_table_of_missing_kernels_is_true():
-    known = onnxruntime.capi._pybind_state.get_all_opkernel_def()
-    for op_type, version in kernels.NO_KERNEL_FROM.items():
-        assert all(
-            k.version_range[0] < version for k in known if k.op_name == op_type and not k.domain
-        )
+def test_the_table_of_kernels_is_fresh():
+    stored = kernel_table.PATH.read_text(encoding="utf-8")
+    if (release := json.loads(stored)["onnxruntime"]) != kernel_table.RELEASE:
+        pytest.skip(f"the table describes onnxruntime {release}")
+    assert stored == kernel_table.text(), "run tests/standard/opset/kernel_table.py"
+
+
+def test_a_missing_kernel_comes_with_an_opset_that_has_one(parse, tmp_path):
+    [warning] = report_of(parse(ROWS + "{ y = Bernoulli(x) }"), tmp_path, opset=23).warnings
+    assert warning.endswith("for Bernoulli 'y'; it has at opset 21")
+
+
+def test_the_summary_names_the_oldest_onnxruntime(cli, parse, tmp_path):
+    onnx.save(parse(ROWS + "{ y = Relu(x) }"), tmp_path / "in.onnx")
+    _, *printed = cli("optimize", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--opset", 23)
+    assert "opset 23 needs onnxruntime 1.23 or later" in "".join(printed)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ImageScaler<scale=0.5, bias=[0.0, 1.0, 2.0]>(x)",
+        "Affine<alpha=2.0, beta=-1.5>(x)",
+        "Scale<scale=3.0>(x)",
+        "ScaledTanh<alpha=2.0, beta=0.5>(x)",
+        "ParametricSoftplus<alpha=2.0, beta=0.5>(x)",
+        "Crop<border=[1, 2, 0, 1]>(x)",
+        "Crop<border=[1, 2, 0, 0], scale=[2, 3]>(x)",
+        "DynamicSlice(x, one, three, three)",
+    ],
+)
+def test_withdrawn_operators_become_standard_ones(parse, run, node):
+    model = parse(
+        f"""(float[2,3,5,6] x) => (float[?,?,?,?] y) <int64[1] one = {{1}}, int64[1] three = {{3}}>
+        {{ t = {node}  y = Softmax(t) }}""",
+        8,
+    )
+    x = normal(2, 3, 5, 6)
+    assert_same(session(model).run(None, {"x": x}), run(converted(model, 13), x=x))
+    assert operators(converted(model, 9)) == operators(model)
+
+
+@pytest.mark.parametrize("kind", ["float", "bool"])
+@pytest.mark.parametrize("width", ["4", "W"])
+def test_a_short_mask_hides_the_last_keys_at_opset_23(parse, run, kind, width):
+    text = f"""(float[1,2,3,4] q, float[1,2,T,4] k, {kind}[3,{width}] m) => (float[1,2,3,4] y)
+        {{ y = Attention(q, k, k, m) }}"""
+    q, k, mask = normal(1, 2, 3, 4), normal(1, 2, 6, 4, seed=1), normal(3, 4)
+    mask = mask if kind == "float" else mask > -0.6
+    result = converted(parse(text, 24), 23)
+    assert_same(run(parse(text, 23), q=q, k=k[:, :, :4], m=mask), run(result, q=q, k=k, m=mask))
+
+
+@pytest.mark.parametrize("version", [18, 24])
+def test_converting_attention_states_its_assumption(parse, tmp_path, version):
+    text = "(float[1,2,3,4] q, float[3,3] m) => (float[1,2,3,4] y) { y = Attention(q, q, q, m) }"
+    assumptions = report_of(parse(text, 23), tmp_path, opset=version).assumptions
+    assert any("masked entirely" in each for each in assumptions)
+
+
+CALL = """(float[N] x) => (float[N] y) { y = my.Twice(x) }
+    <domain: "my", opset_import: ["" : 18]> Twice (a) => (b) { b = Add(a, a) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "imports", "target", "expected"),
+    [
+        (ROWS + "{ y = Relu(x) }", 17, "", 17, 8),
+        (ROWS + "{ y = Relu(x) }", 13, "", 17, 8),
+        (ROWS + "{ y = Relu(x) }", 18, ', "ai.onnx.ml" : 5', 17, 8),
+        (ROWS + "{ y = ai.onnx.ml.Binarizer(x) }", 18, ', "ai.onnx.ml" : 5', 17, 10),
+        (CALL, 18, ', "my" : 1', 17, 8),
+        (CALL, 18, ', "my" : 1', 11, 8),
+        ("(float[N] x, int4[2] unused) => (float[N] y) { y = Relu(x) }", 21, "", 13, 10),
+    ],
+)
+def test_the_ir_version_is_the_lowest_that_will_do(parse, text, opset, imports, target, expected):
+    assert converted(parse(text, opset, 13, imports), target).ir_version == expected

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Value, const, dtype, fact, need, rank, shape
-from passwright_standard.opset.history import Old, converts
 from passwright_standard.opset.operands import retyped
+from passwright_standard.opset.source import Conversion, SourceNode
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _FNUZ = (ir.DataType.FLOAT8E4M3FNUZ, ir.DataType.FLOAT8E5M2FNUZ)
@@ -24,8 +24,8 @@ def _extreme(op: Builder, op_type: str, a: Value, b: Value) -> Value:
     return op.Where(op.Less(a, b), *((a, b) if op_type == "Min" else (b, a)))
 
 
-@converts("Clip", 11, 12)
-def clip(op: Builder, old: Old) -> Any:
+def clip(op: Builder, old: SourceNode) -> Any:
+    """Clip's bounds are inputs from opset 11, and Clip takes integers from opset 12."""
     x, low, high = old.inputs[0], old.input(1), old.input(2)
     if _is_integer(x):
         x = x if low is None else _extreme(op, "Max", x, low)
@@ -33,18 +33,21 @@ def clip(op: Builder, old: Old) -> Any:
     if (old.opset < 11) == (op.opset < 11):
         return None
     if dtype(x) == np.float64:  # an omitted bound was the largest float, and is the largest double
-        need(old.opset < 11 or (low and high), "an open bound would clip doubles there")
+        need(
+            old.opset < 11 or (low and high), "Clip's open bound would clip doubles before opset 11"
+        )
         low, high = low or op.constant(-_FLOAT_MAX), high or op.constant(_FLOAT_MAX)
     if op.opset < 11 and (floor := const(low)) and (ceiling := const(high)):
         low = high if floor.item() > ceiling.item() else low  # onnxruntime refuses crossed bounds
     return op.Clip(x, retyped(op, old, low), retyped(op, old, high))
 
 
-@converts("Max Min", 8, 12)
-@converts("Mean Sum", 8)
-def variadic(op: Builder, old: Old) -> Any:
+def variadic(op: Builder, old: SourceNode) -> Any:
+    """These broadcast from opset 8, and Max and Min take integers from opset 12."""
     if op.opset < 8:
-        need(len({shape(x) for x in old.inputs}) == 1, "it does not broadcast there")
+        need(
+            len({shape(x) for x in old.inputs}) == 1, f"{old.op_type} broadcasts only from opset 8"
+        )
     result, *others = old.inputs
     if not _is_integer(result):
         return None
@@ -53,41 +56,68 @@ def variadic(op: Builder, old: Old) -> Any:
     return result
 
 
-@converts("Relu", 14)
-def integer_relu(op: Builder, old: Old) -> Any:
+def integer_relu(op: Builder, old: SourceNode) -> Any:
+    """Relu(x) → Max(x, 0), for integers"""
     [x] = old.inputs
     return _extreme(op, "Max", x, op.constant(0, dtype(x))) if _is_integer(x) else None
 
 
-@converts("Pow", 12)
-def mixed_power(op: Builder, old: Old) -> Any:
+def mixed_power(op: Builder, old: SourceNode) -> Any:
+    """Pow(x, exponent) → Pow(x, Cast(exponent)), since two types need opset 12"""
     x, exponent = old.inputs
     if op.opset >= 12 or _is_integer(x) or dtype(x) == dtype(exponent):
         return None
     known = const(exponent)
     is_exact = known and (known.numpy().astype(dtype(x)) == known.numpy()).all()
-    need(is_exact or np.can_cast(dtype(exponent), dtype(x)), "its exponent would be rounded")
+    need(
+        is_exact or np.can_cast(dtype(exponent), dtype(x)),
+        "Pow's exponent would be rounded to the type of its base",
+    )
     return op.Pow(x, op.Cast(exponent, to=dtype(x)))
 
 
-@converts("Mod", 28)
-def floored_float_remainder(op: Builder, old: Old) -> None:
-    is_old = op.opset >= 28 or old.settings["fmod"] or dtype(old.inputs[0]).kind in "iu"
-    need(is_old, "floats need fmod=1 there")
+def floored_float_remainder(op: Builder, old: SourceNode) -> None:
+    """From opset 28, Mod of floats may take the sign of the divisor."""
+    is_old = op.opset >= 28 or old.attrs["fmod"] or dtype(old.inputs[0]).kind in "iu"
+    need(is_old, "Mod of floats needs fmod=1 before opset 28")
 
 
-@converts("Gemm", 11, 29)
-def gemm(op: Builder, old: Old) -> Any:
-    need(old.opset < 29 or rank(old.inputs[0]) == 2, "it takes only matrices there")
-    return old.again(op, *old.inputs, [0]) if op.opset < 11 and len(old.inputs) < 3 else None
+def gemm(op: Builder, old: SourceNode) -> Any:
+    """C is optional from opset 11. From 29, A has any rank and beta=0 ignores even a NaN in C."""
+    a, b, c = old.inputs[0], old.inputs[1], old.input(2)
+    if old.opset >= 29:
+        need(rank(a) == 2, "Gemm takes only matrices before opset 29")
+        c = c if old.attrs["beta"] else None
+    if c is None and op.opset < 11:
+        return old.rebuild(op, a, b, [0])
+    return None if c is old.input(2) else old.rebuild(op, a, b)
 
 
-@converts("QuantizeLinear DequantizeLinear", 13)
-def scale_per_axis(op: Builder, old: Old) -> None:
-    need(op.opset >= 13 or shape(old.inputs[1]) in ((), (1,)), "it has only one scale there")
+def scale_per_axis(op: Builder, old: SourceNode) -> None:
+    """From opset 13, there may be one scale for each slice of an axis."""
+    if op.opset < 13:
+        need(
+            shape(old.inputs[1]) in ((), (1,)), f"{old.op_type} has only one scale before opset 13"
+        )
 
 
-@converts("Cast", 24)
-def saturation(op: Builder, old: Old) -> None:
-    changes = old.settings.get("saturate") and old.settings["to"] in _FNUZ
-    need(not changes, "infinities saturate from opset 24, and become NaN before")
+def saturation(op: Builder, old: SourceNode) -> None:
+    """Before opset 24, an infinity becomes NaN in the float8 types that end in FNUZ."""
+    changes = old.attrs.get("saturate") and old.attrs["to"] in _FNUZ
+    need(not changes, "Cast saturates infinities only from opset 24")
+
+
+CONVERSIONS = {
+    "Cast": Conversion(saturation, [24]),
+    "Clip": Conversion(clip, [11, 12]),
+    "DequantizeLinear": Conversion(scale_per_axis, [13]),
+    "Gemm": Conversion(gemm, [11, 29]),
+    "Max": Conversion(variadic, [8, 12]),
+    "Mean": Conversion(variadic, [8]),
+    "Min": Conversion(variadic, [8, 12]),
+    "Mod": Conversion(floored_float_remainder, [28]),
+    "Pow": Conversion(mixed_power, [12]),
+    "QuantizeLinear": Conversion(scale_per_axis, [13]),
+    "Relu": Conversion(integer_relu, [14]),
+    "Sum": Conversion(variadic, [8]),
+}

@@ -1,35 +1,91 @@
-"""Valid nodes that onnxruntime 1.32 cannot run on the CPU at some opsets."""
+"""Which valid nodes onnxruntime can run on the CPU.
+
+`kernels.json` holds onnxruntime's own list, and tests/standard/opset/kernel_table.py writes it.
+"""
+
+import functools
+import json
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
 
 import onnx_ir as ir
 
 from passwright import Context
 from passwright_standard._common.messages import named
+from passwright_standard.opset import bodies, schemas
 
-_NEWEST = 28
-# The first version of an operator that has no kernel.
-NO_KERNEL_FROM = {
-    **dict.fromkeys(["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"], 22),
-    **dict.fromkeys(["Bernoulli", "Multinomial", "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
-    **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
-    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
-}
-# Before opset 12. There, Where is how Clip, Min and Max of integers are spelt.
-_NO_OLD_KERNEL = {
-    "Clip": {ir.DataType.DOUBLE},
-    "Where": {ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.UINT64},
-}
+# The first release of onnxruntime that loads an opset.
+_FIRST_RELEASE = {23: "1.23", 24: "1.24", 25: "1.24", 26: "1.25", 27: "1.32", 28: "1.32"}
 
 
-def warn_of_missing_kernels(context: Context, opset: int) -> None:
-    if opset > _NEWEST:
-        context.warn(f"onnxruntime 1.32 loads no opset above {_NEWEST}")
-    nodes = [node for node in context.nodes() if not node.domain]
-    missing = f"onnxruntime 1.32 has no kernel at opset {opset} for"
-    if stranded := [n for n in nodes if NO_KERNEL_FROM.get(n.op_type, opset + 1) <= opset]:
-        last = min(NO_KERNEL_FROM[node.op_type] for node in stranded) - 1
-        context.warn(f"{missing} {named(stranded)}; it has up to opset {last}")
-    typed = [node for node in nodes if opset < 12 and node.op_type in _NO_OLD_KERNEL]
-    if stranded := [
-        n for n in typed if context.fact(n.outputs[0]).dtype in _NO_OLD_KERNEL[n.op_type]
-    ]:
-        context.warn(f"{missing} the type of {named(stranded)}; opset 12 has one")
+@functools.cache
+def _table() -> dict[str, Any]:
+    return json.loads(resources.files(__package__).joinpath("kernels.json").read_bytes())
+
+
+def can_run(node: ir.Node, opset: int, context: Context) -> bool:
+    """Whether onnxruntime has a kernel or a function for a standard node, as far as is known."""
+    schema = schemas.schema_at(node.op_type, opset)
+    if schema is None or node.op_type == "Constant":
+        return True
+    types = [
+        (formal.type_str, context.fact(value).dtype)
+        for value, formal in schemas.operands(node, schema)
+    ]
+    return _has_kernel(schema, types) or _runs_body(node.op_type, opset, types[0][1])
+
+
+def _has_kernel(schema: schemas.Schema, types: Sequence[tuple[str, ir.DataType | None]]) -> bool:
+    """`types` pairs the schema's type variables with what they stand for."""
+    kernel = _table()["kernels"].get(schema.name, {}).get(str(schema.since_version))
+    if kernel is None:
+        return False
+    for variable, dtype in types:
+        if dtype is not None and variable in kernel:
+            supported = kernel[variable].split()
+            is_widened = dtype == ir.DataType.FLOAT16 and "float" in supported  # by a Cast
+            if dtype.name.lower() not in supported and not is_widened:
+                return False
+    return True
+
+
+def _runs_body(op_type: str, opset: int, dtype: ir.DataType | None) -> bool:
+    """The operators in a body are taken to work on the type of the node's first input."""
+    parts = bodies.current_parts(op_type, opset)
+    if parts is None:
+        return False
+    for part in parts:
+        schema = schemas.schema_at(part, opset)
+        assert schema is not None
+        variable = schema.inputs[0].type_str
+        applies = dtype is not None and schemas.allows(schema, variable, dtype)
+        has_kernel = _has_kernel(schema, [(variable, dtype)] if applies else [])
+        if not has_kernel and not _runs_body(part, opset, dtype):
+            return False
+    return True
+
+
+def is_loaded(opset: int) -> bool:
+    """Whether the release of onnxruntime that the table describes loads the opset."""
+    return opset <= _table()["newest_opset"]
+
+
+def report_support(context: Context, opset: int) -> None:
+    """Say which onnxruntime the converted model needs, and which of its nodes that cannot run."""
+    runtime = f"onnxruntime {_table()['onnxruntime']}"
+    if not is_loaded(opset):
+        context.warn(f"{runtime} loads no opset above {_table()['newest_opset']}")
+        return
+    if opset in _FIRST_RELEASE:
+        context.note(f"opset {opset} needs onnxruntime {_FIRST_RELEASE[opset]} or later")
+    if missing := [n for n in context.nodes() if not n.domain and not can_run(n, opset, context)]:
+        warning = f"{runtime} has no kernel at opset {opset} for {named(missing)}"
+        others = range(schemas.OLDEST, _table()["newest_opset"] + 1)
+        for other in sorted(others, key=lambda each: abs(each - opset)):
+            if all(
+                schemas.exists(n.op_type, other) and can_run(n, other, context) for n in missing
+            ):
+                warning += f"; it has at opset {other}"
+                break
+        context.warn(warning)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from passwright import Builder, Value, const, dtype, fact, need
-from passwright_standard.opset.history import Old
+from passwright_standard.opset.source import SourceNode
 
 NONEMPTY = "no dimension is empty"
 
@@ -20,7 +20,7 @@ def fixed(op: Builder, value: Value | None) -> Value | None:
 
 def numbers(op: Builder, value: Value | None, what: str) -> list[Any]:
     found = const(fixed(op, value))
-    need(found, f"{what} must be constant there")
+    need(found, f"{what} must be constant to convert the node")
     assert found is not None
     return found.numpy().reshape(-1).tolist()
 
@@ -29,7 +29,7 @@ def is_absent(value: Value | None) -> bool:
     return value is None or fact(value).shape == (0,)
 
 
-def retyped(op: Builder, old: Old, setting: Value | None) -> Value | None:
+def retyped(op: Builder, old: SourceNode, setting: Value | None) -> Value | None:
     """A former attribute, which was single precision, in the type of the data."""
     if setting is None or old.opset >= 11:
         return setting
