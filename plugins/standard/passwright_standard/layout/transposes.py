@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Dim, RulePass, Value, fact, need, rank, rule, shape
+from passwright import Builder, Dim, RulePass, Value, const, fact, need, rank, rule, shape
 from passwright_standard._common.views import BINARY, UNARY, VIEW, is_viewable, viewed
+from passwright_standard.layout.axes import standard_name
 
 
 def _permutation(perm: list[int] | None, x: Value) -> list[int]:
@@ -23,6 +24,7 @@ class FuseConsecutiveTransposes(
     def merge(
         self, op: Builder, x: Value, first: list[int] | None, second: list[int] | None
     ) -> Value:
+        """Transpose(Transpose(x)) → Transpose(x)"""
         first, second = _permutation(first, x), _permutation(second, x)
         return op.Transpose(x, perm=[first[axis] for axis in second])
 
@@ -36,6 +38,7 @@ class FuseConsecutiveTransposes(
         first: list[int],
         second: list[int],
     ) -> Value:
+        """Transpose(f(Transpose(x))) → Transpose(f(x))"""
         return op.Transpose(op.remake(node, x, *rest), perm=[first[axis] for axis in second])
 
     @rule(f"Transpose(node := {BINARY}(t := Transpose(x, perm=first), other), perm=second)")
@@ -49,13 +52,10 @@ class FuseConsecutiveTransposes(
         second: list[int],
         t: Value,
     ) -> Value:
-        source = other.producer()
-        is_turned = source is not None and source.op_type == "Transpose" and len(other.uses()) == 1
-        need(
-            is_turned or (source is None and other.const_value is not None),
-            "the other operand would need a Transpose",
-        )
-        need(rank(other) <= len(first), "the other operand has more axes")
+        """Transpose(f(Transpose(x), other)) → Transpose(f(x, Transpose(other)))"""
+        is_transposed = standard_name(other.producer()) == "Transpose" and len(other.uses()) == 1
+        need(is_transposed or const(other), "the other operand would need a Transpose")
+        need(rank(other) <= len(first), "the other operand has more axes than the Transpose")
         if rank(other):
             other = viewed(op, other, (1,) * (len(first) - rank(other)) + shape(other))
             other = op.Transpose(other, perm=np.argsort(first))
@@ -64,22 +64,25 @@ class FuseConsecutiveTransposes(
 
     @rule(f"y = {VIEW}(Transpose(merged := {VIEW}(x, *_, **_), perm=perm), *_, **_)")
     def regrouped(self, op: Builder, x: Value, merged: Value, y: Value, perm: list[int]) -> Value:
+        """split(Transpose(merge(x))) → Transpose(x)"""
         groups = _groups(shape(x), shape(merged))
         order = [axis for index in perm for axis in groups[index]]
-        need(tuple(shape(x)[axis] for axis in order) == shape(y), "the axes are not restored")
+        is_restored = tuple(shape(x)[axis] for axis in order) == shape(y)
+        need(is_restored, "the second view does not restore the axes that the first merged")
         return op.Transpose(x, perm=order)
 
-    @rule(f"y = Reshape(turned := Transpose({VIEW}(x, *_, **_), perm=perm), target, **_)")
+    @rule(f"y = Reshape(transposed := Transpose({VIEW}(x, *_, **_), perm=perm), target, **_)")
     def split_afterwards(
-        self, op: Builder, x: Value, turned: Value, y: Value, target: Value, perm: list[int]
+        self, op: Builder, x: Value, transposed: Value, y: Value, target: Value, perm: list[int]
     ) -> Value:
-        groups = _groups(shape(y), shape(turned))
+        """split(Transpose(view(x))) → Transpose(view(x))"""
+        groups = _groups(shape(y), shape(transposed))
         order = [axis for index in np.argsort(perm) for axis in groups[index]]
         sizes = [shape(y)[axis] for axis in order]
         if is_viewable(shape(x), sizes):
             split = viewed(op, x, sizes)
         else:
-            need(fact(target).content == shape(y), "the target does not spell out every size")
+            need(fact(target).content == shape(y), "Reshape's target does not list every size")
             split = op.Reshape(x, op.Gather(target, order), allowzero=1)
         return op.Transpose(split, perm=np.argsort(order))
 
