@@ -93,8 +93,8 @@ MODELS = {
     "mobilenetv2-keras": from_keras(
         "MobileNetV2", "torch", [255 * pixels(b, 224, 224, 3) for b in (1, 2)]
     ),
-    "efficientnet-tf2onnx": from_keras(
-        "EfficientNetB0", "tensorflow", [255 * pixels(b, 224, 224, 3) for b in (1, 2)]
+    "mobilenetv3-tf2onnx": from_keras(
+        "MobileNetV3Large", "tensorflow", [255 * pixels(b, 224, 224, 3) for b in (1, 2)]
     ),
 }
 # These magnify rounding: onnxruntime differs from itself by 4e-2 and 1e-4 across optimization levels.

@@ -123,20 +123,23 @@ def from_keras(application, backend, feeds):
     def build(path):
         # Keras keeps the backend that it was imported with, so each export has its own process.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            name = pool.submit(_export_keras, application, backend, path).result()
+            name = pool.submit(
+                _export_keras, application, backend, feeds[0].shape[1:], path
+            ).result()
         return [{name: images} for images in feeds]
 
     return build
 
 
-def _export_keras(application, backend, path):
+def _export_keras(application, backend, image_shape, path):
     """Returns the name of the exported model's input."""
     os.environ["KERAS_BACKEND"] = backend
     import keras
     import onnx
 
     keras.utils.set_random_seed(0)
-    model = getattr(keras.applications, application)(weights=None, classifier_activation=None)
+    create = getattr(keras.applications, application)
+    model = create(input_shape=image_shape, weights=None, classifier_activation=None)
     # An untrained normalization does nothing, and would hide a wrong fold. Give each one a scale
     # and a shift, and the statistics of a batch.
     rng = np.random.default_rng(0)
@@ -145,7 +148,7 @@ def _export_keras(application, backend, path):
             layer.gamma.assign(rng.uniform(0.5, 1.0, layer.gamma.shape))
             layer.beta.assign(rng.normal(0.5, 0.5, layer.beta.shape))
             layer.momentum = 0.0
-    images = 255 * rng.random((4, *model.input_shape[1:]), dtype=np.float32)
+    images = 255 * rng.random((4, *image_shape), dtype=np.float32)
     model(images, training=True)
     model(images[:1])
     model.export(str(path), format="onnx", verbose=False)
