@@ -509,3 +509,34 @@ class TransposedGraph(RandomGraph):
         if len(shape) != len(self.perm):
             return self.motif_transpose(x, shape)
         return self.op("Transpose", x, perm=np.argsort(self.perm).tolist())
+
+
+class SelectedGraph(RandomGraph):
+    """Operators that mostly work row by row, and then a Slice or Gather of a few rows."""
+
+    ranks = (2, 4)
+
+    def plan(self):
+        inner = [
+            self.motif_along_axis,
+            self.motif_binary,
+            self.motif_concat,
+            self.motif_constant_arithmetic,
+            self.motif_gelu,
+            self.motif_gemm,
+            self.motif_matmul,
+            self.motif_matmul,
+            self.motif_norm,
+            self.motif_reduce,
+            self.motif_reshape,
+            self.motif_transpose,
+            self.motif_view,
+        ]
+        return [*self.rng.choices(inner, k=self.rng.randint(1, 5)), self.select]
+
+    def select(self, x, shape):
+        if self.rng.random() < 0.5:
+            return self.motif_gather(x, shape)
+        axes = self.rng.sample(range(len(shape)), self.pick([1, 1, 2]))
+        starts, ends = zip(*(self.pick([(0, 1), (-1, BIG), (1, 3), (-2, -1)]) for _ in axes))
+        return self.op("Slice", x, list(starts), list(ends), axes)

@@ -22,6 +22,8 @@ from passwright_standard.interface import cutting, freezing, keeping, pinning, r
 from passwright_standard.interface.dynamic.make_dynamic import MakeDynamic
 from passwright_standard.layout import broadcasting, padding, reshapes, slicing, transposes
 from passwright_standard.layout.reordering.move_transposes import MoveTransposes
+from passwright_standard.layout.selecting.last_position import KeepLastPosition
+from passwright_standard.layout.selecting.move_slices import MoveSlices
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.transformers import (
     attention,
@@ -86,6 +88,7 @@ DEFAULT: list[type[Pass]] = [
     common_subexpressions.EliminateDuplicateInitializer,
     common_subexpressions.EliminateCommonSubexpression,
     MoveTransposes,
+    MoveSlices,
     # Stage "fuse"
     activations.FuseConsecutiveLogSoftmax,
     activations.FuseLeakyRelu,
@@ -121,6 +124,7 @@ OPTIONAL: list[type[Pass]] = [
     freezing.FreezeInitializers,
     pinning.PinShapes,
     MakeDynamic,
+    KeepLastPosition,
     renaming.RenameValues,
     ConvertToFloat32,
     noops.EliminateNopMonotoneArgmax,

@@ -1,0 +1,1 @@
+"""Computing only the rows that a Slice or Gather reads."""
