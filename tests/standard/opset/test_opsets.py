@@ -48,7 +48,7 @@ CASES = [
     (24, [11], ROWS + "{ s = Swish<alpha=2.0>(x)  m = Mish(s)  y = Celu<alpha=0.5>(m) }"),
     (14, [11], ROWS + "<int64 k = {-1}> { u = Trilu(x, k)  y = Trilu<upper=0>(u) }"),
     (15, [11], ROWS + "{ n = Shape<start=-1>(x)  f = CastLike(n, x)  y = Add(x, f) }"),
-    (18, [11], ROWS + "{ y = ReduceSum<noop_with_empty_axes=1>(x) }"),
+    (18, [11], ROWS + "<int64[0] none = {}> { y = ReduceSum<noop_with_empty_axes=1>(x, none) }"),
     (20, [13], "(bool[N,4] x) => (bool[1,1] y) { y = ReduceMin(x) }"),
     (14, [11], "(int32[N] a, int32[N] b) => (bool[N] y) <int32 top = {3}>"
                '{ r = Relu(a)  c = Clip(r, "", top)  m = Min(a, b, c)  y = LessOrEqual(m, b) }'),
@@ -336,3 +336,11 @@ CALL = """(float[N] x) => (float[N] y) { y = my.Twice(x) }
 )
 def test_the_ir_version_is_the_lowest_that_will_do(parse, text, opset, imports, target, expected):
     assert converted(parse(text, opset, 13, imports), target).ir_version == expected
+
+
+@pytest.mark.parametrize(("release", "attrs"), [("1.19.0", ""), ("1.20.1", "<softcap=2.0>")])
+def test_a_body_that_onnx_corrected_later_is_not_used(parse, monkeypatch, release, attrs):
+    monkeypatch.setattr(onnx, "__version__", release)
+    text = f"(float[1,2,3,4] q) => (float[1,2,3,4] y) {{ y = Attention{attrs}(q, q, q) }}"
+    with pytest.raises(passwright.UsageError, match=r"Attention 'y'.*needs onnx 1\."):
+        converted(parse(text, 23), 18)

@@ -13,6 +13,7 @@ ASSUMING = {"add": "assume_nonempty", "settings": {"assume_nonempty.always": Tru
 BLOCKS = [
     *(Block(mask) for mask in MASKS),
     Block(shared=2, rotated=8),
+    Block("guarded for each head", shared=2),
     Block(shared=1, rotated=4, own_positions=True),
     Block("guarded", shared=2, rotated=8, cache=True),
 ]
@@ -33,7 +34,17 @@ def test_what_nobody_claims_is_put_back_no_worse(block):
     assert [each.domain for each in restored.opset_import] == [""]
     # Filled scores come back as an additive mask, which all layers share.
     allowed = len(passwright.optimize(block.proto()).graph.node) + ("filled" in block.mask)
-    assert len(restored.graph.node) <= allowed
+    # So do cosines and sines, which are doubled separately once each is computed for half a row.
+    assert len(restored.graph.node) <= allowed + bool(block.rotated)
+
+
+def test_a_mask_for_each_head_gets_keys_for_each_head():
+    """onnxruntime 1.23 takes such a mask only then."""
+    result = passwright.optimize(Block("guarded for each head", shared=2).proto(), opset=23)
+    [attention] = [node for node in ir.from_proto(result).graph if node.op_type == "Attention"]
+    for repeated in attention.inputs[1:3]:
+        assert repeated.producer().op_type == "Gather"
+        assert repeated.producer().inputs[1].const_value.numpy().tolist() == [0, 0, 1, 1]
 
 
 def test_an_older_opset_keeps_attention_spelt_out():

@@ -10,11 +10,6 @@ from passwright import Context
 Seen = collections.ChainMap[Hashable, ir.Node]
 
 
-def roots(model: ir.Model) -> list[ir.Graph]:
-    """The main graph and the bodies of the functions."""
-    return [model.graph, *(function.graph for function in model.functions.values())]
-
-
 def in_scope_order(model: ir.Model, context: Context) -> Iterator[tuple[ir.Node, Seen]]:
     """Each node, with a table that holds only what is visible from there."""
     for root in context.roots():

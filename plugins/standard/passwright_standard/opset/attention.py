@@ -1,10 +1,13 @@
 """The standard Attention, whose mask changed its meaning."""
 
+import re
 from typing import Any
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 
-from passwright import Builder, Value, dtype, rank, shape
+from passwright import Builder, Value, dtype, need, rank, shape
 from passwright_standard.opset.source import Conversion, SourceNode
 
 NO_MASKED_ROWS = "no row of an Attention's scores is masked entirely"
@@ -27,6 +30,17 @@ def short_mask(op: Builder, old: SourceNode) -> Any:
         hidden = False if dtype(mask) == np.bool_ else -np.inf
         mask = op.Pad(mask, pads, op.constant(hidden, dtype(mask)))
     return old.rebuild(op, q, k, v, mask, *old.inputs[4:])
+
+
+def need_correct_body(node: ir.Node) -> None:
+    """Refuse a node for which the installed onnx has a body that a later release corrected."""
+    release = tuple(int(number) for number in re.findall(r"\d+", onnx.__version__)[:3])
+    # 1.19.0 pairs shared keys with the wrong heads, and leaves the cache out of `is_causal`.
+    need(release >= (1, 19, 1), "decomposing Attention needs onnx 1.19.1")
+    # Before 1.23, `is_causal` ignores the keys' lengths, and the cap may come after the mask.
+    has_lengths = len(node.inputs) > 6 and node.inputs[6] is not None
+    if has_lengths or node.attributes.get_float("softcap"):
+        need(release >= (1, 23), "decomposing this Attention needs onnx 1.23")
 
 
 def _size(op: Builder, x: Value, axis: int) -> Value:

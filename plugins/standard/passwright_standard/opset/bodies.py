@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Value, dtype, fact, need
+from passwright_standard.opset.attention import need_correct_body
 from passwright_standard.opset.schemas import schema_at, version_of
 from passwright_standard.opset.table import conversion_between
 
@@ -51,6 +52,8 @@ def inline_body(op: Builder, node: ir.Node) -> list[Value | None]:
     schema: Any = schema_at(node.op_type, op.opset)
     version = _body_version(node.op_type, op.opset)
     assert version is not None
+    if node.op_type == "Attention":
+        need_correct_body(node)
     if schema.has_function:
         serialized = schema.get_function_with_opset_version(version)
     else:

@@ -38,12 +38,11 @@ class ConvertOpset(
     def run(self, model: ir.Model, context: Context) -> int:
         opsets = {graph.opset_imports.get("") for graph in context.roots()} - {None}
         self._check_range(opsets)
-        count = 0
-        if opsets != {self.version} or "" not in model.opset_imports:
-            count = self._convert(model, context)
-        count += set_lowest_ir_version(model, context) and not count
+        is_there = opsets == {self.version} and "" in model.opset_imports
+        count = 0 if is_there else self._convert(model, context)
+        has_new_format = set_lowest_ir_version(model, context)
         kernels.report_support(context, self.version)
-        return count
+        return count or int(has_new_format)
 
     def _check_range(self, sources: set[Any]) -> None:
         newest = onnx.defs.onnx_opset_version()
@@ -76,7 +75,7 @@ class ConvertOpset(
             context.refresh()
             plan = make_plan(context, self.version)
             wholes = preparation.to_decompose(plan, self.version, context)
-            if sum(preparation.decompose(old, origins, context) for old in wholes):
+            if sum(preparation.decompose(old, plan, origins, context) for old in wholes):
                 continue
             if not plan.refused:
                 return plan

@@ -2,11 +2,10 @@
 
 import functools
 from collections.abc import Container
-from typing import Any
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, Value, need
+from passwright import Builder, Context, Refusal, Value, need
 from passwright_standard._common.messages import named
 from passwright_standard.opset import bodies, decompositions, kernels, schemas, withdrawn
 from passwright_standard.opset.plan import Plan, standard_nodes
@@ -48,17 +47,20 @@ def _loses_kernel(node: ir.Node, source: int, target: int, context: Context) -> 
     )
 
 
-def decompose(old: SourceNode, origins: dict[ir.Node, str], context: Context) -> bool:
-    """Replace a node by its parts, and record in `origins` what they are part of."""
+def decompose(old: SourceNode, plan: Plan, origins: dict[ir.Node, str], context: Context) -> bool:
+    """Replace a node by its parts, and record in `origins` what they are part of.
+
+    If that fails for a node that the plan refuses, the plan gets the reason.
+    """
     origin = origins.get(old.node) or named([old.node])
 
-    def build(op: Builder) -> Any:
-        is_fixed = not any(attr.is_ref() for attr in old.node.attributes.values())
-        need(is_fixed, f"{old.op_type}'s attributes come from the function's caller")
-        if old.op_type in withdrawn.DECOMPOSITIONS:
-            results: list[Value | None] = [withdrawn.DECOMPOSITIONS[old.op_type](op, old)]
-        else:
-            results = bodies.inline_body(op, old.node)
+    def build(op: Builder) -> list[Value | None]:
+        try:
+            results = _parts(op, old)
+        except Refusal as refusal:
+            if old.node in plan.refused:
+                plan.refused[old.node] += f", and {refusal}"
+            raise
         pending = list(results)
         while pending:
             value = pending.pop()
@@ -68,8 +70,18 @@ def decompose(old: SourceNode, origins: dict[ir.Node, str], context: Context) ->
                 pending += part.inputs
         return results
 
+    if old.node.graph is None:
+        return False
     old.inputs = context.inputs(old.node)  # an earlier decomposition may have replaced them
-    return old.node.graph is not None and context.rewrite(old.node, build)
+    return context.rewrite(old.node, build)
+
+
+def _parts(op: Builder, old: SourceNode) -> list[Value | None]:
+    is_fixed = not any(attr.is_ref() for attr in old.node.attributes.values())
+    need(is_fixed, f"{old.op_type}'s attributes come from the function's caller")
+    if old.op_type in withdrawn.DECOMPOSITIONS:
+        return [withdrawn.DECOMPOSITIONS[old.op_type](op, old)]
+    return bodies.inline_body(op, old.node)
 
 
 def inline_function(model: ir.Model, refused: Container[ir.Node], context: Context) -> bool:

@@ -11,6 +11,7 @@ from passwright import (
     can_merge_heads,
     merge_heads,
     need,
+    repeat_heads,
     rule,
     shape,
     split_heads,
@@ -43,7 +44,9 @@ class FuseRotaryEmbedding(
             sizes = op.Concat(size_of(op, x, 0), [1, 1], axis=0)
             cos, sin = op.Expand(cos, sizes), op.Expand(sin, sizes)
         if not can_merge_heads(x):
-            return op.RotaryEmbedding(x, cos, sin, rotary_embedding_dim=part)
+            # With only a part rotated, onnxruntime 1.23 wants the heads stated even for four axes.
+            stated = None if part is None else heads
+            return op.RotaryEmbedding(x, cos, sin, num_heads=stated, rotary_embedding_dim=part)
         merged = merge_heads(op, x)
         y = op.RotaryEmbedding(merged, cos, sin, num_heads=heads, rotary_embedding_dim=part)
         return split_heads(op, y, heads)
@@ -68,10 +71,14 @@ class FuseAttention(
         bias = None if mask is None else _portable_mask(op, mask, is_guarded=bool(zero))
         # Before release 1.30, onnxruntime may give NaN for a row of -inf, and not zeros.
         hidden = op.Less(op.ReduceMax(mask, [3]), _MINIMUM) if mask and zero else None
+        heads = static_size(q, 1)
+        if mask is not None and shape(mask)[1] != 1:
+            # Before release 1.25, onnxruntime counts the heads of a mask as those of the keys.
+            k, v = repeat_heads(op, k, heads), repeat_heads(op, v, heads)
         if not all(map(can_merge_heads, (q, k, v))):
             y = op.Attention(q, k, v, bias, scale=scale)
             return y if hidden is None else op.Where(hidden, 0.0, y)
-        heads, groups = static_size(q, 1), static_size(k, 1)
+        groups = static_size(k, 1)
         q, k, v = (merge_heads(op, each) for each in (q, k, v))
         y = op.Attention(q, k, v, bias, scale=scale, q_num_heads=heads, kv_num_heads=groups)
         if hidden is None:
