@@ -3,6 +3,7 @@ import os
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from support import assert_same, command, normal, proto
@@ -43,6 +44,10 @@ def passwright_register_passes(registry):
 def passwright_operators():
     return [Project, Twice, Peak, Broken, Lean]
 """
+needs_overloads = pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27),
+    reason="this onnxruntime confuses overloads",
+)
 X, W = normal(2, 64), normal(64, 64, seed=1)
 
 
@@ -69,12 +74,14 @@ def embed(tmp_path):
     return embed
 
 
+@needs_overloads
 def test_different_bodies_are_overloads_and_hold_no_weights(embed, run):
-    result, _ = embed(
+    result, [warning] = embed(
         "a = acme.Project(x, w)  b = acme.Project(a, w)  y = acme.Project<gain=2.0>(b, w, x)"
     )
     nodes = [(node.domain, node.op_type, node.overload) for node in result.graph.node]
     assert nodes == [("acme", "Project", overload) for overload in ("v1", "v1", "v2")]
+    assert "need onnxruntime 1.27" in warning
     assert sum(function.ByteSize() for function in result.functions) < W.nbytes / 4
     assert_same([2 * X @ W.T @ W.T @ W.T + X], run(result, x=X))
 
@@ -95,6 +102,7 @@ LAYER = """<domain: "local", opset_import: ["" : 17, "acme" : 1]> Layer (p, v) =
     { a = acme.Project(p, v)  q = acme.Project(a, v, p) }"""
 
 
+@needs_overloads
 @pytest.mark.parametrize(("flags", "kept"), [([], 3), (["--skip", "inline_functions"], 2)])
 def test_operators_inside_functions_load(embed, run, flags, kept):
     body = "h = acme.Project(x, w, x)  y = local.Layer(h, w)"
@@ -105,6 +113,7 @@ def test_operators_inside_functions_load(embed, run, flags, kept):
     assert_same([hidden @ W.T @ W.T + hidden], run(result, x=X))
 
 
+@needs_overloads
 def test_a_node_whose_body_needs_its_callers_types_is_inlined_or_left_alone(embed, run):
     layer = LAYER.replace("acme.Project(a, v, p)", "acme.Project<gain=2.0>(a, v)")
     body = "h = acme.Project(x, w)  y = local.Layer(h, w)"

@@ -49,6 +49,11 @@ class EmbedOperatorBodies(
             _add(model, variants, first_is_plain=is_plain)
         for node, function in bodies.of_node.items():
             node.overload = function.overload
+        if overloaded := [node for node in bodies.of_node if node.overload]:
+            context.warn(
+                f"{named(overloaded)} call overloads, which need onnxruntime 1.27; "
+                "older versions may run another overload without an error"
+            )
         return len(bodies.of_node) + len(unreachable)
 
 
