@@ -132,6 +132,7 @@ def test_what_would_overflow_or_vanish_does_not(parse, run, text, feed):
         ROWS + "<int64 k = {2}> { f = CastLike(k, x)  a = Add(x, f)  y = Relu(a) }",
         ROWS + "{ n = Shape(x)  z = ConstantOfShape(n)  a = Add(x, z)  y = Relu(a) }",
         "(float[N,4] x) => (float[N,4] y, float[N,4] a, float[N,4] x) { a = Neg(x)  y = Relu(a) }",
+        "(float[N,4] x) => (float[N,4] y, float[N,4] a) { a = Identity(x)  y = Relu(a) }",
         """(float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1,1,2,2}>
             { r = Resize(x, "", s)  y = Relu(r) }""",
         ROWS

@@ -33,7 +33,7 @@ class ConvertToFloat16(
             if name not in known and not onnx.defs.has(name):
                 raise UsageError(f"no operator or node is called {name!r}{nearest(name, known)}")
         count = _reveal_types(model, context)
-        precision = Precision(model, context, self.keep_float32)
+        precision = Precision(model, context, self.keep_float32, keeps_outputs=self.keep_io_types)
         editor = Retyping(precision, context)
         editor.convert(model.graph, half_interface=not self.keep_io_types)
         if editor.casts:

@@ -34,7 +34,10 @@ class Precision:
     that are stored in float16 although their node computes in float32.
     """
 
-    def __init__(self, model: ir.Model, context: Context, keep: Collection[str]) -> None:
+    def __init__(
+        self, model: ir.Model, context: Context, keep: Collection[str], *, keeps_outputs: bool
+    ) -> None:
+        self._keeps_outputs = keeps_outputs
         self._context, self._opset = context, model.opset_imports.get("", 0)
         nodes = list(context.nodes(model.graph))
         self._singles = {
@@ -126,7 +129,9 @@ class Precision:
         }
 
     def _is_stranded(self, node: ir.Node) -> bool:
-        """Whether a node would only move data between two casts."""
+        """Whether a node would only move data between two casts, or copy it for one."""
+        if node.op_type == "Identity" and self._keeps_outputs and node.outputs[0].is_graph_output():
+            return True
         data = [value for value in node.inputs if value in self._singles]
         if Trait.MOVES_DATA not in traits(node) or any(stored(v, self._context) for v in data):
             return False

@@ -32,6 +32,11 @@ class Retyping:
             for node in context.nodes()
             if node.op_type == "Cast" and not node.domain and node.inputs[0]
         }
+        self._copied: dict[ir.Node | None, Value] = {
+            node: node.inputs[0]
+            for node in context.nodes()
+            if node.op_type == "Identity" and not node.domain and node.inputs[0]
+        }
         self.casts: list[ir.Node] = []
         self.count = 0
 
@@ -108,6 +113,8 @@ class Retyping:
         if (value in self._halves) == (to == HALF):
             return value
         source = value.producer()
+        if to == HALF and source in self._copied:
+            return self._converted(self._copied[source], HALF)
         if to == SINGLE or source is None or source not in self._old_casts:
             return self._cast_once(value, to)
         # Reading what a cast to float32 reads leaves no pair of casts.
