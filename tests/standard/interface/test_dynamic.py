@@ -18,6 +18,7 @@ WEIGHTS = {
     "state": normal(1, 1, 4, seed=9),
 }
 TOKENS, IMAGE = "float[1,5,8] x", "float[1,3,4,4] x"
+REGROUPED = "n = Shape<start=1, end=2>(x)  s = Concat<axis=0>(k, n)  y = Reshape(x, s)"
 # What exporters write at a batch of 1: the input, the output's shape, the constants and the nodes.
 EXPORTS = {
     "heads": (
@@ -42,6 +43,12 @@ EXPORTS = {
         k = Transpose<perm=[1,2,0]>(r)  a = MatMul(q, k)  m = Add(a, biases)  y = Reshape(m, t)""",
     ),
     "minus_one_elsewhere": (TOKENS, "1,10,4", "int64[3] s = {1,-1,4}", "y = Reshape(x, s)"),
+    "minus_one_says_where": (
+        TOKENS,
+        "1,1,40",
+        "int64[3] t = {-1,1,40}, int64[3] u = {1,-1,40}",
+        "r = Reshape(x, u)  y = Reshape(r, t)",
+    ),
     "class_token": (TOKENS, "1,6,8", "", "y = Concat<axis=1>(token, x)"),
     "first_token": (TOKENS, "1,8", "int64 i = {0}", "a = Add(x, table)  y = Gather<axis=1>(a, i)"),
     "squeezed": (
@@ -162,6 +169,7 @@ def test_a_uniform_constant_follows_a_batch_of_two(run):
         (1, "1,5,8", "", "y = Add(x, table)", "'table', which fits only the present size"),
         (1, "1,8", "int64 i = {4}", "y = Gather<axis=1>(x, i)", "fit only the present size"),
         (1, "1,4,10", "int64[3] s = {1,4,10}", "y = Reshape(x, s)", "Reshape .*splits the axis"),
+        (1, "8,5", "int64[1] k = {8}", REGROUPED, "Reshape .*splits the axis"),
         (2, "1,5,8", "", "y = MatMul(x, w)", "'w', which fits only the present size"),
         (3, "1,5,8", "", "y = Neg(x)", r"'x' has the shape \[1,5,8\]"),
         ("first", "1,5,8", "", "y = Neg(x)", "the number of an axis"),
@@ -178,6 +186,12 @@ def test_an_input_that_must_follow_is_named():
         dynamic(model, {"x:0": "N"})
     with pytest.raises(passwright.UsageError, match="axes that would differ in size"):
         dynamic(model, {"x:0": "N", "z:0": "M"})
+
+
+def test_equal_sizes_do_not_overrule_a_computed_target():
+    nodes = "n = Shape<end=1>(x)  s = Concat<axis=0>(two, n)  y = Reshape(x, s)"
+    with pytest.raises(passwright.UsageError, match="regroups the elements"):
+        dynamic(build("float[2,2] x", "2,2", "int64[1] two = {2}", nodes), {"x:0": "N"})
 
 
 def test_a_dynamic_axis_takes_the_new_name():

@@ -39,8 +39,7 @@ def free_axes(model: ir.Model, axes: Axes, context: Context) -> None:
         declared_shapes.declare(value, [*value.shape[:axis], name, *value.shape[axis + 1 :]])
     _redeclare(graph, expected, context)
     for size in sizes:
-        if size.old > 1:
-            context.assume(f"no constant that is used as a number stands for the size {size.old}")
+        context.assume(f"no constant used in arithmetic was computed from the size {size.old}")
 
 
 def _free_sizes(axes: Axes) -> list[FreeSize]:

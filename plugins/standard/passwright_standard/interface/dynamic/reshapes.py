@@ -22,11 +22,25 @@ def trace_reshape(
             chosen = _likeliest(site, axis, places, computed)
             need(chosen in places, "flattens sizes that are not known")
             after[chosen] = (*after.get(chosen, ()), places[chosen])
+    if computed:
+        _check_against_model(site, after, computed)
     if site.node.op_type == "Flatten":
         return after, None
-    if moved := _as_transpose(site, before, after):
+    if not computed and (moved := _as_transpose(site, before, after)):
         return moved
     return after, Reshaping(_elements(site, after), target)
+
+
+def _check_against_model(site: Site, after: FreeAxes, computed: Collection[int]) -> None:
+    """A model that computes its target says where sizes go, and equal sizes may have misled us."""
+    written = _written_target(site)
+    is_constant = any(
+        factor.size.old > 1 and axis not in computed and written[axis:][:1] not in ((0,), (-1,))
+        for axis, factors in after.items()
+        for factor in factors
+    )
+    agrees = set(computed) <= set(after) and not is_constant
+    need(agrees, "regroups the elements in a way that depends on the size")
 
 
 def _places(
@@ -64,13 +78,16 @@ def _likeliest(site: Site, axis: int, places: dict[int, Factor], computed: Colle
         return 0 if axis in site.axes()[: site.attr("axis")] else 1
 
     def objections(index: int) -> tuple[bool, ...]:
-        factor = places[index]
+        factor, stated = places[index], written[index] if written else None
+        is_copied = stated == 0 and index == axis
         return (
             index not in computed,
             not factor.is_whole_axis,
+            not is_copied,
+            factor.is_whole_axis and stated != -1,
             factor.is_whole_axis and index != axis,
             index == last,  # which mostly has the features, for a layer to reduce
-            written[index : index + 1] != (-1,),
+            stated != -1,
             factor.outer != 1,
         )
 
