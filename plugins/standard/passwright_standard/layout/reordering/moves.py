@@ -203,7 +203,7 @@ def _resize(node: ir.Node, order: Order) -> Move:
     need(attr(node, "mode") == "nearest" or dtype(x).kind == "f", "Resize interpolates integers")
     need(
         not _resized_axes(node, listed or list(range(len(order)))) & set(order[:2]),
-        f"{node.op_type} would resize one of the first two axes, which few runtimes can do",
+        f"{node.op_type} would resize one of the first two axes, which OpenCV and MNN cannot",
     )
 
     def build(op: Builder, given: Operands) -> Any:

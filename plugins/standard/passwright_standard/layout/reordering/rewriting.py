@@ -1,7 +1,7 @@
 """Moving nodes into another order of axes, one valid rewrite at a time."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from passwright_standard.layout.axes import operand, standard_name
 from passwright_standard.layout.reordering.moves import Move
 from passwright_standard.layout.reordering.orders import (
     Order,
+    broadcast_shape,
     differs_in,
     inverse,
     is_sorted,
@@ -61,13 +62,14 @@ class Rewriter:
         return transposition(operand(node).producer()) is not None and self._merge(node)
 
     def _merge(self, node: ir.Node) -> bool:
+        """Merge a Transpose with the one before it, or an equal one; or else note its result."""
         x, perm = operand(node), transposition(node) or ()
         if transposition(x.producer()) is None and (x, perm) not in self._known:
             self._known[x, perm] = node.outputs[0]
             return False
         return self._rewrite(node, lambda op: self._in_order(op, x, perm))
 
-    def _rewrite(self, node: ir.Node, build: Any) -> bool:
+    def _rewrite(self, node: ir.Node, build: Callable[[Builder], Any]) -> bool:
         self._built = {}
         if not self._context.rewrite(node, build):
             return False
@@ -88,7 +90,7 @@ class Rewriter:
         built = move.build(op, given)
         results = built if isinstance(built, tuple) else (built,)
         for new in results:
-            _keep_metadata(node, new, given)
+            _keep_name(node, new, given)
         return [self._restored(op, *pair, move.result) for pair in zip(node.outputs, results)]
 
     def _restored(self, op: Builder, old: Value, new: Value, order: Order) -> Value:
@@ -101,16 +103,14 @@ class Rewriter:
         return restored
 
     def _in_order(self, op: Builder, value: Value, order: Order) -> Value:
-        if (producer := value.producer()) and len(perm := transposition(producer) or ()) == len(
-            order
-        ):
+        producer = value.producer()
+        if producer and (perm := transposition(producer)) and len(perm) == len(order):
             value, order = operand(producer), permuted(perm, order)
         if len(order) == rank(value) and is_sorted(order):
             return value
         if found := self._built.get((value, order)) or self._known.get((value, order)):
             return found
-        added = list(range(len(order) - rank(value)))
-        new: Value = op.Transpose(op.Unsqueeze(value, added) if added else value, perm=order)
+        new: Value = op.Transpose(viewed(op, value, broadcast_shape(value, order)), perm=order)
         need(const(new) or not const(value), "a constant cannot be transposed")
         self._built[value, order] = new
         return new
@@ -126,7 +126,7 @@ class Rewriter:
                     self._context.rewrite(user, functools.partial(_shape_before, node, user))
 
 
-def _keep_metadata(old: ir.Node, new: Value, given: list[Value | None]) -> None:
+def _keep_name(old: ir.Node, new: Value, given: list[Value | None]) -> None:
     """The engine would hand the node's name to the Transpose after it, which is soon gone."""
     if new not in given and (heir := new.producer()) is not None:
         heir.name, heir.doc_string = old.name, old.doc_string
