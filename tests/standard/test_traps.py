@@ -117,3 +117,11 @@ def test_a_chain_of_concats_is_merged_in_one_rewrite():
     report = passwright.build_pipeline().run(chain)
     assert operators(chain) == ["Concat"]
     assert report.changes == 1
+
+
+def test_weights_that_are_stored_in_half_precision_stay_so():
+    before = proto(
+        "g (float[300] x) => (float[300] y) { wide = Cast<to = 1>(w)  y = Pow(x, wide) }",
+        w=normal(300).astype(np.float16),
+    )
+    assert operators(passwright.optimize(before)) == ["Cast", "Pow"]

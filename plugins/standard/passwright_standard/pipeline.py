@@ -16,8 +16,15 @@ from passwright_standard.cleanup import (
 from passwright_standard.embed_bodies import EmbedOperatorBodies
 from passwright_standard.float16.conversion import ConvertToFloat16
 from passwright_standard.float16.to_float32 import ConvertToFloat32
-from passwright_standard.folding import arithmetic, constants, layer_weights, scales, shape_ops
-from passwright_standard.fusion import activations, matmul, normalization
+from passwright_standard.folding import (
+    arithmetic,
+    constants,
+    layer_weights,
+    normalization_weights,
+    scales,
+    shape_ops,
+)
+from passwright_standard.fusion import activations, matmul, normalization, pixel_shuffle
 from passwright_standard.interface import cutting, freezing, keeping, pinning, renaming
 from passwright_standard.interface.dynamic.make_dynamic import MakeDynamic
 from passwright_standard.layout import broadcasting, padding, reshapes, slicing, transposes
@@ -65,6 +72,7 @@ DEFAULT: list[type[Pass]] = [
     constants.FoldConstants,
     layer_weights.FuseAddBiasIntoConv,
     layer_weights.FuseAffineBeforeConv,
+    normalization_weights.FuseAffineIntoNormalization,
     layer_weights.FuseBnIntoConv,
     shape_ops.FuseConcatIntoReshape,
     activations.FuseConsecutiveClips,
@@ -74,6 +82,7 @@ DEFAULT: list[type[Pass]] = [
     slicing.FuseConsecutiveSlices,
     reshapes.FuseConsecutiveSqueezes,
     transposes.FuseConsecutiveTransposes,
+    pixel_shuffle.FuseDepthToSpace,
     activations.FuseGelu,
     activations.FuseHardSigmoid,
     normalization.FuseLayerNormalization,

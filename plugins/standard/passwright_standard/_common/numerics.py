@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from passwright import Builder, Const, Value, const, fact, need
+from passwright import Builder, Const, Trait, Value, const, fact, need, traits
 
 Numbers = NDArray[np.float64]
 
+MAX_SHIFT = 16  # a larger term costs too many digits if it is added after a product, not before
 _MAX_ELEMENTS = 1 << 22  # of a constant that is held whole in double precision
 _LEARNED_VALUES = 16  # a term with this many different values is no epsilon
 
@@ -78,6 +79,22 @@ def is_uniform(value: Value, number: float) -> bool:
         return span == (number, number)
     found = const(value)
     return found is not None and found.is_all(number)
+
+
+def is_zeros(value: Value) -> bool:
+    """Whether every element is 0, also if it is copied from constants too large to have a span."""
+    pending, seen = [value], {value}
+    while pending:
+        each = pending.pop()
+        if is_uniform(each, 0):
+            continue
+        node = each.producer()
+        if node is None or not (node.op_type == "Cast" or Trait.MOVES_DATA in traits(node)):
+            return False
+        sources = set(filter(None, node.inputs if node.op_type == "Concat" else node.inputs[:1]))
+        pending += sources - seen
+        seen |= sources
+    return True
 
 
 def moderate_factor(mul: ir.Node, c: Const) -> np.ndarray:

@@ -1,23 +1,16 @@
 """Computing or storing the same thing once."""
 
 import collections
-import hashlib
 from collections.abc import Callable, Hashable, Iterable
 
-import numpy as np
 import onnx_ir as ir
 
 from passwright import Const, Context, Pass, Trait, Value, traits
+from passwright_standard._common.fingerprints import fingerprint
 from passwright_standard._common.scopes import in_scope_order
+from passwright_standard.folding.tied_weights import tie_transposed_copies
 
 _MAX_ATTRIBUTE_BYTES = 1024  # of a tensor that is compared
-
-
-def _fingerprint(const: Const) -> Hashable:
-    digest = hashlib.sha256()
-    for block in const.blocks():
-        digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
-    return const.dtype, const.shape, digest.digest()
 
 
 class EliminateCommonSubexpression(
@@ -93,7 +86,11 @@ class EliminateDuplicateInitializer(
     complete=True,
     improves="memory",
 ):
-    """Merge initializers with the same type, shape and bytes."""
+    """Merge initializers with the same type, shape and bytes.
+
+    A large transposed copy of an embedding becomes a Transpose, which runtimes compute as they load
+    the model.
+    """
 
     def run(self, model: ir.Model, context: Context) -> int:
         count = 0
@@ -103,13 +100,13 @@ class EliminateDuplicateInitializer(
             ]
             groups = [[const for const in map(context.const, values) if const is not None]]
             # Each test reads more than the last, and most weights are told apart by the first two.
-            for test in (lambda c: (c.dtype, c.shape), lambda c: c.head().tobytes(), _fingerprint):
+            for test in (lambda c: (c.dtype, c.shape), lambda c: c.head().tobytes(), fingerprint):
                 groups = [part for group in groups for part in _split(group, test) if len(part) > 1]
             for first, *others in groups:
                 for other in others:
                     context.replace(other.value, first.value)
                     count += 1
-        return count
+        return count + tie_transposed_copies(model.graph, context)
 
 
 def _is_spoken_for(context: Context, value: Value) -> bool:

@@ -1,6 +1,7 @@
 """Nodes that change nothing."""
 
 import math
+from typing import Any
 
 import onnx_ir as ir
 
@@ -18,7 +19,7 @@ from passwright import (
     shape,
     static_size,
 )
-from passwright_standard._common.numerics import is_uniform
+from passwright_standard._common.numerics import is_uniform, is_zeros
 from passwright_standard._common.views import viewed
 
 # For each kind of number, the kinds whose wider types hold all of its values.
@@ -232,7 +233,7 @@ class EliminateNopSplit(_Nop, name="eliminate_nop_split"):
 
 
 class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
-    """Remove arithmetic with 0, 1, true or false that leaves values and shape as they are."""
+    """Remove idle arithmetic with 0, 1, true or false, and biases and initial states of zeros."""
 
     @rule("y = (Add | Sub | Or | Xor)(x, zero)")
     def zero(self, op: Builder, x: Value, y: Value, zero: Const) -> Value:
@@ -267,6 +268,22 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
         """Conv(x, w, zeros) → Conv(x, w)"""
         need(bias.is_all(0), "the bias is not all zeros")
         return op.remake(node, x, w)
+
+    @rule("node = (LSTM | GRU | RNN)(x, w, r, *rest, **_)")
+    def zero_state(
+        self, op: Builder, node: ir.Node, x: Value, w: Value, r: Value, rest: list[Value | None]
+    ) -> Any:
+        """LSTM(x, w, r, initial_h=zeros, initial_c=zeros) → LSTM(x, w, r)"""
+        bias_and_lengths, states, peepholes = rest[:2], rest[2:4], rest[4:]
+        zeros = [state for state in states if state is not None and is_zeros(state)]
+        need(zeros, f"no initial state of {node.op_type} is all zeros")
+        if node.op_type == "GRU":
+            is_static = all(isinstance(size, int) for size in shape(zeros[0]))
+            need(not is_static, "OpenCV 4 loads a GRU of fixed sizes only with its initial state")
+        kept = [None if state in zeros else state for state in states]
+        return op.remake(
+            node, x, w, r, *bias_and_lengths, *kept, *peepholes, outputs=len(node.outputs)
+        )
 
 
 class EliminateConsecutiveIdempotentOps(_Nop, name="eliminate_consecutive_idempotent_ops"):

@@ -19,6 +19,7 @@ class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], comple
         for node in context.nodes(model.graph):
             # An unknown operator's annotation is all that is known about it.
             if not (onnx.defs.has(node.op_type, node.domain) or context.is_declared(node)):
+                count += sum(_drop_doubted_numbers(context, value) for value in node.outputs)
                 continue
             for value in node.outputs:
                 is_stated = isinstance(value.type, ir.TensorType)
@@ -32,6 +33,17 @@ class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], comple
 
 def _names(value: Value) -> set[str | None]:
     return {dim.value for dim in value.shape or () if not isinstance(dim, int)}
+
+
+def _drop_doubted_numbers(context: Context, value: Value) -> bool:
+    """The evidence against a stale size is in its neighbours' shapes, which are corrected now."""
+    stored, sizes = value.shape, context.fact(value).shape
+    if value.is_graph_output() or stored is None or sizes is None or len(stored) != len(sizes):
+        return False
+    doubted = [isinstance(dim, int) and 0 <= dim != size for dim, size in zip(stored, sizes)]
+    if any(doubted):
+        value.shape = ir.Shape([None if doubt else dim for dim, doubt in zip(stored, doubted)])
+    return any(doubted)
 
 
 def _stated(size: Dim, names: set[str | None]) -> int | str | None:

@@ -1,9 +1,27 @@
 """Elementwise arithmetic, with fewer nodes."""
 
+import itertools
+import math
+
+import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, dtype, need, rule
+from passwright import (
+    Builder,
+    Const,
+    Refusal,
+    RulePass,
+    Value,
+    attr,
+    const,
+    dtype,
+    is_scalar,
+    need,
+    rule,
+)
 from passwright_standard._common.numerics import (
+    MAX_SHIFT,
+    factor_of,
     moderate_factor,
     narrow,
     need_summable,
@@ -11,6 +29,9 @@ from passwright_standard._common.numerics import (
     wide,
 )
 from passwright_standard._common.runtime_limits import need_portable_where
+from passwright_standard._common.views import BINARY, UNARY
+
+_FILL_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 
 
 class SimplifyArithmetic(
@@ -23,7 +44,7 @@ class SimplifyArithmetic(
         self, op: Builder, outer: ir.Node, inner: ir.Node, x: Value, a: Const, b: Const
     ) -> Value:
         """x * a * b → x * (a * b), for constants a and b"""
-        need(min(a.size, b.size) == 1 or a.shape == b.shape, "the factors broadcast")
+        need(_fit(a, b), "the factors broadcast against each other")
         return op.Mul(x, narrow(moderate_factor(inner, a) * moderate_factor(outer, b), a))
 
     @rule("outer = (Add | Sub)(inner := (Add | Sub)(x, a), b)", rounds=True)
@@ -31,12 +52,90 @@ class SimplifyArithmetic(
         self, op: Builder, outer: ir.Node, inner: ir.Node, x: Value, a: Const, b: Const
     ) -> Value:
         """x + a + b → x + (a + b), for constants a and b"""
-        need(min(a.size, b.size) == 1 or a.shape == b.shape, "the terms broadcast")
+        need(_fit(a, b), "the terms broadcast against each other")
         if a.dtype.kind == "i":
             return op.Add(x, op.remake(outer, a if inner.op_type == "Add" else op.Neg(a), b))
         first, second = term_of(inner, wide(a)), term_of(outer, wide(b))
-        need_summable(first, second, ratio=64)
+        source = x.producer()
+        is_bias = source is not None and source.op_type == "MatMul"
+        need_summable(first, second, ratio=1024 if is_bias else 64)
         return op.Add(x, narrow(first + second, a))
+
+    @rule("outer = (Add | Sub)(mul := (Mul | Div)(inner := (Add | Sub)(x, a), b), c)", rounds=True)
+    def shift_scale_shift(
+        self,
+        op: Builder,
+        outer: ir.Node,
+        mul: ir.Node,
+        inner: ir.Node,
+        x: Value,
+        a: Const,
+        b: Const,
+        c: Const,
+    ) -> Value:
+        """(x + a) * b + c → x * b + (a * b + c), for constants a, b and c"""
+        need(_fit(a, b, c), "the constants broadcast against each other")
+        need(b.dtype.itemsize >= 4, "half precision may overflow in another order")
+        need(np.abs(wide(a)).max(initial=0) <= MAX_SHIFT, "a large shift would cancel afterwards")
+        moved, last = term_of(inner, wide(a)) * factor_of(mul, wide(b)), term_of(outer, wide(c))
+        need_summable(moved, last, ratio=64)
+        return op.Add(op.remake(mul, x, b), narrow(moved + last, c))
+
+    @rule("outer = (Mul | Div)(add := (Add | Sub)(inner := (Mul | Div)(x, a), b), c)", rounds=True)
+    def scale_shift_scale(
+        self,
+        op: Builder,
+        outer: ir.Node,
+        add: ir.Node,
+        inner: ir.Node,
+        x: Value,
+        a: Const,
+        b: Const,
+        c: Const,
+    ) -> Value:
+        """(x * a + b) * c → x * (a * c) + b * c, for constants a, b and c"""
+        need(_fit(a, b, c), "the constants broadcast against each other")
+        need(np.abs(wide(b)).max(initial=0) <= MAX_SHIFT, "a large shift would cancel afterwards")
+        factor = moderate_factor(outer, c)
+        product = op.Mul(x, narrow(moderate_factor(inner, a) * factor, a))
+        return op.remake(add, product, narrow(wide(b) * factor, b))
+
+    @rule(
+        f"""
+        fill = ConstantOfShape(sizes, value=_)
+        node = ({UNARY} | {BINARY})(*before, fill, *after, **_)
+        """,
+        shared=True,
+    )
+    def of_fill(
+        self,
+        op: Builder,
+        node: ir.Node,
+        before: list[Const],
+        fill: ir.Node,
+        after: list[Const | None],
+        sizes: Value,
+    ) -> Value:
+        """Cast(ConstantOfShape(sizes, v)) → ConstantOfShape(sizes, Cast(v)), for any arithmetic"""
+        need(
+            all(is_scalar(each, fill.outputs[0]) for each in (*before, *after) if each),
+            "the other operand is not one number",
+        )
+        value = attr(fill, "value")
+        number = np.zeros((), np.float32) if value is None else value.numpy().reshape(())
+        result = const(op.remake(node, *before, op.constant(number), *after))
+        if result is None:
+            raise Refusal(f"{node.op_type} cannot be computed safely")
+        need(result.dtype in _FILL_TYPES, f"not every runtime fills a tensor with {result.dtype}")
+        return op.ConstantOfShape(sizes, value=result.numpy().reshape(1))
+
+    @rule("node = Cast(Expand(c, sizes), **_)")
+    def cast_of_expanded(self, op: Builder, node: ir.Node, c: Const, sizes: Value) -> Value:
+        """Cast(Expand(c, sizes)) → Expand(Cast(c), sizes), for a constant c"""
+        need(dtype(node.outputs[0]) in _FILL_TYPES, "not every runtime expands Cast's type")
+        cast = op.remake(node, c)
+        need(const(cast), "Cast cannot be computed safely")
+        return op.Expand(cast, sizes)
 
     @rule("Mul(x, Reciprocal(y) | Div(1, y))", rounds=True)
     def divide(self, op: Builder, x: Value, y: Value) -> Value:
@@ -58,6 +157,14 @@ class SimplifyArithmetic(
     def negated_factor(self, op: Builder, x: Value, c: Const) -> Value:
         """Neg(x) * c → x * -c"""
         return op.Mul(x, op.Neg(c))
+
+
+def _fit(*constants: Const) -> bool:
+    """Whether arithmetic on the constants gives no more elements than the largest of them has."""
+    sizes = itertools.zip_longest(*(each.shape[::-1] for each in constants), fillvalue=1)
+    lengths = [set(along) - {1} for along in sizes]
+    count = math.prod(max(each, default=1) for each in lengths)
+    return all(len(each) <= 1 for each in lengths) and count <= max(c.size for c in constants)
 
 
 class RewriteWhere(

@@ -84,7 +84,11 @@ class FoldConstants(
         growth = {
             region: 0 if self._is_forced(region) else regions.growth(context, region, known)
             for region in regions.group(context, known)
-            if self._is_forced(region) or not regions.ends_in_expanded_branch(region)
+        }
+        growth = {
+            region: extra
+            for region, extra in growth.items()
+            if extra <= 0 or not regions.is_compact_on_purpose(context, region)
         }
         # All of the affordable regions or none of them, so that a second run finds none.
         total = sum(extra for extra in growth.values() if 0 < extra <= spare)

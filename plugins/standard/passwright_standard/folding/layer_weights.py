@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from passwright import Builder, Const, RulePass, Value, axis, need, rank, rule, shape
 from passwright_standard._common.numerics import (
+    MAX_SHIFT,
     Numbers,
     factor_of,
     narrow,
@@ -159,9 +160,16 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         scale = factor_of(mul, per_channel(c, w.ndim, _channels(layer, w)))
         return _followed_by(op, layer, x, w, b, scale, None)
 
-    @rule("mul = (Mul | Div)(MatMul(x, w) | Add(MatMul(x, w), b), c)", rounds=True)
+    @rule("mul = (Mul | Div)(MatMul(x, w) | (add := (Add | Sub)(MatMul(x, w), b)), c)", rounds=True)
     def matmul(
-        self, op: Builder, mul: ir.Node, x: Value, w: Const, b: Const | None, c: Const
+        self,
+        op: Builder,
+        mul: ir.Node,
+        add: ir.Node | None,
+        x: Value,
+        w: Const,
+        b: Const | None,
+        c: Const,
     ) -> Value:
         """(MatMul(x, w) + b) * c → MatMul(x, w * c) + b * c"""
         need(w.ndim == 2 and c.size in (1, w.shape[1]), "the factor is not one value per column")
@@ -170,7 +178,9 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         )
         scale = factor_of(mul, wide(c).reshape(-1))
         product: Value = op.MatMul(x, scaled(op, w, scale))
-        return product if b is None else op.Add(product, narrow(wide(b) * scale, b))
+        if add is None or b is None:
+            return product
+        return op.Add(product, narrow(term_of(add, wide(b)) * scale, b))
 
 
 class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
@@ -206,7 +216,7 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         """Conv(x + c, w, b) → Conv(x, w, b + sum(w * c))"""
         need(not any(pads or ()), "Conv's padding would not be shifted")
         shift = _per_input(conv, x, w, c)
-        need(np.abs(shift).max() <= 16, "a large shift would cancel in the sums")
+        need(np.abs(shift).max(initial=0) <= MAX_SHIFT, "a large shift would cancel in the sums")
         moved = (wide(w) * shift).reshape(w.shape[0], -1).sum(axis=1)
         return op.remake(conv, x, w, narrow(moved if b is None else moved + wide(b), w))
 

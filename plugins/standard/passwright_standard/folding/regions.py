@@ -3,10 +3,13 @@
 import collections
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from passwright import Const, Context, Value
 from passwright_standard._common.size_budget import LEAST_NODE_BYTES, SMALL_CONSTANT_BYTES
+
+_FEW_WEIGHTS = 256
 
 
 def group(context: Context, known: Mapping[Value, Const]) -> list[tuple[ir.Node, ...]]:
@@ -47,14 +50,18 @@ def growth(context: Context, region: Sequence[ir.Node], known: Mapping[Value, Co
     return sum(known[v].nbytes for node in region for v in node.outputs if stays(v)) - freed
 
 
-def ends_in_expanded_branch(region: Sequence[ir.Node]) -> bool:
-    """Whether the region's last node is an Expand of a branch for a Where that is not constant.
+def is_compact_on_purpose(context: Context, region: Sequence[ir.Node]) -> bool:
+    """Whether the region should not be stored larger than it is, even if the file has room."""
+    return _expands_a_branch(region[-1]) or any(_widens_weights(context, node) for node in region)
 
-    That Expand stays only for runtimes that broadcast wrongly. Others can drop it, but could not
-    drop the stored copies of its elements.
-    """
-    last = region[-1]
-    uses = last.outputs[0].uses()
-    return last.op_type == "Expand" and any(
-        node.op_type == "Where" and index for node, index in uses
-    )
+
+def _expands_a_branch(node: ir.Node) -> bool:
+    """Such an Expand stays for runtimes whose Where broadcasts wrongly. Others can drop it."""
+    uses = node.outputs[0].uses()
+    return node.op_type == "Expand" and any(user.op_type == "Where" and i > 0 for user, i in uses)
+
+
+def _widens_weights(context: Context, node: ir.Node) -> bool:
+    """Someone chose to store these weights in half precision."""
+    weights = context.const(node.inputs[0]) if node.op_type == "Cast" else None
+    return weights is not None and weights.dtype == np.float16 and weights.size > _FEW_WEIGHTS

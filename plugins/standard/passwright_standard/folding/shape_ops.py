@@ -7,11 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Context, Dim, Pass, RulePass, Value, const, fact, need, rule, shape
+from passwright import (
+    Builder,
+    Context,
+    Dim,
+    Pass,
+    Refusal,
+    RulePass,
+    Value,
+    attr,
+    axis,
+    const,
+    fact,
+    need,
+    rule,
+    shape,
+)
 from passwright_standard._common.scopes import in_scope_order
 from passwright_standard._common.views import constant_target
 
 _LOOKBACK = 6  # nodes between a Concat and its user, as many as exporters write for a Pad
+_MAX_SCALE = 64  # a power of 2, so that multiples of its reciprocal are exact
 
 
 class EliminateShapeOp(
@@ -85,7 +101,7 @@ def _concatenated_sizes(value: Value) -> dict[Dim, Value]:
 class FuseConcatIntoReshape(
     RulePass, name="fuse_concat_into_reshape", stage="simplify", kind="fuse", improves="compute"
 ):
-    """Make computed targets of Reshape and Expand constant, where 0, -1 and 1 can say the same."""
+    """Make computed targets of Reshape, Expand and Resize constant, where that can say the same."""
 
     @rule("y = Reshape(x, target, allowzero=_)")
     def reshape(self, op: Builder, y: Value, x: Value, target: Value) -> Value:
@@ -102,6 +118,34 @@ class FuseConcatIntoReshape(
         )
         own = [1] * (len(shape(y)) - len(shape(x))) + list(shape(x))
         return op.Expand(x, [1 if size == had else size for size, had in zip(shape(y), own)])
+
+    @rule("node = Resize(x, roi, _, sizes, keep_aspect_ratio_policy='stretch', **_)")
+    def resize(
+        self, op: Builder, node: ir.Node, x: Value, roi: Value | None, sizes: Value
+    ) -> Value:
+        """Resize(x, computed sizes) → Resize(x, constant scales)"""
+        content = fact(sizes).content or ()
+        need(not all(isinstance(n, int) for n in content), "Resize's sizes are fixed or not known")
+        mode = attr(node, "coordinate_transformation_mode")
+        need(mode != "tf_crop_and_resize", "Resize's scales would refer to the cropped region")
+        old = [shape(x)[axis(x, each)] for each in attr(node, "axes") or range(len(shape(x)))]
+        need(len(old) == len(content), "Resize has not one size for each axis")
+        scales = np.array(list(map(_exact_scale, old, content)), np.float32)
+        return op.remake(node, x, roi, scales)
+
+
+def _exact_scale(old: Dim, new: Dim) -> float:
+    """`new / old`, if that is one number for every input and no runtime has to round it."""
+    if isinstance(old, int) and isinstance(new, int):
+        need(old > 0 and new > 0, "Resize has an empty axis")
+        need(new * _MAX_SCALE % old == 0, "a scale of Resize would be rounded")
+        return new / old
+    for scale in range(1, _MAX_SCALE + 1):
+        if old * scale == new:
+            return scale
+        if old == new * scale and _MAX_SCALE % scale == 0:
+            return 1 / scale
+    raise Refusal("a size of Resize is not a fixed multiple of the input's")
 
 
 class ReuseSizes(

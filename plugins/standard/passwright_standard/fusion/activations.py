@@ -31,10 +31,12 @@ class FuseConsecutiveClips(
         b: list[Const | None],
     ) -> Value:
         """Clip(Clip(x, a, b), c, d) → one Clip, and the like for Relu, Min and Max"""
-        need(dtype(x) in (np.float32, np.float16, np.float64), "runtimes clip fewer integer types")
+        kinds = {inner.op_type, outer.op_type}
+        # OpenCV 4 gets a Clip of integers wrong, and runtimes have it for few types.
+        is_float = dtype(x) in (np.float32, np.float16, np.float64)
+        need(is_float or "Clip" in kinds, "integers get a Clip only where they had one")
         need(dtype(x) != np.float64 or op.opset >= 12, "runtimes clip doubles from opset 12")
         need(all(c is None or c.ndim == 0 or c.ndim <= rank(x) for c in a + b), "a bound adds axes")
-        kinds = {inner.op_type, outer.op_type}
         need(op.opset >= 8 or not kinds & {"Min", "Max"}, "Min and Max broadcast from opset 8")
         (low, high), (floor, ceiling) = _bounds(inner, a), _bounds(outer, b)
         low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
@@ -45,6 +47,13 @@ class FuseConsecutiveClips(
                 return op.Min(x, high)
             return op.Relu(x) if low == 0 else op.Max(x, low)
         return op.Clip(x, *(None if math.isinf(bound) else bound for bound in (low, high)))
+
+    @rule("Clip(Clip(x, low), None, high)")
+    def one_side_each(self, op: Builder, x: Value, low: Value, high: Value) -> Value:
+        """Clip(Clip(x, min=low), max=high) → Clip(x, low, high), also for computed bounds"""
+        # Without a bound, a Clip of floats turns an infinity into the largest float.
+        need(dtype(x).kind in "iu", "only Clips of integers are merged whatever their bounds")
+        return op.Clip(x, low, high)
 
 
 def _bounds(node: ir.Node, given: list[Const | None]) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from passwright import (
     shape,
 )
 from passwright_standard._common.runtime_limits import is_dequantized, need_gemm_with_bias
-from passwright_standard._common.views import VIEW
+from passwright_standard._common.views import VIEW, viewed
 
 # An equation such as bij,bjk->bik. The second operand may lack the batch.
 _PRODUCT = re.compile(
@@ -39,16 +39,28 @@ class FuseMatmulAddBiasIntoGemm(
     def matmul_bias(self, op: Builder, product: Value, x: Value, w: Value, b: Value) -> Value:
         """MatMul(x, w) + b → Gemm(x, w, b)"""
         need(rank(x) == rank(w) == 2, "Gemm takes only matrices")
-        need_gemm_with_bias(x)
-        fits = all(size in (1, full) for size, full in zip(shape(b)[::-1], shape(product)[::-1]))
-        need(rank(b) <= 2 and fits, "the bias may be larger than the product")
-        # OpenCV 4 gives wrong values where Gemm broadcasts a matrix that is not constant.
-        need(
-            const(b) or rank(b) < 2 or shape(b) == shape(product),
-            "Gemm would broadcast a computed matrix",
-        )
         need(not is_dequantized(x, w), "backends expect a quantized MatMul as it is")
+        _need_bias(product, b)
         return op.Gemm(x, w, b)
+
+    @rule("Add(gemm := Gemm(x, w, **_), b)", rounds=True)
+    def gemm_bias(self, op: Builder, gemm: ir.Node, x: Value, w: Value, b: Value) -> Value:
+        """Gemm(x, w) + b → Gemm(x, w, b)"""
+        need(not is_dequantized(x, w), "backends expect a quantized Gemm as it is")
+        _need_bias(gemm.outputs[0], b)
+        return op.remake(gemm, x, w, b, beta=None)
+
+
+def _need_bias(product: Value, b: Value) -> None:
+    """Refuse unless Gemm can add `b` to this product."""
+    need_gemm_with_bias(product)
+    fits = all(size in (1, full) for size, full in zip(shape(b)[::-1], shape(product)[::-1]))
+    need(rank(b) <= 2 and fits, "the bias may be larger than the product")
+    # OpenCV 4 gives wrong values where Gemm broadcasts a matrix that is not constant.
+    need(
+        const(b) or rank(b) < 2 or shape(b) == shape(product),
+        "Gemm would broadcast a computed matrix",
+    )
 
 
 class FuseTransposeIntoGemm(
@@ -89,7 +101,7 @@ class EliminateReshapeAroundGemm(
     kind="replace",
     improves="compute",
 ):
-    """Use MatMul on the whole tensor instead of flattening it for Gemm and restoring it."""
+    """Use MatMul on whole tensors instead of flattening them for a product and restoring it."""
 
     @rule(
         f"""
@@ -120,6 +132,31 @@ class EliminateReshapeAroundGemm(
         need(not turned or const(w), "the weights would need a Transpose")
         product: Value = op.MatMul(x, op.Transpose(w, perm=[1, 0]) if turned else w)
         return product if b is None else op.Add(product, b)
+
+    @rule(
+        f"""
+        product = MatMul(left := ({VIEW}(a, *_, **_) | a), right := ({VIEW}(b, *_, **_) | b))
+        y = {VIEW}(product, *_, **_)
+        """
+    )
+    def batched(
+        self, op: Builder, a: Value, b: Value, left: Value, right: Value, product: Value, y: Value
+    ) -> Value:
+        """Reshape(MatMul(Reshape(a), Reshape(b))) → MatMul(a, b), if only the batch is regrouped"""
+        need(
+            min(map(rank, (left, right, y))) >= 2, "MatMul has a vector for an operand or a result"
+        )
+        need(shape(y)[-2:] == shape(product)[-2:], "the Reshape after MatMul changes the matrices")
+        batch = shape(y)[:-2]
+        operands, loses_a_view = [], False
+        for source, operand in ((a, left), (b, right)):
+            own_batch, matrix = shape(operand)[:-2], shape(operand)[-2:]
+            need(own_batch in ((), shape(product)[:-2]), "MatMul broadcasts a batch")
+            operands.append(viewed(op, source, batch + matrix if own_batch else matrix))
+            loses_a_view |= operands[-1] is source and source is not operand
+        need(loses_a_view, "no operand of MatMul was reshaped from the result's batch")
+        need(rank(product) > 2 or not batch, "MatMul has no batch to regroup")
+        return op.MatMul(*operands)
 
 
 class ReplaceEinsumWithMatmul(

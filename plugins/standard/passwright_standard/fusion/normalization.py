@@ -1,7 +1,5 @@
 """Normalizations that exporters decompose."""
 
-import math
-
 import numpy as np
 
 from passwright import (
@@ -10,6 +8,7 @@ from passwright import (
     RulePass,
     Value,
     axis,
+    const,
     dtype,
     is_scalar,
     need,
@@ -50,15 +49,17 @@ def normalized_shape(x: Value, axes: list[int], epsilon: Const) -> tuple[int, ..
     return sizes
 
 
-def _fitted(op: Builder, x: Value, scale: Value, c: Const) -> Value:
-    """A constant in the shape of the operator's `scale`."""
+def _fitted(op: Builder, x: Value, scale: Value, operand: Value) -> Value:
+    """An operand in the shape of the operator's `scale`."""
     sizes = shape(scale)
-    need(c.ndim <= rank(x) and dtype(scale) == c.dtype, "the constant adds axes")
+    need(rank(operand) <= rank(x) and dtype(scale) == dtype(operand), "the operand adds axes")
+    added = rank(operand) - len(sizes)
     need(
-        c.size == math.prod(sizes) and c.shape[-len(sizes) :] == sizes,
-        "the constant is not one value per normalized element",
+        shape(operand) == (1,) * added + sizes,
+        "the operand is not one value per normalized element",
     )
-    return op.Reshape(c, list(sizes)) if c.ndim > len(sizes) else c.value
+    need(not added or const(operand), "the operand would need a Reshape")
+    return op.Reshape(operand, list(sizes)) if added else operand
 
 
 def _unscaled(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const) -> Value:
@@ -69,7 +70,7 @@ def _unscaled(op: Builder, name: str, x: Value, axes: list[int], epsilon: Const)
     return getattr(op, name)(x, ones, axis=-len(axes), epsilon=epsilon.item())
 
 
-def _scaled(op: Builder, name: str, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+def _scaled(op: Builder, name: str, x: Value, ones: Value, scale: Value, attrs: Attrs) -> Value:
     need(is_uniform(ones, 1), f"{name} has a scale already")
     return getattr(op, name)(x, _fitted(op, x, ones, scale), **attrs)
 
@@ -85,12 +86,12 @@ class FuseLayerNormalization(
         return _unscaled(op, "LayerNormalization", x, axes, epsilon)
 
     @rule("Mul(LayerNormalization(x, ones, **attrs), scale)", rounds=True)
-    def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+    def scale(self, op: Builder, x: Value, ones: Value, scale: Value, attrs: Attrs) -> Value:
         """LayerNormalization(x, ones) * scale → LayerNormalization(x, scale)"""
         return _scaled(op, "LayerNormalization", x, ones, scale, attrs)
 
     @rule("Add(LayerNormalization(x, scale, **attrs), bias)", rounds=True)
-    def bias(self, op: Builder, x: Value, scale: Value, bias: Const, attrs: Attrs) -> Value:
+    def bias(self, op: Builder, x: Value, scale: Value, bias: Value, attrs: Attrs) -> Value:
         """LayerNormalization(x, scale) + bias → LayerNormalization(x, scale, bias)"""
         return op.LayerNormalization(x, scale, _fitted(op, x, scale, bias), **attrs)
 
@@ -109,6 +110,6 @@ class FuseRmsNormalization(
         return _unscaled(op, "RMSNormalization", x, axes, epsilon)
 
     @rule("Mul(RMSNormalization(x, ones, **attrs), scale)", rounds=True)
-    def scale(self, op: Builder, x: Value, ones: Value, scale: Const, attrs: Attrs) -> Value:
+    def scale(self, op: Builder, x: Value, ones: Value, scale: Value, attrs: Attrs) -> Value:
         """RMSNormalization(x, ones) * scale → RMSNormalization(x, scale)"""
         return _scaled(op, "RMSNormalization", x, ones, scale, attrs)

@@ -16,12 +16,14 @@ class FusePadIntoConv(
         """
         padded = Pad(x, pads, fill, axes)
         conv = (Conv | ConvInteger)(padded, w, *rest, pads=own, auto_pad=auto, **_)
-        """
+        """,
+        shared=["padded"],
     )
     def zeros(
         self,
         op: Builder,
         conv: ir.Node,
+        padded: Value,
         x: Value,
         w: Value,
         rest: list[Value | None],
@@ -37,6 +39,7 @@ class FusePadIntoConv(
             conv.op_type == "Conv" or not rest or rest[0] is None,
             "ConvInteger's input has a zero point",
         )
+        _need_only_windows(padded)
         total = _total_pads(x, pads, axes, own, auto)
         return op.remake(conv, x, w, *rest, pads=total, auto_pad=None)
 
@@ -53,12 +56,14 @@ class FusePadIntoPool(
         """
         padded = Pad(x, pads, fill, axes)
         pool = MaxPool(padded, kernel_shape=kernel, strides=_, pads=own, auto_pad=auto)
-        """
+        """,
+        shared=["padded"],
     )
     def neutral(
         self,
         op: Builder,
         pool: ir.Node,
+        padded: Value,
         x: Value,
         pads: list[int],
         fill: float | None,
@@ -68,6 +73,7 @@ class FusePadIntoPool(
         auto: str,
     ) -> Value:
         """MaxPool(Pad(x, a value that is never the maximum)) → MaxPool(x, pads)"""
+        _need_only_windows(padded)
         total = _total_pads(x, pads, axes, own, auto)
         need(
             all(pad < size for pad, size in zip(total, kernel * 2)), "a window would be all padding"
@@ -81,6 +87,14 @@ class FusePadIntoPool(
         )
         need(len(pool.outputs) == 1, "MaxPool's indices would change")
         return op.remake(pool, x, pads=total, auto_pad=None)
+
+
+def _need_only_windows(padded: Value) -> None:
+    """A shared Pad goes only if each of its users does its own padding."""
+    need(not padded.is_graph_output(), "Pad's result is an output")
+    for user, index in padded.uses():
+        can_pad = index == 0 and user.op_type in ("Conv", "ConvInteger", "MaxPool")
+        need(can_pad, f"Pad's result is also read by {user.op_type}")
 
 
 def _total_pads(
