@@ -16,9 +16,7 @@ ONNXOPTIMIZER = {
         "every pass sees what subgraphs read from outside"
     ),
     "nop": "it does nothing, so leave it out",
-    "rename_input_output": (
-        "no pass renames inputs or outputs; from Python, set model.graph.inputs[0].name"
-    ),
+    "rename_input_output": ("use --rename OLD=NEW"),
     "rewrite_input_dtype": (
         "nothing narrows int64 inputs to int32, since callers would have to change; "
         "to start after an input's Cast, use --inputs"
