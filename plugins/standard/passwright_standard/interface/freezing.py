@@ -2,11 +2,12 @@
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Value
+from passwright import Context, Pass, Trait, Value, traits
 from passwright_standard._common.messages import listed
 
-_LINEAR = ("Conv", "ConvTranspose", "Gemm")
+_LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _AFFINE = ("BatchNormalization", "Add", "Sub", "Mul", "Div")
+_TAKE_SETTINGS = ("Reshape", "Expand", "Slice", "Pad", "Unsqueeze")
 
 
 def _overridable(model: ir.Model) -> list[Value]:
@@ -34,29 +35,10 @@ class SuggestFreezing(Pass, name="suggest_freezing", stage="finish", kind="immut
     """Say so if initializers that callers may override keep nodes from being folded or fused."""
 
     def run(self, model: ir.Model, context: Context) -> int:
-        def is_stored(value: Value | None) -> bool:
-            return value is None or value.is_initializer() or bool(context.const(value))
-
-        def would_merge(first: ir.Node | None, second: ir.Node) -> bool:
-            if first is None or first.op_type not in _LINEAR or second.op_type not in _AFFINE:
-                return False
-            operands = [v for v in second.inputs if v is not first.outputs[0]]
-            return all(map(is_stored, [*first.inputs[1:], *operands]))
-
-        def holds_back(value: Value, node: ir.Node) -> bool:
-            if all(map(is_stored, node.inputs)):
-                return context.is_pure(node) and not node.op_type.endswith("uantizeLinear")
-            is_setting = value.dtype == ir.DataType.INT64 and value is not node.inputs[0]
-            return (
-                (is_setting and node.op_type in ("Reshape", "Expand", "Slice", "Pad", "Unsqueeze"))
-                or any(would_merge(v.producer(), node) for v in node.inputs if v is not None)
-                or any(would_merge(node, reader) for reader in node.successors())
-            )
-
         names = [
             repr(value.name)
             for value in _overridable(model)
-            if any(holds_back(value, node) for node in value.consumers())
+            if any(_holds_back(value, node, context) for node in value.consumers())
         ]
         if names:
             context.warn(
@@ -64,3 +46,26 @@ class SuggestFreezing(Pass, name="suggest_freezing", stage="finish", kind="immut
                 "if they are only weights, use --add freeze_initializers"
             )
         return 0
+
+
+def _holds_back(value: Value, node: ir.Node, context: Context) -> bool:
+    """Whether `node` could be folded, simplified or fused if `value` were a constant."""
+    if all(_is_stored(each, context) for each in node.inputs):
+        return context.is_pure(node) and not traits(node) & (Trait.QUANTIZES | Trait.DEQUANTIZES)
+    is_setting = value.dtype == ir.DataType.INT64 and value is not node.inputs[0]
+    return (
+        (is_setting and node.op_type in _TAKE_SETTINGS)
+        or any(_would_fuse(before, node, context) for before in node.predecessors())
+        or any(_would_fuse(node, after, context) for after in node.successors())
+    )
+
+
+def _would_fuse(layer: ir.Node, affine: ir.Node, context: Context) -> bool:
+    if layer.op_type not in _LAYERS or affine.op_type not in _AFFINE:
+        return False
+    operands = [value for value in affine.inputs if value is not layer.outputs[0]]
+    return all(_is_stored(value, context) for value in (*layer.inputs[1:], *operands))
+
+
+def _is_stored(value: Value | None, context: Context) -> bool:
+    return value is None or value.is_initializer() or context.const(value) is not None
