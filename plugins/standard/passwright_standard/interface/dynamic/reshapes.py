@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from passwright import Dim, need
 from passwright_standard.interface.dynamic.free_sizes import Factor, FreeAxes
 from passwright_standard.interface.dynamic.mends import Element, Mend, Moving, Reshaping
-from passwright_standard.interface.dynamic.signatures import Site
+from passwright_standard.interface.dynamic.site import Site
 
 
 def trace_reshape(

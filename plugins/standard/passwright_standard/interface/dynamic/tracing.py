@@ -14,6 +14,7 @@ from passwright_standard.interface.dynamic.free_sizes import (
     Factor,
     FreeAxes,
     FreeSize,
+    Label,
 )
 from passwright_standard.interface.dynamic.lookups import trace_lookup
 from passwright_standard.interface.dynamic.mends import (
@@ -23,7 +24,8 @@ from passwright_standard.interface.dynamic.mends import (
     Stretching,
 )
 from passwright_standard.interface.dynamic.reshapes import trace_reshape
-from passwright_standard.interface.dynamic.signatures import Label, Signature, Site, signature_of
+from passwright_standard.interface.dynamic.signatures import Signature, signature_of
+from passwright_standard.interface.dynamic.site import Site
 from passwright_standard.interface.dynamic.uniformity import is_uniform
 
 _COMPUTES_SIZES = Trait.ELEMENTWISE | Trait.UNARY | Trait.MOVES_DATA | Trait.REDUCES
