@@ -82,6 +82,16 @@ class RewriteGraph(RandomGraph):
             steps = self.op("Clip", steps, *self.pick([[low], [None, high], [low, high]]))
         return self.op("Mul", x, self.op("ReduceSum", self.op("Cast", steps, to=FLOAT)))
 
+    def rare_mean(self, x, shape):
+        axis = self.axis(shape)
+        total = self.op("ReduceSum", x, [axis], keepdims=self.pick([0, 1]))
+        return self.op("Div", total, float(self.pick([shape[axis], shape[axis], 5])))
+
+    def rare_kept_axis(self, x, shape):
+        axis = self.axis(shape)
+        row = self.op("Gather", x, self.pick([0, -1, 1, -2]), axis=axis)
+        return self.op("Unsqueeze", row, [self.pick([axis, axis, 0])])
+
     def rare_resize(self, x, shape):
         area = [max(1, int(size * self.pick([0.5, 1, 1.5, 2, 3]))) for size in shape[2:]]
         listed = self.op("Concat", self.op("Slice", self.op("Shape", x), [0], [2]), area, axis=0)

@@ -256,6 +256,14 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
         )
         return _unchanged(x, y.outputs[0])
 
+    @rule("y = (ReduceSum | ReduceMean | ReduceProd | ReduceMin | ReduceMax)(x, axes, **_)")
+    def one_term(self, op: Builder, x: Value, y: Value, axes: list[int]) -> Value:
+        """ReduceSum(x) over axes of size 1 → x, or a view of x"""
+        sizes = {shape(x)[axis(x, each)] for each in axes}
+        need(sizes == {1}, "a reduced axis may have another size than 1")
+        need(dtype(x).kind == "f", "onnxruntime rounds large integers as it reduces them")
+        return viewed(op, x, shape(y))
+
     @rule("y = Where(condition, a, b)")
     def where(self, op: Builder, y: Value, condition: Value, a: Value, b: Value) -> Value:
         """Where(true, a, b), Where(false, b, a) or Where(c, a, a) → a"""

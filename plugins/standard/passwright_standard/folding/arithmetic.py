@@ -18,6 +18,7 @@ from passwright import (
     is_scalar,
     need,
     rule,
+    static_size,
 )
 from passwright_standard._common.numerics import (
     MAX_SHIFT,
@@ -136,6 +137,28 @@ class SimplifyArithmetic(
         cast = op.remake(node, c)
         need(const(cast), "Cast cannot be computed safely")
         return op.Expand(cast, sizes)
+
+    @rule(
+        "mul = (Mul | Div)(total := ReduceSum(x, axes, keepdims=keep, noop_with_empty_axes=_), c)",
+        rounds=True,
+    )
+    def mean(
+        self,
+        op: Builder,
+        mul: ir.Node,
+        total: Value,
+        x: Value,
+        axes: list[int],
+        keep: int,
+        c: Const,
+    ) -> Value:
+        """ReduceSum(x) / the number of its terms → ReduceMean(x)"""
+        need(axes, "ReduceSum does not name its axes")
+        need(is_scalar(c, total), "the factor is not one number")
+        count = math.prod(static_size(x, each) for each in axes)
+        is_mean = math.isclose(factor_of(mul, wide(c)).item() * count, 1, rel_tol=1e-7)
+        need(is_mean, "the divisor is not the number of ReduceSum's terms")
+        return op.ReduceMean(x, axes, keepdims=keep)
 
     @rule("Mul(x, Reciprocal(y) | Div(1, y))", rounds=True)
     def divide(self, op: Builder, x: Value, y: Value) -> Value:

@@ -5,7 +5,20 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Value, axis, dtype, is_scalar, need, rank, rule
+from passwright import (
+    Builder,
+    Const,
+    RulePass,
+    Trait,
+    Value,
+    axis,
+    dtype,
+    is_scalar,
+    need,
+    rank,
+    rule,
+    traits,
+)
 
 # Exporters round their constants in several ways, all far below what single precision shows.
 ROUNDING = 1e-6
@@ -74,34 +87,50 @@ class FuseHardSigmoid(
 
     _GATE = "Clip(Add(x, 3), 0, 6)"
 
-    @rule(f"Div({_GATE}, 6) | Mul({_GATE}, {1 / 6})", tolerance=ROUNDING, rounds=True)
-    def hard_sigmoid(self, op: Builder, x: Value) -> Value:
+    @rule(f"gate = Div({_GATE}, 6) | Mul({_GATE}, {1 / 6})", tolerance=ROUNDING, rounds=True)
+    def hard_sigmoid(self, op: Builder, gate: Value, x: Value) -> Value:
         """Clip(x + 3, 0, 6) / 6 → HardSigmoid(x)"""
         need_single_or_half(x)
+        _need_to_gate_only(gate, x)
         return op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
     @rule(
-        f"(Div(Mul(y, {_GATE}), 6) | Mul(Mul(y, {_GATE}), {1 / 6})"
-        f" | Mul(Div(y, 6) | Mul(y, {1 / 6}), {_GATE}))",
+        f"(Div(Mul(x, {_GATE}), 6) | Mul(Mul(x, {_GATE}), {1 / 6})"
+        f" | Mul(Div(x, 6) | Mul(x, {1 / 6}), {_GATE}))",
         tolerance=ROUNDING,
         rounds=True,
     )
-    def gated(self, op: Builder, x: Value, y: Value) -> Value:
-        """y * Clip(x + 3, 0, 6) / 6 → y * HardSigmoid(x)"""
+    def gated(self, op: Builder, x: Value) -> Value:
+        """x * Clip(x + 3, 0, 6) / 6 → x * HardSigmoid(x)"""
         need_single_or_half(x)
-        return op.Mul(y, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+        return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
 
-    @rule("Clip(Add(Mul(x, alpha), beta), 0, 1)", rounds=True)
-    def general(self, op: Builder, x: Value, alpha: Const, beta: Const) -> Value:
+    @rule("gate = Clip(Add(Mul(x, alpha), beta), 0, 1)", rounds=True)
+    def general(self, op: Builder, gate: Value, x: Value, alpha: Const, beta: Const) -> Value:
         """Clip(x * alpha + beta, 0, 1) → HardSigmoid(x, alpha, beta)"""
         need_single_or_half(x)
         need(is_scalar(alpha, x) and is_scalar(beta, x), "a constant is not one number")
+        if math.isclose(alpha.item(), 1 / 6, rel_tol=1e-3):
+            _need_to_gate_only(gate, x)
         return op.HardSigmoid(x, alpha=alpha.item(), beta=beta.item())
 
     @rule(f"Mul(x, HardSigmoid(x, alpha={1 / 6}, beta=0.5))", tolerance=1e-5, rounds=True)
     def hard_swish(self, op: Builder, x: Value) -> Value:
         """x * HardSigmoid(x) → HardSwish(x)"""
         return op.HardSwish(x)
+
+
+def _need_to_gate_only(gate: Value, x: Value) -> None:
+    """OpenCV takes any Mul of HardSigmoid(x, alpha=1/6) for HardSwish(x), even one by y."""
+    pending = [gate]
+    while pending:
+        value = pending.pop()
+        for user, index in value.uses():
+            is_other_product = user.op_type == "Mul" and x not in user.inputs
+            need(not is_other_product, "OpenCV would take the gate of another value for HardSwish")
+            # Later passes may remove a node that only moves the gate.
+            if index == 0 and Trait.MOVES_DATA in traits(user):
+                pending += user.outputs
 
 
 def _halved(gate: str) -> str:
@@ -174,8 +203,8 @@ class FuseSoftmax(RulePass, name="fuse_softmax", kind="fuse", improves="stabilit
 
     @rule(
         """
-        e = Exp(Sub(x, ReduceMax(x, first)))
-        Div(e, ReduceSum(e, second))
+        e = Exp(Sub(x, ReduceMax(x, first, noop_with_empty_axes=_)))
+        Div(e, ReduceSum(e, second, noop_with_empty_axes=_))
         """,
         rounds=True,
     )

@@ -23,12 +23,12 @@ _SQUARE = "(Pow({0}, 2) | Mul({0}, {0}))"
 _DIVIDED = "(Div({0}, Sqrt(spread)) | Mul({0}, Pow(spread, -0.5)))"
 
 LAYER_NORM = f"""
-centred = Sub(x, ReduceMean(x, axes))
-spread = Add(ReduceMean({_SQUARE.format("centred")}, axes), epsilon)
+centred = Sub(x, ReduceMean(x, axes, noop_with_empty_axes=_))
+spread = Add(ReduceMean({_SQUARE.format("centred")}, axes, noop_with_empty_axes=_), epsilon)
 {_DIVIDED.format("centred")}
 """
 RMS_NORM = f"""
-spread = Add(ReduceMean({_SQUARE.format("x")}, axes), epsilon)
+spread = Add(ReduceMean({_SQUARE.format("x")}, axes, noop_with_empty_axes=_), epsilon)
 {_DIVIDED.format("x")}
 """
 
@@ -97,7 +97,12 @@ class FuseLayerNormalization(
 
 
 class FuseRmsNormalization(
-    RulePass, name="fuse_rms_normalization", stage="simplify", kind="fuse", improves="both"
+    RulePass,
+    name="fuse_rms_normalization",
+    stage="simplify",
+    after=["fuse_layer_normalization"],  # whose pattern contains this one
+    kind="fuse",
+    improves="both",
 ):
     """Recognize RMSNormalization, from opset 23, with the scale that follows it.
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from passwright import (
     Builder,
+    Const,
     Context,
     Pass,
     Refusal,
@@ -23,6 +24,8 @@ from passwright import (
     static_size,
 )
 from passwright_standard._common.slices import slice_cuts
+
+_TO_THE_END = 2**63 - 1
 
 
 class FuseConsecutiveConcats(
@@ -69,7 +72,7 @@ def _merges_into_user(value: Value) -> bool:
 class FuseConsecutiveSlices(
     RulePass, name="fuse_consecutive_slices", stage="simplify", kind="fuse", improves="compute"
 ):
-    """Merge a Slice with the Slice, Concat or Squeeze next to it."""
+    """Merge a Slice or a Gather with the Slice, Concat, Squeeze or Unsqueeze next to it."""
 
     @rule("outer = Slice(inner := Slice(x, *_), *_)")
     def other_axes(self, op: Builder, x: Value, inner: ir.Node, outer: ir.Node) -> Value:
@@ -114,6 +117,15 @@ class FuseConsecutiveSlices(
         need(rank(x) == 1 or along < rank(x) - 1, "Gather is slow on the last axis")
         need(dtype(x).kind != "O", "onnxruntime gathers only the first string of each row")
         return op.Gather(x, start, axis=cut)
+
+    @rule("Unsqueeze(Gather(x, index, axis=cut), restored)")
+    def kept_axis(self, op: Builder, x: Value, index: Const, cut: int, restored: int) -> Value:
+        """Unsqueeze(Gather(x, i)) → x[i : i + 1]"""
+        need(index.ndim == 0, "Gather's index is not a scalar")
+        need(axis(x, cut) == axis(x, restored), "Gather's and Unsqueeze's axes differ")
+        need(fact(x).content is None, "Gather reads a list of sizes, which reuse_sizes handles")
+        start = index.item()
+        return op.Slice(x, [start], [_TO_THE_END if start == -1 else start + 1], [cut])
 
 
 class FuseSlicesIntoSplit(
