@@ -70,6 +70,11 @@ def test_a_conversion_that_the_user_skips_does_not_run():
     assert model.opset_imports[""] == 11
 
 
+def test_opset_23_keeps_a_layer_normalization_whole():
+    found = operators(optimized(encoder(), [TOKENS], target="ort", opset=23))
+    assert (found.count("LayerNormalization"), found.count("RMSNormalization")) == (2, 0)
+
+
 def test_an_opset_that_the_user_chose_stays():
     result = optimized(encoder(), [TOKENS], target="ort", opset=13)
     assert {each.domain: each.version for each in result.opset_import}[""] == 13

@@ -32,6 +32,7 @@ from passwright_standard.layout.reordering.move_transposes import MoveTransposes
 from passwright_standard.layout.selecting.last_position import KeepLastPosition
 from passwright_standard.layout.selecting.move_slices import MoveSlices
 from passwright_standard.opset.conversion import ConvertOpset
+from passwright_standard.opset.ir_version import LowerIrVersion
 from passwright_standard.transformers import (
     attention,
     elementwise,
@@ -124,6 +125,7 @@ OPSET: list[type[Pass]] = [
     rotary.RecognizeRotaryEmbedding,
     to_onnx.FuseAttention,
     to_onnx.FuseRotaryEmbedding,
+    LowerIrVersion,
 ]
 
 # What runs only when a flag, another pack's target or the user names it.

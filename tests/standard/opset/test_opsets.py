@@ -344,3 +344,7 @@ def test_a_body_that_onnx_corrected_later_is_not_used(parse, monkeypatch, releas
     text = f"(float[1,2,3,4] q) => (float[1,2,3,4] y) {{ y = Attention{attrs}(q, q, q) }}"
     with pytest.raises(passwright.UsageError, match=r"Attention 'y'.*needs onnx 1\."):
         converted(parse(text, 23), 18)
+
+
+def test_the_ir_version_falls_again_once_functions_are_inlined(parse):
+    assert passwright.optimize(parse(CALL, 18, 13, ', "my" : 1'), opset=11).ir_version == 6

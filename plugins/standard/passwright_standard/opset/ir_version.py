@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from passwright import Context
+from passwright import Context, Pass
 
 # The IR versions that brought element types, by the start of their names.
 _TYPES_SINCE = {
@@ -24,6 +24,13 @@ _FUNCTIONS = _OPTIONALS = 8
 _ATTRIBUTE_DEFAULTS = 9
 _OVERLOADS = 10
 _DEVICES = 11
+
+
+class LowerIrVersion(Pass, name="lower_ir_version", stage="finish", after=["*"]):
+    """State the lowest IR version that the model's opsets, element types and functions need."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        return int(set_lowest_ir_version(model, context))
 
 
 def require_ir_version(model: ir.Model, version: int) -> None:
