@@ -87,6 +87,7 @@ class _Walk:
             way = row_wise(node, along, self._selection, self._opset)
             for value, _ in _rows_taken(node, way):
                 need(not is_dequantized(value), f"{node.op_type} reads a dequantized value")
+                need(dtype(value).kind != "O", "onnxruntime gathers strings wrongly")
                 is_large = (weights := const(value)) and weights.size > _SMALL_CONSTANT
                 is_shared = is_large and len(value.uses()) > 1
                 need(not is_shared, f"{node.op_type} shares a constant with another node")
