@@ -43,6 +43,8 @@ def folder(tmp_path, monkeypatch):
     text = """g (float[batch,3,H,W] x) => (float[batch,2,H,W] y)
         { hidden = Conv(x, w)  features = Relu(hidden)  y = HardSwish(features) }"""
     onnx.save(proto(text, 17, w=normal(2, 3, 1, 1)), tmp_path / "model.onnx")
+    static = "g (float[1,2,3] x) => (float[1,6] y) <int64[2] s = {1, 6}> { y = Reshape(x, s) }"
+    onnx.save(proto(static, 17), tmp_path / "static.onnx")
     np.savez(tmp_path / "inputs.npz", x=normal(1, 3, 224, 224))
     monkeypatch.chdir(tmp_path)
 
