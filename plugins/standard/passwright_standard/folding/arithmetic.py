@@ -17,6 +17,7 @@ from passwright import (
     dtype,
     is_scalar,
     need,
+    rank,
     rule,
     static_size,
 )
@@ -159,6 +160,14 @@ class SimplifyArithmetic(
         is_mean = math.isclose(factor_of(mul, wide(c)).item() * count, 1, rel_tol=1e-7)
         need(is_mean, "the divisor is not the number of ReduceSum's terms")
         return op.ReduceMean(x, axes, keepdims=keep)
+
+    @rule("Add(product := MatMul(_, _), bias)", shared=True)
+    def flat_bias(self, op: Builder, product: Value, bias: Const) -> Value:
+        """MatMul(x, w) + a row of three or more axes → MatMul(x, w) + a vector"""
+        # Other rules bring such a bias next to MatMul, where OpenCV 5 does not load it.
+        need(2 < bias.ndim <= rank(product), "the bias has few axes already, or adds some")
+        need(bias.size == bias.shape[-1], "the bias is not one value per column")
+        return op.Add(product, op.Reshape(bias, [bias.size]))
 
     @rule("Mul(x, Reciprocal(y) | Div(1, y))", rounds=True)
     def divide(self, op: Builder, x: Value, y: Value) -> Value:
