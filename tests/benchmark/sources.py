@@ -140,14 +140,16 @@ def _export_keras(application, backend, image_shape, path):
     keras.utils.set_random_seed(0)
     create = getattr(keras.applications, application)
     model = create(input_shape=image_shape, weights=None, classifier_activation=None)
-    # An untrained normalization does nothing, and would hide a wrong fold. Give each one a scale
-    # and a shift, and the statistics of a batch.
+    # Untrained biases and normalizations do nothing, and would hide a wrong fold. Give them
+    # random weights, and the statistics of a batch.
     rng = np.random.default_rng(0)
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.gamma.assign(rng.uniform(0.5, 1.0, layer.gamma.shape))
             layer.beta.assign(rng.normal(0.5, 0.5, layer.beta.shape))
             layer.momentum = 0.0
+        elif getattr(layer, "use_bias", False):
+            layer.bias.assign(rng.normal(0.0, 0.2, layer.bias.shape))
     images = 255 * rng.random((4, *image_shape), dtype=np.float32)
     model(images, training=True)
     model(images[:1])
