@@ -5,6 +5,7 @@ from pathlib import Path
 import passwright
 from passwright._cli.catalogue import pass_record, presets
 from passwright._passes.registrar import STAGES
+from passwright._plugins.registry import catalog_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "passes.md"
 INTRO = """# Passes
@@ -21,7 +22,7 @@ def cell(text):
 def render():
     registry = passwright.default_registry()
     records = [
-        pass_record(registry, registry[name])
+        pass_record(catalog_of(registry), name)
         for name in registry
         if registry[name].pack == "standard"
     ]

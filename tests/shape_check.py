@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._io import protos
+from passwright._rewrite.body_inference import open_workspace
 from passwright._shapes import dims
 from support import session
 
@@ -29,12 +29,12 @@ def evaluate(dim, symbols):
             else {"min": min, "max": max}[atom.kind](args)
         )
 
-    return sum(k * math.prod(of(a) ** p for a, p in term) for term, k in dim._terms.items())
+    return sum(k * math.prod(of(a) ** p for a, p in term) for term, k in dim.terms.items())
 
 
 def check_facts(model, feeds):
     """Returns how many sizes and elements were compared, on the feeds that the model takes."""
-    shapes = Workspace(model).shapes
+    shapes = open_workspace(model).shapes
     inner = [v for node in model.graph for v in node.outputs if v.name and shapes[v].dtype]
     inner = [v for v in inner if v.producer().op_type != "Constant"]
     exposed = protos.to_proto(model)

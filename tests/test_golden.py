@@ -1,34 +1,40 @@
-from pathlib import Path
-
 import onnx_ir as ir
 import pytest
 
 import passwright
-import passwright_standard
+from passwright._passes.node_passes import rules_of
 from passwright.testing import golden_cases
+from support import ROOT
 
-FOLDERS = sorted(Path(__file__).parent.rglob("golden"))
-CASES = [case for each in FOLDERS if "standard" in each.parts for case in golden_cases(each)]
+FOLDERS = sorted([*ROOT.glob("tests/**/golden"), *ROOT.glob("plugins/*/tests/golden")])
+CASES = [case for folder in FOLDERS for case in golden_cases(folder)]
 
 
-@pytest.mark.parametrize("case", [case for each in FOLDERS for case in golden_cases(each)], ids=str)
+def all_rules():
+    registry = passwright.default_registry()
+    passes = map(registry.get, registry)
+    own = [
+        (p.name, rule) for p in passes if isinstance(p, passwright.RulePass) for rule in rules_of(p)
+    ]
+    return [*own, *(("legalize", rule) for pack in registry.packs for rule in pack.decompositions)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_golden(case):
     case.check()
 
 
-def test_every_portable_rule_fires_in_some_case():
-    registry = passwright.default_registry()
-    passes = [registry.get(each._options["name"]) for each in passwright_standard._PORTABLE]
-    unseen = {
-        (each.name, rule.name)
-        for each in passes
-        if isinstance(each, passwright.RulePass)
-        for rule in each._rules()
-    }
+def test_every_rule_of_every_pack_fires_in_some_case():
+    unseen = {(name, rule.name) for name, rule in all_rules()}
+    assert len(unseen) > 140
     for case in CASES:
         model = ir.from_onnx_text(case.text.partition("# expect:")[0])
-        report = passwright.build_pipeline(passes=case._directive("run")[0]).run(model)
+        report = case._pipeline({}).run(model)
         unseen -= {
             (p["name"], r["name"]) for p in report.passes for r in p["rules"] if r["changes"]
         }
     assert not unseen
+
+
+def test_every_rule_says_what_it_does():
+    assert [rule.name for _, rule in all_rules() if "→" not in rule.__doc__] == []

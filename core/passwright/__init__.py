@@ -3,62 +3,65 @@
 This module and `passwright.testing` are the whole public surface.
 """
 
-from passwright._startup import quick_imports as _quick_imports
+from onnx_ir import Value
 
-with _quick_imports():
-    from onnx_ir import Value
+from passwright._analysis.custom_ops import Operator, operator
+from passwright._analysis.report import Report
+from passwright._api.building import build_pipeline
+from passwright._api.commands import explain, optimize_file, verify
+from passwright._api.onnxscript_compat import (
+    basic_constant_propagation,
+    fold_constants,
+    fold_constants_ir,
+    inline,
+    remove_unused_functions,
+    remove_unused_nodes,
+)
+from passwright._api.optimizer import optimize, optimize_ir
+from passwright._api.verifying import VerificationError
+from passwright._folding.evaluation import FOLDED_FROM_KEY
+from passwright._io.loading import load
+from passwright._io.saving import save
+from passwright._ir.const import Const
+from passwright._ir.traits import Trait, operators_with
+from passwright._ir.walk import describe
+from passwright._passes.base import Pass
+from passwright._passes.context import Context, analysis
+from passwright._passes.instrument import Instrument
+from passwright._passes.node_passes import PredicatePass, RulePass
+from passwright._passes.registrar import PassRegistrar
+from passwright._passes.results import PassResult, applied_passes
+from passwright._pipeline.pipeline import Pipeline
+from passwright._plugins.hooks import hookimpl
+from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import PassRegistry
+from passwright._plugins.target import Target
+from passwright._rewrite.builder import Builder
+from passwright._rewrite.heads import can_merge_heads, merge_heads, repeat_heads, split_heads
+from passwright._rewrite.queries import (
+    assume,
+    attr,
+    axis,
+    const,
+    dtype,
+    fact,
+    inputs,
+    is_scalar,
+    need,
+    rank,
+    shape,
+    static_size,
+    traits,
+)
+from passwright._rewrite.rules import rule
+from passwright._runtime.runtime import LoadOptions, Runtime, RuntimeFailure
+from passwright._runtime.session import Session
+from passwright._shapes.dims import Dim, at_least
+from passwright._shapes.facts import Fact
+from passwright._support.errors import ModelError, Refusal, UsageError
+from passwright._verify.verification import Verification
 
-    from passwright._analysis.custom_ops import Operator, operator
-    from passwright._api.choices import build_pipeline
-    from passwright._api.commands import explain, optimize_file, verify
-    from passwright._api.job import VerificationError
-    from passwright._api.onnxscript_compat import (
-        basic_constant_propagation,
-        fold_constants,
-        fold_constants_ir,
-        inline,
-        remove_unused_functions,
-        remove_unused_nodes,
-    )
-    from passwright._api.optimizer import optimize, optimize_ir
-    from passwright._folding.evaluation import FOLDED_FROM_KEY
-    from passwright._io.loading import load
-    from passwright._io.saving import save
-    from passwright._ir.const import Const
-    from passwright._ir.traits import Trait, operators_with
-    from passwright._ir.walk import describe
-    from passwright._passes.base import Pass, PassResult, applied_passes
-    from passwright._passes.context import Context, analysis
-    from passwright._passes.instrument import Instrument
-    from passwright._passes.node_passes import PredicatePass, RulePass
-    from passwright._passes.registrar import PassRegistrar
-    from passwright._pipeline.pipeline import Pipeline
-    from passwright._pipeline.report import Report
-    from passwright._plugins.hooks import hookimpl
-    from passwright._plugins.loader import default_registry
-    from passwright._plugins.registry import PassRegistry, Target
-    from passwright._rewrite.builder import Builder
-    from passwright._rewrite.heads import can_merge_heads, merge_heads, repeat_heads, split_heads
-    from passwright._rewrite.queries import (
-        assume,
-        attr,
-        axis,
-        const,
-        dtype,
-        fact,
-        inputs,
-        is_scalar,
-        need,
-        rank,
-        shape,
-        static_size,
-        traits,
-    )
-    from passwright._rewrite.rules import rule
-    from passwright._shapes.dims import Dim, at_least
-    from passwright._shapes.facts import Fact
-    from passwright._support.errors import ModelError, Refusal, UsageError
-    from passwright._verify.verification import Verification
+__version__ = "0.1.0"
 
 __all__ = [
     "FOLDED_FROM_KEY",
@@ -68,6 +71,7 @@ __all__ = [
     "Dim",
     "Fact",
     "Instrument",
+    "LoadOptions",
     "ModelError",
     "Operator",
     "Pass",
@@ -79,6 +83,9 @@ __all__ = [
     "Refusal",
     "Report",
     "RulePass",
+    "Runtime",
+    "RuntimeFailure",
+    "Session",
     "Target",
     "Trait",
     "UsageError",

@@ -6,7 +6,8 @@ import subprocess
 import onnx
 import pytest
 
-from passwright._cli import value_parsing
+import passwright
+from passwright._api import value_parsing
 from support import PASSWRIGHT, ROOT, operators, proto
 
 EXAMPLE = ROOT / "docs" / "example.onnxtxt"
@@ -29,6 +30,7 @@ def test_the_summary_and_the_report(tmp_path, cli):
         "assumptions",
         "warnings",
         "verification",
+        "notes",
     ]
     assert report["after"]["nodes"] == len(operators(onnx.load(tmp_path / "b.onnx")))
     assert report["after"]["bytes"] == (tmp_path / "b.onnx").stat().st_size
@@ -82,7 +84,7 @@ def test_a_printed_pipeline_runs_to_the_same_bytes_however_it_was_saved(tmp_path
         ),
         (["--add", "fuse_qkv", "--skip", "fuse_qkv"], "both asked for and skipped"),
         (["--pipeline", "absent.toml"], "no such file"),
-        (["--input-shape", "x:1,-3"], "'-3' in 'x:1,-3' is not a size"),
+        (["--input-shape", "x:1,-3"], "with sizes from 0, or -1, got 'x:1,-3'"),
         (["--feed", "f.npz"], "only with --verify"),
         (["--seed", "0"], "only with --verify"),
         (["--verify", "--feed", EXAMPLE], "not an .npz file of plain arrays"),
@@ -98,10 +100,57 @@ def test_bad_usage(tmp_path, cli, flags, cause):
 
 
 @pytest.mark.parametrize(
-    "text", ["a:0:1,3,8", "a:0:1x3x8", "a:0: 1, 3, 8", "a:0:[1,3,8]", "a:0:1 3 8"]
+    ("text", "expected"),
+    [
+        *(
+            (text, {"a:0": [1, 3, 8]})
+            for text in (
+                "a:0:1,3,8",
+                "a:0:1x3x8",
+                "a:0: 1, 3, 8",
+                "a:0:[1,3,8]",
+                "a:0:1 3 8",
+                "a:0=1,3,8",
+                "a:0[1,3,8]",
+            )
+        ),
+        ("x:-1,3,?,None", {"x": [-1, 3, -1, -1]}),
+        ("1,3,8,8", {"": [1, 3, 8, 8]}),
+        ("(1, 3)", {"": [1, 3]}),
+        ("x:", {"x": []}),
+        ("my input:2", {"my input": [2]}),
+        *(
+            (text, {"a": [1, 3], "b": [1, 4]})
+            for text in (
+                "a:1,3 b:1,4",
+                "a:1,3,b:1,4",
+                "a=1,3; b=1,4",
+                "a:1x3,b:1x4",
+                "a[1,3],b[1,4]",
+            )
+        ),
+        ("0:1,3,1:1,4", {"0": [1, 3], "1": [1, 4]}),
+    ],
 )
-def test_shapes_as_people_type_them(text):
-    assert value_parsing.parse_shape(text) == ("a:0", [1, 3, 8])
+def test_shapes_as_people_type_them(text, expected):
+    assert value_parsing.shapes([text]) == expected
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["a:-1,3", "b:2,4"], ["a=-1,3 b=2,4"], ["a:-1,3", "--input-shape", "b:2,4"]],
+)
+def test_several_shapes_after_one_flag(tmp_path, cli, words):
+    source = proto(
+        "g (float[N,K] a, float[M,L] b) => (float[?,?] y, float[?,?] z) { y = Neg(a)  z = Neg(b) }"
+    )
+    onnx.save(source, tmp_path / "a.onnx")
+    assert (
+        cli("optimize", "--input-shape", *words, tmp_path / "a.onnx", "-o", tmp_path / "b.onnx")[0]
+        == 0
+    )
+    inputs = passwright.load(tmp_path / "b.onnx").graph.inputs
+    assert [str(value.shape) for value in inputs] == ["[N,3]", "[2,4]"]
 
 
 def test_explain_groups_like_misses(tmp_path, cli):

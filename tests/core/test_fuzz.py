@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import passwright
-from passwright._cli import value_parsing
+from passwright._api import value_parsing
 from passwright._io import wire
 from passwright._rewrite import patterns
 from support import normal, proto
@@ -127,15 +127,10 @@ def test_shapes_and_sizes(data, sizes):
     slips = ":", "x", ",", "=", " ", "-", "[", "]", "\u00b2"
     shape = st.sampled_from([",", ", ", "x"]).map(lambda sign: f"a:0:{sign.join(map(str, sizes))}")
     text, damaged = data.draw(typed_badly(shape, *slips))
-    assert value_parsing.parse_shape(text) == ("a:0", sizes)
-    if found := unless_refused(value_parsing.parse_shape, damaged):
-        assert value_parsing.parse_shape(f"{found[0]}:{','.join(map(str, found[1]))}") == found
-    pairs = [(f"d{axis}", size) for axis, size in enumerate(sizes)]
-    text, damaged = data.draw(typed_badly(st.just(", ".join(f"{d}={n}" for d, n in pairs)), *slips))
-    assert value_parsing.parse_sizes(text) == pairs
-    assert all(
-        name and n >= 0 for name, n in unless_refused(value_parsing.parse_sizes, damaged) or ()
-    )
+    assert value_parsing.parse_shapes(text) == [("a:0", sizes)]
+    for name, found in unless_refused(value_parsing.parse_shapes, damaged) or ():
+        again = value_parsing.parse_shapes(f"{name}{found}")
+        assert again == [(name, found)] or not name.isidentifier()
 
 
 ENTRIES = st.lists(

@@ -34,12 +34,12 @@ def test_order_is_by_stage_then_constraints_then_as_named():
     assert order(registry, "b, a") == "ba"
 
 
-def test_the_default_target_goes_by_name_after_what_was_named():
+def test_the_default_target_goes_in_its_own_order_after_what_was_named():
     registry = registry_of(a={}, b={}, c={}, d={})
     registry.add_target(passwright.Target("default", add=["c", "b", "a"]))
     registry.add_target(passwright.Target("t", add=["d"], skip=["b"]))
-    assert order(registry, None) == "abc"
-    assert order(registry, None, target="t") == "dac"
+    assert order(registry, None) == "cba"
+    assert order(registry, None, target="t") == "dca"
     assert order(registry, None, target="t", add="b", skip="a") == "bdc"
 
 
@@ -172,7 +172,7 @@ def test_check_each_blames_the_pass_that_broke_the_graph():
     class Careless(RulePass, name="careless", stage="simplify"):
         @rule("Sin(x)")
         def no_kernel(self, op: Builder, x: Value):
-            return op.Concat(x)  # it lacks its axis
+            return op.Concat(x, axis=5)
 
     with pytest.raises(
         ir.passes.PassError, match="'vandal' left an invalid model: Neg 'b' reads 'a'"
@@ -226,5 +226,5 @@ def test_a_pipeline_file_of_format_1_still_opens(tmp_path):
         "written with pack standard 0.0.1"
         in json.loads((tmp_path / "r.json").read_text())["warnings"][0]
     )
-    with pytest.raises(UsageError, match="reads pipeline format 1, not 2"):
-        Pipeline.from_toml("format = 2")
+    with pytest.raises(UsageError, match="reads pipeline formats up to 2, not 3"):
+        Pipeline.from_toml("format = 3")

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from passwright._analysis.workspace import Workspace
+from passwright._rewrite.body_inference import open_workspace
 from passwright._shapes import dims
 from shape_check import check_facts, evaluate
 from support import model
@@ -14,7 +14,7 @@ K = "<int64[1] k0 = {0}, int64[1] k1 = {1}, int64[1] k10 = {10}, int64[2] rest =
 
 def shape_of(inputs, body, **options):
     source = model(f"g ({inputs}) => (float[] y) {K} {{ {body} }}", **options)
-    return str(Workspace(source).shapes[source.graph.outputs[0]].shape)
+    return str(open_workspace(source).shapes[source.graph.outputs[0]].shape)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_stored_shapes_count_only_for_unknown_operators():
         "g (float[N] x) => (float[] y) <float[5] a, float[N,7] b> { a = Neg(x)  b = acme.Op(a)  y = Neg(b) }",
         imports=', "acme" : 1',
     )
-    shapes = Workspace(source).shapes
+    shapes = open_workspace(source).shapes
     assert [str(shapes[node.outputs[0]].shape) for node in source.graph] == [
         "(N,)",
         "(N, 7)",
@@ -62,7 +62,7 @@ def test_what_a_branch_requires_holds_only_inside_it():
         f"""g (float[N,2] x, bool c) => (float[] y) {K} {{ y = If(c) <
         then_branch = a () => (float[] p) {{ p = Reshape(x, rest) }}, else_branch = b () => (float[] q) {{ q = Neg(x) }}> }}"""
     )
-    assert dims.bounds(Workspace(source).shapes[source.graph.inputs[0]].shape[0])[0] == 0
+    assert dims.bounds(open_workspace(source).shapes[source.graph.inputs[0]].shape[0])[0] == 0
 
 
 def test_the_bounds_of_one_result_are_not_anothers():

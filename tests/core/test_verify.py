@@ -10,6 +10,7 @@ import pytest
 
 import passwright
 from passwright import Builder, Const, RulePass, Value, need, rule
+from passwright._plugins.registry import catalog_of
 from support import PASSWRIGHT, ROOT, normal, operators, proto
 
 IO = "g (float[N,M] x) => (float[N,M] y)"
@@ -142,7 +143,7 @@ def tower():
 def registry(monkeypatch):
     """The default registry, for as long as the test adds to it."""
     shared = passwright.default_registry()
-    monkeypatch.setattr(shared, "_registrars", dict(shared._registrars))
+    monkeypatch.setattr(catalog_of(shared), "passes", dict(catalog_of(shared).passes))
     return shared
 
 

@@ -81,7 +81,7 @@ class Site:
         return done
 
     def passwright(self, *args, **options):
-        return self.python("-c", "from passwright._cli.main import run; run()", *args, **options)
+        return self.python("-c", "from _passwright_script import run; run()", *args, **options)
 
     def listed(self, command, **options):
         """What `list` or `packs` prints, by name."""

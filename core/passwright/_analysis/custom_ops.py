@@ -133,7 +133,7 @@ class Operator:
 
 
 def definition_of(operator: Operator) -> OperatorDefinition:
-    return operator._definition
+    return operator._definition  # noqa: SLF001
 
 
 class OperatorTable:

@@ -10,11 +10,24 @@ import onnx_ir as ir
 
 from passwright._ir import walk
 from passwright._ir.canonical_ops import REDUCTIONS, CanonicalOp, CanonicalOps
+from passwright._ir.traits import Trait, operators_with
+from passwright._shapes import onnx_inference
 from passwright._shapes.dims import Dim, at_least
 from passwright._shapes.facts import numbers
 from passwright._shapes.inference import Shapes
+from passwright._shapes.rule_context import RuleContext
 
-_LOOKAHEAD = 64
+_LOOKAHEAD = 64  # nodes after an If, which bounds the cost for each If
+_ELEMENTWISE = frozenset(operators_with(Trait.ELEMENTWISE))
+# onnxruntime's kernels for these fail on whatever shapes ONNX's inference rejects. Others, such as
+# Range, take a vector of one element for a scalar.
+_STRICT_KERNELS = _ELEMENTWISE | frozenset(
+    {"Concat", "Split", "Slice", "Pad", "Tile", "Expand", "Flatten", "Unsqueeze", "Reshape"}
+    | {"Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Trilu", "TopK"}
+    | {"MatMul", "MatMulInteger", "Gemm", "Einsum", "Conv", "ConvTranspose", "Resize", "Det"}
+    | {"MaxPool", "AveragePool", "LpPool", "BatchNormalization", "LayerNormalization"}
+    | {"Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", *REDUCTIONS}
+)
 
 
 def rules_out(shapes: Shapes, forms: CanonicalOps, node: ir.Node, branch: ir.Graph) -> bool:
@@ -50,11 +63,28 @@ def _named_axes(shapes: Shapes, form: CanonicalOp, sizes: Sequence[Dim]) -> Sequ
     return () if axes is None else numbers(shapes[axes].content) or ()
 
 
+def _onnx_rejects(shapes: Shapes, form: CanonicalOp) -> bool:
+    if form.op not in _STRICT_KERNELS:
+        return False
+    facts = [None if value is None else shapes[value] for value in form.inputs]
+    operands = facts if form.op == "Concat" else facts[:1]
+    # Kernels overlook much for a scalar or an empty tensor, which they do not have to compute.
+    if form.op not in _ELEMENTWISE and not all(
+        fact and fact.shape and all(at_least(size, 1) for size in fact.shape) for fact in operands
+    ):
+        return False
+    context = RuleContext(form, facts, lambda value: None, lambda size, least: None)
+    return onnx_inference.rejects_shapes(context)
+
+
 def must_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
+    """Whether the node cannot run on inputs of the shapes that the analysis gives them."""
     form = forms.of(node)
     facts = [shapes[value] for value in form.inputs[:2] if value is not None] if form else []
     if form is None or not facts or (sizes := facts[0].shape) is None:
         return False
+    if _onnx_rejects(shapes, form):
+        return True
     if form.op == "Transpose":
         return len(form.attr("perm") or sizes) != len(sizes)
     if any(not -len(sizes) <= axis < len(sizes) for axis in _named_axes(shapes, form, sizes)):

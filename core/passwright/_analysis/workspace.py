@@ -18,6 +18,7 @@ from passwright._analysis.custom_ops import (
 )
 from passwright._analysis.domains import Domains
 from passwright._analysis.journal import Journal
+from passwright._analysis.legality import Legality, Support
 from passwright._analysis.rounding import Rounding
 from passwright._ir import walk
 from passwright._ir.canonical_ops import CanonicalOp, CanonicalOps
@@ -31,6 +32,7 @@ from passwright._shapes.input_sizes import InputSizes
 _active: contextvars.ContextVar[Workspace] = contextvars.ContextVar("workspace")
 _Analysis = TypeVar("_Analysis")
 
+RewriteListener = Callable[[str, str | None, Sequence[ir.Node], Sequence[ir.Node]], None]
 BodyInference = Callable[
     ["Workspace", OperatorDefinition, CanonicalOp, ir.Graph], Sequence[Fact] | None
 ]
@@ -52,6 +54,13 @@ class Workspace:
         self.assumed: list[str] = []  # by the rewrite under way, and recorded only if it fires
         self.nonempty: frozenset[object] = frozenset()  # input sizes that are assumed so
         self.protected: Collection[ir.Node] = ()  # nodes that no rewrite may replace just now
+        self.strict = False  # whether the model is known to be valid, so that no error is its fault
+        self.supports: Sequence[Support] = ()
+        self.enforces_legality = True
+        self.listeners: Sequence[RewriteListener] = ()
+        self.context: Any = None  # the latest, which the analyses that rules ask for are given
+        self._earlier_edits = 0
+        self._editor: Editor | None = None
         self._infer_body = infer_body
         self._sizes: tuple[object, InputSizes] | None = None
         self._consts: dict[ir.Value, Const] = {}
@@ -60,7 +69,7 @@ class Workspace:
 
     def reset(self) -> None:
         """Forget what is cached, after edits that may have bypassed the editor."""
-        self._editor: Editor | None = None
+        self._earlier_edits, self._editor = self.edits, None
         self._forms: CanonicalOps | None = None
         self._pack_analyses.clear()
         self.reset_shapes()
@@ -93,7 +102,7 @@ class Workspace:
     @property
     def editor(self) -> Editor:
         if self._editor is None:
-            self._editor = Editor(self.model, self._consts)
+            self._editor = Editor(self.model, self._consts, self._confirms)
         return self._editor
 
     @property
@@ -105,7 +114,9 @@ class Workspace:
     @property
     def shapes(self) -> Shapes:
         if self._shapes is None:
-            self._shapes = Shapes(self.editor, self.forms, self._input_sizes(), self._infer)
+            self._shapes = Shapes(
+                self.editor, self.forms, self._input_sizes(), self._infer, strict=self.strict
+            )
             self._shapes.analyze()
         return self._shapes
 
@@ -125,12 +136,21 @@ class Workspace:
     def rounding_so_far(self) -> Rounding | None:
         return self._rounding
 
+    @property
+    def legality(self) -> Legality:
+        return Legality(self.supports, self.editor)
+
+    @property
+    def edits(self) -> int:
+        """A count that grows with each edit that is not made directly on the `ir.Model`."""
+        return self._earlier_edits + (0 if self._editor is None else self._editor.edits)
+
     def pack_analysis(self, key: object, make: Callable[[], _Analysis]) -> _Analysis:
         """What `make` gives, kept until the next edit."""
         made_at, analysis = self._pack_analyses.get(key, (None, None))
-        if made_at != self.editor.edits:
+        if made_at != self.edits:
             analysis = make()
-            self._pack_analyses[key] = self.editor.edits, analysis
+            self._pack_analyses[key] = self.edits, analysis
         return typing.cast(_Analysis, analysis)
 
     def _input_sizes(self) -> InputSizes:
@@ -151,6 +171,9 @@ class Workspace:
             version = self.model.opset_imports.get(node.domain, node.version or 0)
             found |= definition_of(versions[version]).traits if version in versions else NO_TRAITS
         return found
+
+    def _confirms(self, value: ir.Value, shape: ir.Shape) -> bool:
+        return self.shapes.confirms(value, shape)
 
     def _defaults(self, node: ir.Node, opset: int) -> dict[str, Any] | None:
         operator = self.operator(node, opset)

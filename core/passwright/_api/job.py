@@ -1,164 +1,154 @@
-"""One optimization from start to end: run, verify, and find the fault if there is one."""
+"""One optimization from start to end: run, check, verify, and find the fault if there is one."""
 
 from __future__ import annotations
 
 import dataclasses
-import os
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from passwright._analysis.journal import Journal
-from passwright._debug.bisection import Blame, first_bad, reshapes_interface
-from passwright._debug.reproducer import write_reproducer
+from passwright._analysis.report import Report
+from passwright._api.options import OptimizeOptions, VerifyOptions, only
+from passwright._api.result_check import InvalidResult, check_result, refuse_if_broken
+from passwright._api.verifying import ResultVerifier, VerificationError, backend_named
+from passwright._debug.bisection import Blame, Replay
+from passwright._debug.reproducer import NoReproducer, write_reproducer
+from passwright._io import destinations
 from passwright._io.atomic import write_atomically
 from passwright._io.checking import problem_with
 from passwright._io.loading import MODEL_FILE, load
-from passwright._passes.instrument import Instrument
+from passwright._passes.base import info_of
+from passwright._pipeline.execution import execute_and_report
 from passwright._pipeline.failures import PassFailed
-from passwright._pipeline.pipeline import Pipeline
-from passwright._pipeline.report import Report
+from passwright._pipeline.plan import Plan
 from passwright._rewrite.driver import RuleError
+from passwright._runtime.evaluation import REFERENCE, Evaluator
+from passwright._runtime.runtime import Feed
+from passwright._runtime.samples import Samples
 from passwright._support.errors import UsageError, cause_of
-from passwright._verify.baseline import Baseline
-from passwright._verify.feeds import FeedSource
-from passwright._verify.verification import Verification
+from passwright._verify.verification import Verification, as_json
 
-FilePath = str | os.PathLike[str]
+ONLY_WITH_VERIFY = ("feeds", "dims", "rtol", "atol", "seed")
 
 
-class VerificationError(ir.passes.PassError):
-    """The result differs from the original, or could not be compared with it."""
-
-    def __init__(self, verification: Verification, blame: Blame | None = None) -> None:
-        lines = [f"{verification.verdict}: {verification.reason}"]
-        lines += [f"the first bad one is {blame}"] if blame else []
-        lines += [f"reproducer: {blame.reproducer}"] if blame and blame.reproducer else []
-        super().__init__("\n".join(lines))
-        self.verification, self.blame = verification, blame
-
-
-@dataclasses.dataclass(kw_only=True)
 class Job:
-    """The keywords of `optimize` that do not choose passes."""
+    """`output` is the file that the result is for, beside which a reproducer goes."""
 
-    verify: bool = False
-    feeds: Iterable[FeedSource] = ()
-    dims: Mapping[str, int] | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    seed: int = 0
-    check_each: bool = False
-    instruments: Sequence[Instrument] = ()
-    dump_dir: FilePath | None = None
-    graph_attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    report: FilePath | None = None
-
-    def __post_init__(self) -> None:
-        has_tolerance = (self.rtol, self.atol) != (None, None)
-        if not self.verify and (self.feeds or self.dims or self.seed or has_tolerance):
+    def __init__(self, plan: Plan, options: OptimizeOptions, output: Path | None = None) -> None:
+        self._plan, self._options, self._output = plan, options, output
+        self._verifies = options.get("verify", False)
+        has_tolerance = "rtol" in options or "atol" in options
+        if not self._verifies and (has_tolerance or any(map(options.get, ONLY_WITH_VERIFY))):
             raise UsageError("feeds, dims, rtol, atol and seed work only with verify=True")
+        self._samples = Samples(options.get("samples", ()))
+        self._feeds = Samples(options.get("feeds", ())) + self._samples
+        of_targets = next((each.runtime for each in plan.targets if each.runtime), None)
+        backend = backend_named(options.get("runtime") or of_targets, plan.catalog)
+        self._evaluator = Evaluator(self._samples, backend, replays=True)
+        self._journal = Journal()
+        self._original: ir.Model | None = None
 
-    @classmethod
-    def take_from(cls, keywords: dict[str, Any]) -> Job:
-        names = [field.name for field in dataclasses.fields(cls)]
-        return cls(**{name: keywords.pop(name) for name in names if name in keywords})
+    @property
+    def input_files(self) -> list[Path]:
+        return self._feeds.files
 
-    def run(
-        self, model: ir.Model, pipeline: Pipeline, output: Path | None = None
-    ) -> tuple[Report, Verification | None]:
-        """Change `model`. A fault raises, and leaves a reproducer beside `output` if given."""
-        model.graph.meta.update(self.graph_attrs)
-        original = model.clone() if self.verify else None
-        baseline = None if original is None else self._baseline(original, pipeline)
-        journal = Journal()
-        try:
-            report = pipeline._report(
-                model, journal, self.check_each, self.instruments, self.dump_dir
-            )
-        except PassFailed as error:
-            if output is not None:
-                self._add_reproducer(
-                    error, original or self._reload(model), pipeline, journal, output
-                )
-            raise
-        if original is None or baseline is None:
-            return report, None
-        verification = baseline.judge(model)
-        report.verification = verification._as_json()
+    def run(self, model: ir.Model) -> tuple[Report, Verification | None]:
+        """Change `model`. A result that is invalid or different raises."""
+        model.graph.meta.update(self._options.get("graph_attrs", {}))
+        self._file = model.graph.meta.get(MODEL_FILE, "")
+        # A file can be read again if that is ever needed, which spares most runs a copy.
+        self._original = model.clone() if self._verifies or self._output is None else None
+        if self._original is None or not self._verifies:
+            return self._optimize(model), None
+        options = only(VerifyOptions, self._options)
+        verifier = ResultVerifier(self._original, self._plan, self._feeds, self._evaluator, options)
+        with verifier.closing():
+            report = self._optimize(model, check=False)
+            verification, blame = verifier.verify(model, self._replay(), self._journal)
+        report.verification = as_json(verification)
         if verification.verdict != "different":
+            self._check(model, report)
             return report, verification
         self.write_report(report)
-        if not journal.rewrites:
+        if blame is None:
             raise VerificationError(verification)
-        blame = first_bad(
-            original, pipeline, journal.rewrites, lambda m: baseline.judge(m).verdict == "different"
-        )
-        if output is not None:
-            flags = ["--verify", *self._tolerance_flags()]
-            blame = write_reproducer(output, original, pipeline, blame, verification.feed, flags)
-        raise VerificationError(verification, blame)
+        blame, note = self._with_reproducer(blame, self._verify_flags(), verification.feed)
+        error = VerificationError(verification, blame)
+        error.args = (str(error) + ("" if blame.reproducer else note),)
+        raise error
 
-    def _tolerance_flags(self) -> list[str]:
-        given = {"--rtol": self.rtol, "--atol": self.atol}
-        return [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    def write_report(self, report: Report) -> None:
+        if (path := self._options.get("report")) is not None:
+            try:
+                write_atomically(destinations.for_report(path), [report.to_json().encode()])
+            except OSError as error:
+                raise UsageError(f"cannot write {path}: {cause_of(error)}") from None
 
-    def _baseline(self, original: ir.Model, pipeline: Pipeline) -> Baseline:
-        """The original, but cut and pinned as the user asked."""
-        reference = original.clone()
-        shaping = [each for each in pipeline if reshapes_interface(each)]
-        pipeline._with({"prepare": shaping})._execute(reference, Journal())
-        installed = [operator for pack in pipeline._registry.packs for operator in pack.operators]
-        return Baseline(
-            reference,
-            [*installed, *pipeline._operators()],
-            self.feeds,
-            self.dims,
-            self.rtol,
-            self.atol,
-            self.seed,
-            former_inputs=[value.name for value in original.graph.inputs],
-            any_float=any(p._registrar.changes_interface and p not in shaping for p in pipeline),
-        )
+    def _optimize(self, model: ir.Model, *, check: bool = True) -> Report:
+        options = self._options
+        try:
+            report = execute_and_report(
+                self._plan,
+                model,
+                self._journal,
+                self._evaluator,
+                options.get("check_each", False),
+                options.get("instruments", ()),
+                options.get("dump_dir"),
+            )
+        except PassFailed as error:
+            self._explain_failure(error)
+            raise
+        if check:
+            self._check(model, report)
+        return report
 
-    def _reload(self, model: ir.Model) -> ir.Model:
-        original = load(model.graph.meta[MODEL_FILE])
-        original.graph.meta.update(self.graph_attrs)
-        return original
+    def _check(self, model: ir.Model, report: Report) -> None:
+        try:
+            if warning := check_result(model, self._replay, is_final=self._output is not None):
+                report.warnings.append(warning)
+        except InvalidResult as error:
+            error.args = (f"{error}{self._with_reproducer(error.blame, [])[1]}",)
+            raise
 
-    def _add_reproducer(
-        self,
-        error: PassFailed,
-        original: ir.Model,
-        pipeline: Pipeline,
-        journal: Journal,
-        output: Path,
-    ) -> None:
-        failed = error.failed
+    def _replay(self) -> Replay:
+        if self._original is None:
+            self._original = load(self._file)
+            self._original.graph.meta.update(self._options.get("graph_attrs", {}))
+        return Replay(self._original, self._plan, self._evaluator, self._journal.rewrites)
+
+    def _explain_failure(self, error: PassFailed) -> None:
+        original, rewrites, failed = self._replay().original, self._journal.rewrites, error.failed
+        if problem := problem_with(original):
+            refuse_if_broken(original)
+            error.args = (f"{error}\nthe input itself fails ONNX's checker: {problem}",)
         # A pass that left a broken model has already been counted among the rewrites.
-        count = len(journal.rewrites)
-        while (
-            error.__cause__ is None
-            and count
-            and journal.rewrites[count - 1].pass_name == failed.name
-        ):
+        count = len(rewrites)
+        while error.__cause__ is None and count and rewrites[count - 1].pass_name == failed.name:
             count -= 1
         rule = error.__cause__ if isinstance(error.__cause__, RuleError) else None
         where = (rule.rule, rule.nodes) if rule else (None, ())
-        blame = Blame(failed._registrar.pack, failed.name, *where, count + 1)
-        flags = ["--check-each"] if self.check_each else []
-        alone = not error.keeps_firing  # it may take two passes to undo each other
-        blame = write_reproducer(output, original, pipeline, blame, None, flags, alone=alone)
-        if problem := problem_with(original):
-            error.args = (f"{error}\nthe input itself fails ONNX's checker: {problem}",)
-        if blame.reproducer:
-            error.args = (f"{error}\nreproducer: {blame.reproducer}",)
+        blame = Blame(info_of(failed).declared.pack, failed.name, *where, count + 1)
+        flags = ["--check-each"] if self._options.get("check_each") else []
+        # It may take two passes to undo each other.
+        _, note = self._with_reproducer(blame, flags, alone=not error.keeps_firing)
+        error.args = (f"{error}{note}",)
 
-    def write_report(self, report: Report) -> None:
-        if self.report is not None:
-            try:
-                write_atomically(Path(self.report), [report.to_json().encode()])
-            except OSError as error:
-                raise UsageError(f"cannot write {self.report}: {cause_of(error)}") from None
+    def _verify_flags(self) -> list[str]:
+        given = {"--rtol": self._options.get("rtol"), "--atol": self._options.get("atol")}
+        flags = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+        backend = self._evaluator.backend
+        return ["--verify", *flags, *([] if backend == REFERENCE else [f"--runtime={backend}"])]
+
+    def _with_reproducer(
+        self, blame: Blame, flags: list[str], feed: Feed | None = None, *, alone: bool = True
+    ) -> tuple[Blame, str]:
+        """The blame with its folder, and a line that names the folder or says why there is none."""
+        if self._output is None:
+            return blame, ""
+        try:
+            folder = write_reproducer(self._output, self._replay(), blame, feed, flags, alone=alone)
+        except NoReproducer as why:
+            return blame, f"\nno reproducer was written: {why}"
+        return dataclasses.replace(blame, reproducer=folder), f"\nreproducer: {folder}"

@@ -9,14 +9,13 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from passwright._api.choices import build_pipeline
-from passwright._api.keywords import FOLDING
-from passwright._api.optimizer import ShouldFold, adjusted, folding_limits
+from passwright._api.building import build_pipeline
+from passwright._api.optimizer import FOLDING, ShouldFold, adjusted, folding_limits
 from passwright._folding.evaluation import FOLDED_FROM_KEY
 from passwright._io import protos
 from passwright._ir import walk
 from passwright._ir.const import constant_node_tensor
-from passwright._passes.base import PassResult
+from passwright._passes.results import PassResult
 from passwright._support.argument_checks import IR_MODEL, MODEL, accepts
 from passwright._tensors.lazy import dims_of
 

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import onnx
 import onnx_ir as ir
 
-from passwright._api.choices import build_pipeline
-from passwright._api.job import Job, VerificationError
-from passwright._api.keywords import CHOOSING, FOLDING, RUNNING
-from passwright._io import protos
-from passwright._pipeline.pipeline import Pipeline
-from passwright._support.argument_checks import COUNT, FLAG, IR_MODEL, MODEL, accepts
+from passwright._api.building import build_pipeline
+from passwright._api.job import Job
+from passwright._api.options import OptimizeOptions, PipelineOptions, kinds_of, only
+from passwright._api.verifying import VerificationError
+from passwright._io import destinations, protos
+from passwright._pipeline.pipeline import Pipeline, plan_of
+from passwright._support.argument_checks import COUNT, FLAG, IR_MODEL, MODEL, Kind, accepts
 
 _Model = TypeVar("_Model", ir.Model, onnx.ModelProto)
 ShouldFold = Callable[[ir.Node], bool | None]
+FOLDING = {
+    "onnx_shape_inference": FLAG,
+    "input_size_limit": COUNT,
+    "output_size_limit": COUNT,
+    "should_fold": Kind("a function of a node", (Callable,)),
+}
 _KEYWORDS = {
     "num_iterations": COUNT._replace(words="a whole number from 0 (name passes with passes=)"),
     "stop_if_no_change": FLAG,
     "inline": FLAG,
     **FOLDING,
-    **CHOOSING,
-    **RUNNING,
+    **kinds_of(OptimizeOptions),
 }
 
 
@@ -38,7 +44,7 @@ def optimize(
     output_size_limit: int | None = None,
     should_fold: ShouldFold | None = None,
     inline: bool | None = None,
-    **keywords: Any,
+    **options: Unpack[OptimizeOptions],
 ) -> _Model:
     """Optimize an `ir.Model` in place, or return a new `ModelProto`.
 
@@ -46,14 +52,16 @@ def optimize(
     grow. It also takes the keywords of `build_pipeline`; `verify` with those of that function;
     and `check_each`, `instruments`, `dump_dir`, `graph_attrs` and `report`.
     """
-    job = Job.take_from(keywords)
-    pipeline = build_pipeline(**keywords)
+    pipeline = build_pipeline(**only(PipelineOptions, options))
     if num_iterations is not None:
         pipeline.steps, pipeline.early_stop = num_iterations, stop_if_no_change
     limits = folding_limits(input_size_limit, output_size_limit, should_fold)
     pipeline = adjusted(pipeline, limits, inline=inline, annotate=onnx_shape_inference)
+    job = Job(plan_of(pipeline), options)
+    if (report_file := options.get("report")) is not None:
+        destinations.for_report(report_file)
     working = model if isinstance(model, ir.Model) else protos.from_proto(model)
-    report, verification = job.run(working, pipeline)
+    report, verification = job.run(working)
     job.write_report(report)
     if verification is not None and not verification:
         raise VerificationError(verification)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from passwright._passes.node_passes import RulePass
-from passwright._passes.registrar import PassRegistrar
-from passwright._plugins.registry import Pack, PassRegistry
+from passwright._passes.node_passes import RulePass, rules_of
+from passwright._plugins.catalog import Catalog, Pack
 from passwright._support.attributes import Attribute
 
 _OPTIONS = ("pack", "stage", "kind", "improves", "complete", "after", "before", "needs")
@@ -23,8 +22,9 @@ def _attribute(attribute: Attribute, settings: dict[str, str]) -> dict[str, Any]
     }
 
 
-def pass_record(registry: PassRegistry, registrar: PassRegistrar) -> dict[str, Any]:
-    targets = [target for _, (target, _) in sorted(registry._targets.items())]
+def pass_record(catalog: Catalog, pass_name: str) -> dict[str, Any]:
+    registrar = catalog.info(pass_name).declared
+    targets = [target for _, (target, _) in sorted(catalog.targets.items())]
 
     def settings(name: str) -> dict[str, str]:
         key = f"{registrar.name}.{name}"
@@ -42,8 +42,8 @@ def presets(attribute: dict[str, Any]) -> str:
     return "".join(f" (target {t} sets {value})" for t, value in attribute["set_by"].items())
 
 
-def pass_text(registry: PassRegistry, registrar: PassRegistrar) -> str:
-    record = pass_record(registry, registrar)
+def pass_text(catalog: Catalog, pass_name: str) -> str:
+    record, registrar = pass_record(catalog, pass_name), catalog.info(pass_name).declared
     lines = [registrar.name, "", *([registrar.doc, ""] if registrar.doc else [])]
     record["complete"] = "yes" if registrar.complete else "no"
     for field in (*_OPTIONS, "targets"):
@@ -55,15 +55,17 @@ def pass_text(registry: PassRegistry, registrar: PassRegistrar) -> str:
             default = " (required)" if each["required"] else f" = {each['default']}"
             lines.append(f"  {each['name']}: {each['type']}{default}{presets(each)}")
             lines += [f"      {each['doc']}"] if each["doc"] else []
-    made = registrar._new()
+    made = catalog.new_pass(pass_name)
     if isinstance(made, RulePass):
         lines += ["", "rules:"]
-        for rule in made._rules():
-            lines += [f"  {rule.name}", *(f"      {line}" for line in rule.pattern.splitlines())]
+        for rule in rules_of(made):
+            summary = (rule.__doc__ or "").partition("\n")[0]
+            lines.append(f"  {rule.name}: {summary}" if summary else f"  {rule.name}")
+            lines += [f"      {line}" for line in rule.pattern.splitlines()]
     return "\n".join(lines)
 
 
-def pack_record(registry: PassRegistry, pack: Pack) -> dict[str, Any]:
+def pack_record(catalog: Catalog, pack: Pack) -> dict[str, Any]:
     loaded = pack.status == "loaded"
     return {
         "name": pack.name,
@@ -71,7 +73,10 @@ def pack_record(registry: PassRegistry, pack: Pack) -> dict[str, Any]:
         "version": pack.version,
         "status": pack.status,
         "reason": pack.reason or None,
-        "passes": [name for name in registry if loaded and registry[name].pack == pack.name],
+        "passes": sorted(
+            n for n, info in catalog.passes.items() if loaded and info.declared.pack == pack.name
+        ),
         "targets": [target.name for target in pack.targets],
         "operators": [f"{operator.domain}::{operator.name}" for operator in pack.operators],
+        "runtimes": [runtime.name for runtime in pack.runtimes],
     }

@@ -8,34 +8,33 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from passwright._api.choices import build_pipeline
+from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, optimize_file, verify
+from passwright._api.job import ONLY_WITH_VERIFY
+from passwright._api.options import FileOptions, PipelineOptions, VerifyOptions
 from passwright._cli import catalogue, display, grammar, scaffold, summary
 from passwright._cli.display import say
+from passwright._plugins.catalog import Catalog
 from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import catalog_of
 from passwright._support.errors import UsageError
+from passwright._verify.verification import as_json
 
 DONE, FAULT, BAD_USAGE, UNCHECKED = range(4)
 _STATUS = {"equal": DONE, "different": FAULT, "could not check": UNCHECKED}
 _SHOWN_PLACES, _SHOWN_MISSES = 3, 8
 
 
+def _catalog() -> Catalog:
+    return catalog_of(default_registry())
+
+
 def _optimize(args: Namespace) -> int:
-    checks = grammar.checks_of(args)
-    if not args.verify and any(value not in (None, [], {}) for value in checks.values()):
+    keywords = grammar.keywords_of(args, FileOptions, _catalog())
+    if not args.verify and keywords.keys() & ONLY_WITH_VERIFY:
         raise UsageError("--feed, --dim, --seed, --rtol and --atol work only with --verify")
     with display.progress() as instruments:
-        report = optimize_file(
-            args.model,
-            args.output,
-            verify=args.verify,
-            report=args.report,
-            check_each=args.check_each,
-            dump_dir=args.dump_dir,
-            instruments=instruments,
-            **grammar.choices_of(args),
-            **checks,
-        )
+        report = optimize_file(args.model, args.output, instruments=instruments, **keywords)
     if args.profile:
         summary.profile(report)
         say()
@@ -44,25 +43,35 @@ def _optimize(args: Namespace) -> int:
 
 
 def _verify(args: Namespace) -> int:
-    verification = verify(args.first, args.second, **grammar.checks_of(args))
-    summary.verdict(**verification._as_json())
-    return _STATUS[verification.verdict]
+    keywords = grammar.keywords_of(args, VerifyOptions, _catalog())
+    found = as_json(verify(args.first, args.second, **keywords))
+    if args.json:
+        print(json.dumps(found, indent=2))
+    else:
+        summary.verdict(found)
+    return _STATUS[found["verdict"]]
 
 
 def _list(args: Namespace) -> int:
     registry = default_registry()
     loaded = [pack.name for pack in registry.packs if pack.status == "loaded"]
     if args.pack is not None and args.pack not in loaded:
-        hint = registry._absent_pack(args.pack) or f"; these are: {', '.join(loaded)}"
+        hint = _catalog().why_pack_is_absent(args.pack) or f"; these are: {', '.join(loaded)}"
         raise UsageError(f"no pack {args.pack!r} is loaded{hint}")
     filters = {key: getattr(args, key) for key in ("pack", "stage", "kind", "improves", "complete")}
-    records = [catalogue.pass_record(registry, registry[name]) for name in registry]
+    records = [catalogue.pass_record(_catalog(), name) for name in registry]
     records = [r for r in records if all(v is None or r[key] == v for key, v in filters.items())]
     if args.json:
         print(json.dumps(records, indent=2))
     else:
         rows = [
-            (r["name"], r["stage"], r["kind"], "yes" * ("default" in r["targets"]), r["summary"])
+            (
+                r["name"],
+                r["stage"],
+                r["kind"],
+                "yes" if "default" in r["targets"] else "",
+                r["summary"],
+            )
             for r in records
         ]
         display.table(("pass", "stage", "kind", "default", "what it does"), rows)
@@ -70,12 +79,12 @@ def _list(args: Namespace) -> int:
 
 
 def _show(args: Namespace) -> int:
-    say(catalogue.pass_text(default_registry(), default_registry()[args.name]))
+    say(catalogue.pass_text(_catalog(), args.name))
     return DONE
 
 
 def _packs(args: Namespace) -> int:
-    records = [catalogue.pack_record(default_registry(), pack) for pack in default_registry().packs]
+    records = [catalogue.pack_record(_catalog(), pack) for pack in default_registry().packs]
     if args.json:
         print(json.dumps(records, indent=2))
         return DONE
@@ -89,12 +98,15 @@ def _packs(args: Namespace) -> int:
 
 
 def _pipeline(args: Namespace) -> int:
-    sys.stdout.buffer.write(build_pipeline(**grammar.choices_of(args)).to_toml().encode())
+    sys.stdout.buffer.write(
+        build_pipeline(**grammar.keywords_of(args, PipelineOptions, _catalog())).to_toml().encode()
+    )
     return DONE
 
 
 def _explain(args: Namespace) -> int:
-    findings = explain(args.model, args.name, **grammar.choices_of(args))
+    keywords = grammar.keywords_of(args, PipelineOptions, _catalog())
+    findings = explain(args.model, args.name, samples=args.samples or (), **keywords)
     fired = [each for each in findings if each.reason is None]
     misses = [each for each in findings if each.reason is not None]
     shown = misses if args.all else misses[:_SHOWN_MISSES]

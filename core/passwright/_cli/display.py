@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from passwright._passes.instrument import Instrument
 
-_MAX_WIDTH = 60  # a longer cell pushes only its own row aside
+_PIPE_WIDTH = 10_000  # so that no row is wrapped
 
 
 def plain(text: object) -> str:
@@ -26,32 +26,21 @@ def say(text: object = "", file: TextIO | None = None) -> None:
 def table(
     header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[int] = ()
 ) -> None:
-    cells = [header, *([plain(cell) for cell in row] for row in rows)]
-    if sys.stdout.isatty():
-        _terminal_table(cells, right)
-        return
-    widths = [min(max(map(len, column)), _MAX_WIDTH) for column in zip(*cells)]
-    for row in cells:
-        aligned = (
-            cell.rjust(width) if index in right else cell.ljust(width)
-            for index, (cell, width) in enumerate(zip(row, widths))
-        )
-        print("  ".join(aligned).rstrip())
-
-
-def _terminal_table(cells: Sequence[Sequence[str]], right: Sequence[int]) -> None:
-    """With a bold header, and the last column wrapped to the window."""
+    """On a terminal it has a bold header, and its last column is wrapped to the window."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     grid = Table(box=None, pad_edge=False)
-    for index, title in enumerate(cells[0]):
+    for index, title in enumerate(header):
         justify: Any = "right" if index in right else "left"
-        grid.add_column(title, justify=justify, no_wrap=index < len(cells[0]) - 1)
-    for row in cells[1:]:
-        grid.add_row(*map(Text, row))
-    Console().print(grid)
+        grid.add_column(title, justify=justify, no_wrap=index < len(header) - 1)
+    for row in rows:
+        grid.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    with console.capture() as captured:
+        console.print(grid)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 @contextlib.contextmanager

@@ -1,16 +1,23 @@
-"""The command line's grammar."""
+"""The command line's grammar. The flags of `optimize` come from the declarations of its options."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
-from typing import Any, NoReturn, TypeVar
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
-from passwright._cli.value_parsing import parse_setting, parse_shape, parse_sizes
+from passwright._api import options
+from passwright._api.building import names_in
+from passwright._api.options import Option, options_of
+from passwright._api.value_parsing import is_named_shape
 from passwright._passes.registrar import IMPROVEMENTS, KINDS, STAGES
+from passwright._pipeline.selection import Text
+from passwright._plugins.catalog import Catalog
+from passwright._support.argument_checks import FLAG
 from passwright._support.errors import UsageError
 
-_T = TypeVar("_T")
+_CHOOSING = (options.PassOptions, options.DeploymentOptions)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,71 +25,88 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see '{self.prog} --help')")
 
 
-def _once_each(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
-    found: dict[str, _T] = {}
-    for name, value in pairs:
-        if found.setdefault(name, value) != value:
-            raise UsageError(f"{name!r} is given twice, as {found[name]} and as {value}")
+def with_shapes_joined(words: Sequence[str]) -> list[str]:
+    """argparse takes `-1,3,8,8` for a flag, and a second shape for a file's name."""
+    joined: list[str] = []
+    for word in words:
+        last = joined[-1] if joined else ""
+        if last == "--input-shape" and not word.startswith("--"):
+            joined[-1] = f"{last}={word}"
+        elif last.startswith("--input-shape=") and word[:1] != "-" and is_named_shape(word):
+            joined.append(f"--input-shape={word}")
+        else:
+            joined.append(word)
+    return joined
+
+
+def keywords_of(args: argparse.Namespace, group: type, catalog: Catalog) -> Any:
+    """The keywords for those of a group's flags that were given."""
+    found: dict[str, Any] = {}
+    for name, option in options_of(group).items():
+        if given := getattr(args, name, None):
+            try:
+                found[name] = True if option.kind is FLAG else option.parse(given)
+            except UsageError as error:
+                raise UsageError(f"{option.usage.split()[0]}: {error}") from None
+    if "settings" in group.__annotations__ and (settings := _target_settings(args, catalog)):
+        found["settings"] = settings | found.get("settings", {})
     return found
 
 
-def choices_of(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `build_pipeline`."""
-    lists = ("target", "add", "skip", "inputs", "outputs", "keep")
-    return {name: ",".join(getattr(args, name)) for name in lists} | {
-        "passes": ",".join(args.passes) if args.passes else None,
-        "settings": _once_each(map(parse_setting, args.set)),
-        "pipeline": args.pipeline,
-        "opset": args.opset,
-        "input_shapes": _once_each(map(parse_shape, args.input_shape)),
-        "pin": _once_each(pair for text in args.pin for pair in parse_sizes(text)),
-        "float16": args.float16,
-    }
+def _target_settings(args: argparse.Namespace, catalog: Catalog) -> dict[str, Text]:
+    chosen = [catalog.target(name).target for name in names_in(",".join(args.target or ()))]
+    settings: dict[str, Text] = {}
+    for flag, owners in _target_flags(catalog).items():
+        if (text := getattr(args, flag, None)) is not None:
+            keys = [target.flags[flag] for target in chosen if flag in target.flags]
+            if not keys:
+                raise UsageError(f"{flag} works only with --target {' or '.join(owners)}")
+            settings |= dict.fromkeys(keys, Text(text))
+    return settings
 
 
-def checks_of(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `verify`."""
-    return {
-        "feeds": args.feed,
-        "dims": _once_each(pair for text in args.dim for pair in parse_sizes(text)),
-        "rtol": args.rtol,
-        "atol": args.atol,
-        "seed": args.seed,
-    }
+def _target_flags(catalog: Catalog) -> dict[str, list[str]]:
+    """Each flag that a pack brings, with the targets that have it."""
+    found: dict[str, list[str]] = {}
+    for name, (target, _) in sorted(catalog.targets.items()):
+        for flag in target.flags:
+            found.setdefault(flag, []).append(name)
+    return found
 
 
-def _repeatable(group: Any, flag: str, metavar: str, help: str) -> None:
-    group.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
+def _add_option(group: Any, name: str, option: Option) -> None:
+    flag, _, placeholder = option.usage.partition(" ")
+    if option.kind is FLAG:
+        group.add_argument(flag, dest=name, action="store_true", help=option.help)
+    else:
+        group.add_argument(flag, dest=name, action="append", metavar=placeholder, help=option.help)
 
 
-def _add_choosing(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("choosing passes")
-    _repeatable(group, "--target", "NAME", "add a pack's target, such as ort")
-    _repeatable(group, "--passes", "A,B", "run these instead of the default passes")
-    _repeatable(group, "--add", "A,B", "run these as well")
-    _repeatable(group, "--skip", "A,B", "leave these out")
-    _repeatable(group, "--set", "PASS.ATTR=VALUE", "set an attribute (see 'passwright show PASS')")
-    group.add_argument("--pipeline", metavar="FILE", help="start from a pipeline file")
-    group = parser.add_argument_group("deployment")
-    group.add_argument("--opset", type=int, metavar="N", help="raise or lower the opset")
-    _repeatable(group, "--input-shape", "X:1,3,224,224", "fix an input's shape")
-    _repeatable(group, "--pin", "DIM=N", "fix a named dimension")
-    _repeatable(group, "--inputs", "A,B", "cut the model so that it starts at these values")
-    _repeatable(group, "--outputs", "A,B", "cut the model so that it ends at these values")
-    _repeatable(group, "--keep", "NAME", "keep an inner value and its name")
-    group.add_argument("--float16", action="store_true", help="convert weights and compute")
+def _add_groups(parser: argparse.ArgumentParser, *groups: type, only: Sequence[str] = ()) -> None:
+    for declared in groups:
+        group = parser.add_argument_group(declared.__doc__)
+        for name, option in options_of(declared).items():
+            if option.usage and (not only or name in only):
+                _add_option(group, name, option)
 
 
-def _add_checking(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("comparing outputs")
-    _repeatable(group, "--feed", "FILE.npz", "inputs to use instead of generated ones")
-    _repeatable(group, "--dim", "DIM=N", "the size of a dynamic dimension in generated inputs")
-    group.add_argument("--rtol", type=float, help="relative tolerance (default: by type)")
-    group.add_argument("--atol", type=float, help="absolute tolerance (default: 0)")
-    group.add_argument("--seed", type=int, help="of the generated inputs (default: 0)")
+def _add_target_flags(parser: argparse.ArgumentParser, catalog: Catalog) -> None:
+    group = parser.add_argument_group("flags of targets")
+    for flag, owners in _target_flags(catalog).items():
+        name, _, field = catalog.target(owners[0]).target.flags[flag].rpartition(".")
+        info = catalog.find(name)
+        attribute = info and info.declared.attributes.get(field)
+        doc = attribute.doc if attribute else ""
+        help = f"with --target {' or '.join(owners)}: {doc}".replace("%", "%%")
+        how: dict[str, Any] = {"metavar": field.upper()}
+        if attribute and attribute.type_name == "bool":
+            how = {"action": "store_const", "const": "true"}
+        # A flag that the command has itself stays the command's; `--set` reaches the attribute.
+        with contextlib.suppress(argparse.ArgumentError):
+            group.add_argument(flag, dest=flag, help=help, **how)
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(catalog: Catalog) -> argparse.ArgumentParser:
     top = _Parser(prog="passwright", description="Optimize ONNX models.", allow_abbrev=False)
     top.add_argument("--version", action="store_true", help="print the version")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
@@ -95,25 +119,33 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("optimize", "optimize a model", model="IN")
     sub.add_argument("-o", "--output", required=True, metavar="OUT")
-    sub.add_argument("--verify", action="store_true", help="compare outputs in onnxruntime")
-    sub.add_argument("--report", metavar="FILE.json", help="write what was done as JSON")
-    sub.add_argument("--check-each", action="store_true", help="validate after every pass")
-    sub.add_argument("--dump-dir", metavar="DIR", help="write the model after each change")
+    _add_option(sub, "external_data", options_of(options.FileOptions)["external_data"])
     sub.add_argument("--profile", action="store_true", help="show time and counts for each pass")
-    _add_choosing(sub)
-    _add_checking(sub)
+    _add_groups(sub, options.RunOptions, *_CHOOSING, options.VerifyOptions)
+    _add_target_flags(sub, catalog)
+
+    sub = command("verify", "compare two models", first="A", second="B")
+    sub.add_argument("--json", action="store_true")
+    _add_groups(sub, options.VerifyOptions)
+
+    sub = command("explain", "show where a pass fires, and why not", model="IN", name="PASS")
+    sub.add_argument("--all", action="store_true", help="list every place and every miss")
+    _add_option(sub, "samples", options_of(options.VerifyOptions)["samples"])
+    _add_groups(sub, *_CHOOSING)
+    _add_target_flags(sub, catalog)
+
+    sub = command("pipeline", "print the chosen pipeline as TOML")
+    _add_groups(sub, *_CHOOSING)
+    _add_target_flags(sub, catalog)
+
     sub = command("list", "list the passes")
     sub.add_argument("--json", action="store_true")
     sub.add_argument("--pack", help="only this pack's")
     for flag, choices in (("--stage", STAGES), ("--kind", KINDS), ("--improves", IMPROVEMENTS)):
         sub.add_argument(flag, choices=choices)
     sub.add_argument("--complete", action=argparse.BooleanOptionalAction, help="done in one run")
+
     command("show", "describe a pass", name="PASS")
     command("packs", "list the installed packs").add_argument("--json", action="store_true")
-    _add_choosing(command("pipeline", "print the chosen pipeline as TOML"))
-    _add_checking(command("verify", "compare two models", first="A", second="B"))
-    sub = command("explain", "show where a pass fires, and why not", model="IN", name="PASS")
-    sub.add_argument("--all", action="store_true", help="list every place and every miss")
-    _add_choosing(sub)
     command("new-pack", "write a new pack into the folder NAME", name="NAME")
     return top

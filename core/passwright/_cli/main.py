@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import gc
+import io
 import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import NoReturn
 
 import importlib_metadata
 import onnx_ir as ir
 
-from passwright._api.job import VerificationError
+from passwright._api.verifying import VerificationError
 from passwright._cli import display, grammar
 from passwright._cli.commands import BAD_USAGE, COMMANDS, DONE, FAULT
 from passwright._cli.display import say
-from passwright._support.errors import UsageError, one_line
+from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import catalog_of
+from passwright._support.errors import UsageError, one_line, root_cause
 
 _TRACEBACK_HINT = "PASSWRIGHT_TRACEBACK=1 shows where"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe's code page may lack a model's names
+            stream.reconfigure(errors="backslashreplace")
     try:
-        parser = grammar.parser()
-        args = parser.parse_args(argv)
+        parser = grammar.parser(catalog_of(default_registry()))
+        args = parser.parse_args(grammar.with_shapes_joined(sys.argv[1:] if argv is None else argv))
         if args.version:
             say(f"passwright {importlib_metadata.version('passwright')}")
             return DONE
@@ -39,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("PASSWRIGHT_TRACEBACK"):
             traceback.print_exc()
+        if isinstance(root_cause(error), MemoryError):
+            say("error: there is not enough memory for this model", sys.stderr)
+            return BAD_USAGE
         if isinstance(error, UsageError):
             say(f"error: {display.plain(error)}", sys.stderr)
             return BAD_USAGE
@@ -50,23 +55,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             say(f"error: {one_line(error)} ({_TRACEBACK_HINT})", sys.stderr)
         return FAULT
-
-
-def run() -> NoReturn:
-    """The console script."""
-    # A model is a great many small objects that all stay alive, so frequent collections are futile.
-    gc.freeze()
-    gc.set_threshold(200_000)
-    try:
-        status = main()
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        status = 130
-    except BrokenPipeError:  # as under `| head`
-        status = 141
-    # Taking the model and the libraries apart again would be a tenth of a small run.
-    atexit._run_exitfuncs()
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(status)

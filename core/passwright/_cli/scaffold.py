@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import importlib.resources
 import re
 import string
 from pathlib import Path
 
 from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import catalog_of
 from passwright._support.errors import UsageError, cause_of
+
+_TEMPLATE = Path(__file__).with_name("template")
 
 
 def write_pack(folder: Path) -> str:
@@ -20,15 +22,14 @@ def write_pack(folder: Path) -> str:
             "and use letters, digits, '-' and '_'"
         )
     registry = default_registry()
-    if name in registry._targets or any(pack.name == name for pack in registry.packs):
+    if name in catalog_of(registry).targets or any(pack.name == name for pack in registry.packs):
         raise UsageError(f"an installed pack or target is already called {name!r}")
     fields = {"name": name, "distribution": f"passwright-{name.replace('_', '-')}"}
     try:
         if folder.exists() and any(folder.iterdir()):
             raise UsageError(f"{folder} exists and is not empty")
-        for source in (importlib.resources.files(__package__) / "template").iterdir():
-            # A template's file name is its path, with "+" between the parts.
-            relative = source.name.removesuffix(".in").replace("+", "/").replace("NAME", name)
+        for source in _TEMPLATE.rglob("*.in"):
+            relative = str(source.relative_to(_TEMPLATE).with_suffix("")).replace("NAME", name)
             text = string.Template(source.read_text(encoding="utf-8")).substitute(fields)
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             (folder / relative).write_text(text, encoding="utf-8")

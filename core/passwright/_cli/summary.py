@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from passwright._analysis.report import Report
 from passwright._cli.display import plain, say, table
-from passwright._pipeline.report import Report
+from passwright._support.errors import some_of
 
 
 def _size_text(count: int | None) -> str:
@@ -40,14 +41,18 @@ def totals(report: Report) -> None:
     if report.verification is None:
         say("Outputs were not compared; --verify does that.")
     else:
-        verdict(**report.verification)
+        verdict(report.verification)
 
 
-def verdict(verdict: str, reason: str, errors: Mapping[str, Any]) -> None:
-    if errors:
-        rows = [(name, "-" if e is None else f"{e:.3g}") for name, e in errors.items()]
+def verdict(found: Mapping[str, Any]) -> None:
+    if found["errors"]:
+        rows = [(name, "-" if e is None else f"{e:.3g}") for name, e in found["errors"].items()]
         table(("output", "largest error"), rows, right=(1,))
-    say(f"{verdict}: {plain(reason)}")
+    if found["tolerance"]:
+        say(f"tolerance: {found['tolerance']}")
+    if found["not_exercised"]:
+        say(f"not exercised: {plain(some_of(found['not_exercised']))}")
+    say(f"{found['verdict']}: {plain(found['reason'])}")
 
 
 def profile(report: Report) -> None:

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from passwright._analysis.journal import Journal
-from passwright._passes.registrar import STAGES
-from passwright._pipeline.pipeline import Pipeline
+from passwright._pipeline.plan import Plan
+from passwright._pipeline.runner import Runner
+from passwright._runtime.evaluation import Evaluator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,20 +24,17 @@ class Finding:
     places: Sequence[Sequence[str]]
 
 
-def explain_pass(model: ir.Model, pipeline: Pipeline, name: str) -> list[Finding]:
+def explain_pass(model: ir.Model, plan: Plan, name: str, evaluator: Evaluator) -> list[Finding]:
     """The firings, and then the misses, nearest first."""
-    target = pipeline[name]
+    own_stage, index = plan.place(name)
     stages = {}
-    for stage in STAGES:
-        passes = pipeline._stages[stage]
+    for stage, passes in plan.stages.items():
         repeats = stage in ("simplify", "fuse")
-        stages[stage] = (
-            passes if repeats or target not in passes else passes[: passes.index(target) + 1]
-        )
-        if target in passes:
+        stages[stage] = passes[: index + 1] if passes is own_stage and not repeats else passes
+        if passes is own_stage:
             break
     journal = Journal(explain=name)
-    pipeline._with(stages)._execute(model.clone(), journal)
+    Runner(plan.with_stages(stages), model.clone(), journal, evaluator).run()
     fired = [(r.rule, None, r.nodes) for r in journal.rewrites if r.pass_name == name]
     misses = [miss for (_, node), miss in journal.misses.items() if node.graph is not None]
     misses.sort(key=lambda miss: -miss.nearness)

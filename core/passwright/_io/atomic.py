@@ -3,56 +3,40 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import os
-import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from passwright._io import wire
-from passwright._support.errors import ModelError, UsageError
+from passwright._io.scratch import scratch_files
+from passwright._support.errors import ModelError
 from passwright._tensors.lazy import Tensor, chunks
-from passwright._tensors.source import Source
+from passwright._tensors.source import release
 
 
 def write_atomically(target: Path, pieces: Iterable[wire.Piece]) -> None:
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise UsageError(f"cannot write {target}: it is not a regular file")
-    with _scratch(target) as new:
-        _write(new, pieces)
-        _replace(new, target)
+    with scratch_files(target.parent) as scratch:
+        _write(scratch(".tmp"), pieces)
+        _replace(scratch(".tmp"), target)
 
 
 def write_pair(
     target: Path, graph_for: Callable[[str], bytes], data: Path, weights: Iterable[wire.Piece]
 ) -> None:
     """A model and its data file. `graph_for` gives the model that names a data file."""
-    with _scratch(data) as new_data:
+    with scratch_files(target.parent) as scratch:
+        new_data, new_graph = scratch(".weights.tmp"), scratch(".tmp")
         _write(new_data, weights)
-        bridge = data.with_name(f"{data.name}.{secrets.token_hex(4)}")
-        with _scratch(target) as new_graph:
-            _write(new_graph, [graph_for(data.name)])
-            # Two renames cannot be one, so an earlier pair gives way through a third data file.
-            if target.exists() and os.path.lexists(data):
-                try:
-                    _duplicate(new_data, bridge)
-                    write_atomically(target, [graph_for(bridge.name)])
-                except Exception:
-                    bridge.unlink(missing_ok=True)
-                    raise
-            _replace(new_data, data)
-            _replace(new_graph, target)
-        bridge.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _scratch(beside: Path) -> Iterator[Path]:
-    path = beside.with_name(f".passwright-{secrets.token_hex(4)}.tmp")
-    try:
-        yield path
-    finally:
-        path.unlink(missing_ok=True)
+        _write(new_graph, [graph_for(data.name)])
+        # Two renames cannot be one, so an earlier pair gives way through a third data file.
+        if target.exists() and os.path.lexists(data):
+            bridge, bridge_graph = scratch(".data"), scratch(".bridge.tmp")
+            _duplicate(new_data, bridge)
+            _write(bridge_graph, [graph_for(bridge.name)])
+            _replace(bridge_graph, target)
+        _replace(new_data, data)
+        _replace(new_graph, target)
 
 
 def _write(path: Path, pieces: Iterable[wire.Piece]) -> None:
@@ -79,10 +63,9 @@ def _write(path: Path, pieces: Iterable[wire.Piece]) -> None:
 
 
 def _replace(new: Path, target: Path) -> None:
-    if target.is_file():
+    if target.is_file() and not target.is_symlink():
         shutil.copymode(target, new)
-        Source.hold_open(target)
-    os.replace(new, target)
+    release(target, lambda: os.replace(new, target))
 
 
 def _duplicate(source: Path, copy: Path) -> None:

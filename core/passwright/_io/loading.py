@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -10,14 +11,15 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from passwright._io import protos, text, wire
+from passwright._io import neighbours, protos, text, wire
+from passwright._ir.validation import MAX_NESTING
 from passwright._support.argument_checks import PATH, accepts
 from passwright._support.errors import ModelError, cause_of
 from passwright._tensors import external
 from passwright._tensors.lazy import Tensor
 from passwright._tensors.source import Source
 
-DATA_FILES = "passwright.data_files"  # in `graph.meta`: the external data that the model came with
+DATA_FILES = "passwright.data_files"  # in `graph.meta`: its data files, and the links to them
 MODEL_FILE = "passwright.model_file"
 
 
@@ -35,6 +37,12 @@ def load(path: str | os.PathLike[str]) -> ir.Model:
         raise ModelError(f"{os.fspath(path)}: {error}") from None
 
 
+def size_on_disk(model: ir.Model) -> int:
+    """The bytes of the files that a model was loaded from."""
+    files = {model.graph.meta[MODEL_FILE], *model.graph.meta[DATA_FILES]}
+    return sum(path.stat().st_size for path in {file.resolve() for file in files})
+
+
 def as_model(source: ModelSource) -> ir.Model:
     if isinstance(source, ir.Model):
         return source
@@ -45,6 +53,7 @@ def _load(path: Path) -> ir.Model:
     if not stat.S_ISREG(path.stat().st_mode):
         raise ModelError("is a directory" if path.is_dir() else "is not a regular file")
     own, folder = Source(path.resolve()), external.DataFolder(path.parent, path)
+    locations: set[str] = set()
     data_files: set[Path] = set()
 
     def locate(tensor: ir.ExternalTensor) -> Tensor:
@@ -52,11 +61,13 @@ def _load(path: Path) -> ir.Model:
         if location == wire.IN_MODEL_FILE:
             return external.stored(tensor, own)
         source = folder.source(location)
-        data_files.add(source.path)
+        if location not in locations:
+            locations.add(location)
+            data_files.update(neighbours.link_chain(path.parent / location))
         return external.stored(tensor, source)
 
     model = protos.adopt(_read(path, own), locate)
-    model.graph.meta[MODEL_FILE] = path.parent.resolve() / path.name
+    model.graph.meta[MODEL_FILE] = neighbours.entry(path)
     model.graph.meta[DATA_FILES] = frozenset(data_files)
     return model
 
@@ -69,8 +80,7 @@ def _read(path: Path, source: Source) -> onnx.ModelProto:
         raise ModelError("this is a Git LFS pointer, not the model; run 'git lfs pull'")
     if name := text.format_of(path):
         return text.parse(path.read_text(encoding="utf-8-sig", errors="replace"), name)
-    # Writers put the IR version first, so a file that starts otherwise was never a model.
-    started_well = head.startswith(b"\x08")
+    started_well = head.startswith(wire.FIRST_BYTE)
     try:
         with path.open("rb") as file:
             return onnx.ModelProto.FromString(wire.without_weights(file, source.size))
@@ -78,6 +88,8 @@ def _read(path: Path, source: Source) -> onnx.ModelProto:
         cause = "the file is truncated" if started_well else "not an ONNX model"
     except DecodeError as error:
         cause = "the file is corrupt" if started_well else "not an ONNX model"
+        if re.search("alloc|memory", str(error), re.IGNORECASE):
+            raise MemoryError from None
         if "depth" in str(error).lower():
-            cause = f"subgraphs nest deeper than the limit of {wire.MAX_NESTING}"
+            cause = f"subgraphs nest deeper than the limit of {MAX_NESTING}"
     raise ModelError(cause)

@@ -12,8 +12,11 @@ import onnx_ir as ir
 
 from passwright._io import unsupported_types
 from passwright._ir import validation, walk
-from passwright._support.errors import ModelError, one_line
+from passwright._support.errors import ModelError, one_line, root_cause
 from passwright._tensors.lazy import Tensor, dims_of, is_kind
+from passwright._tensors.sparse import Sparse
+
+LOAD_WARNING = "passwright.load_warning"  # in `graph.meta`
 
 Place = tuple[str, int, int | None]  # an external tensor's location, offset and length
 
@@ -36,6 +39,13 @@ def adopt(
     """Convert a proto, which the result aliases and edits. `locate` finds external data."""
     if not (proto.HasField("graph") and proto.ir_version and proto.opset_import):
         raise ModelError("not an ONNX model: it lacks a graph, an IR version or an opset")
+    size = proto.ByteSize()
+    proto.DiscardUnknownFields()
+    has_unknown_fields = proto.ByteSize() != size
+    for imports in (proto.opset_import, *(each.opset_import for each in proto.functions)):
+        for each in imports:
+            if each.domain == "ai.onnx":  # of two imports, onnxruntime and onnx-ir take the last
+                each.domain = ""
     try:
         sparse = unsupported_types.encode(proto)
         with _quietly():
@@ -53,14 +63,24 @@ def adopt(
     except ModelError:
         raise
     except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
-        raise ModelError(f"malformed model: {one_line(error)}") from error
-    if "ai.onnx" in model.opset_imports:
-        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+        raise _explained("malformed model", error) from error
+    if has_unknown_fields:
+        model.graph.meta[LOAD_WARNING] = (
+            f"the model has fields that onnx {onnx.__version__} does not know, which were dropped"
+        )
     if not model.graph.outputs:
         raise ModelError("the graph has no outputs")
     _check_text(model)
     validation.put_in_order(model)
     return model
+
+
+def _explained(what: str, error: Exception) -> BaseException:
+    """onnx-ir wraps every error, also those that are no fault of the model."""
+    cause = root_cause(error)
+    if isinstance(cause, MemoryError):
+        return MemoryError()
+    return ModelError(cause if isinstance(cause, ModelError) else f"{what}: {one_line(error)}")
 
 
 def _check_text(model: ir.Model) -> None:
@@ -101,10 +121,10 @@ def to_proto(
     model: ir.Model, place: Callable[[Tensor], Place | None] = lambda tensor: None
 ) -> onnx.ModelProto:
     """Convert a model. A tensor that `place` finds a place for is written as a reference to it."""
-    sparse: list[unsupported_types.Sparse] = []
+    sparse: list[Sparse] = []
     with contextlib.ExitStack() as restore:
         for tensor, put in walk.tensor_slots(model):
-            if is_kind(tensor, unsupported_types.Sparse):
+            if is_kind(tensor, Sparse):
                 where: Place | None = (unsupported_types.SPARSE, len(sparse), None)
                 sparse.append(tensor)
             else:
@@ -115,7 +135,7 @@ def to_proto(
         try:
             proto = ir.serde.serialize_model(model)
         except ir.serde.SerdeError as error:
-            raise ModelError(f"the model cannot be written: {one_line(error)}") from error
+            raise _explained("the model cannot be written", error) from error
     for body in unsupported_types.parts_of(proto)[0]:
         if isinstance(body, onnx.GraphProto):
             _drop_restated_types(body)

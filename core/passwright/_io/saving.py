@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from passwright._io import protos, text, wire
+from passwright._io import destinations, neighbours, protos, text, wire
 from passwright._io.atomic import write_atomically, write_pair
 from passwright._io.loading import DATA_FILES, MODEL_FILE
 from passwright._ir import walk
@@ -19,6 +18,7 @@ from passwright._tensors import external
 from passwright._tensors.lazy import STREAMED_BYTES, Tensor, is_kind
 
 MAX_SINGLE_FILE = 2**31 - 1  # protobuf's limit
+_INLINE_LIST_BYTES = 1 << 20
 
 
 @accepts(model=MODEL, path=PATH, external_data=FLAG)
@@ -30,24 +30,27 @@ def save(
 ) -> list[Path]:
     """Write a model in the format that the extension names, streaming its weights.
 
-    Weights go to `<path>.data` if `external_data` says so. By default they do if the model came
+    Weights go to a data file if `external_data` says so. By default they do if the model came
     that way, or if it is too large for one file. Returns the files that were written.
     """
     if isinstance(model, onnx.ModelProto):
         model = protos.from_proto(model)
-    target = Path(path).absolute().parent.resolve() / Path(path).name
     try:
-        return _save(model, target, external_data)
+        inputs = input_files(model, neighbours.entry(path))
+        return _save(model, destinations.for_model(path, inputs), inputs, external_data)
     except OSError as error:
         raise UsageError(f"cannot write {os.fspath(path)}: {cause_of(error)}") from None
 
 
-def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Path]:
-    is_input = model.graph.meta.get(MODEL_FILE) == target
-    # Another model's weights are never overwritten, unless that model is too.
-    protected = frozenset() if is_input else model.graph.meta.get(DATA_FILES, frozenset())
-    if target in protected:
-        raise UsageError(f"cannot write {target}: it holds the input model's weights")
+def input_files(model: ir.Model, output: Path) -> frozenset[Path]:
+    """The data files that the model came with, unless `output` replaces that very model."""
+    is_in_place = model.graph.meta.get(MODEL_FILE) == output
+    return frozenset(() if is_in_place else model.graph.meta.get(DATA_FILES, ()))
+
+
+def _save(
+    model: ir.Model, target: Path, inputs: frozenset[Path], external_data: bool | None
+) -> list[Path]:
     for tensor, put in walk.tensor_slots(model):
         if is_kind(tensor, ir.ExternalTensor):
             put(external.readable(tensor))
@@ -62,8 +65,7 @@ def _save(model: ir.Model, target: Path, external_data: bool | None) -> list[Pat
             return [target]
         if external_data is False:
             raise ModelError("the model is over 2 GB, so it needs external data")
-    names = (f"{target.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
-    data = next(path for path in map(target.with_name, names) if path not in protected)
+    data = destinations.for_data(target, inputs)
     graph, weights = _with_data(model, data.name)
     if not weights:
         write_atomically(target, [graph])
@@ -82,6 +84,13 @@ def is_streamed(tensor: Tensor) -> bool:
         if raw.int32_data or raw.int64_data or raw.uint64_data:
             return False  # variable-length integers are smaller as they are
     return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= STREAMED_BYTES
+
+
+def may_be_external(tensor: Tensor) -> bool:
+    """Shape inference reads lists of integers, such as a Split's sizes, and only from the model."""
+    is_list = len(tensor.shape) <= 1 and tensor.dtype in (ir.DataType.INT64, ir.DataType.INT32)
+    least = _INLINE_LIST_BYTES if is_list else STREAMED_BYTES
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= least
 
 
 def _single_file(model: ir.Model) -> list[wire.Piece]:
@@ -103,7 +112,7 @@ def _with_data(model: ir.Model, location: str) -> tuple[bytes, list[wire.Piece]]
 
     def place(tensor: Tensor) -> protos.Place | None:
         nonlocal end
-        if not is_streamed(tensor):
+        if not (is_streamed(tensor) and may_be_external(tensor)):
             return None
         # Runtimes map whole pages, but padding must stay well below 1% of the tensor.
         alignment = 4096 if tensor.nbytes >= 1 << 20 else 64 if tensor.nbytes >= 1 << 14 else 8

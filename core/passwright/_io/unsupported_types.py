@@ -1,16 +1,14 @@
-"""What onnx-ir drops or rejects, carried through it in encode: map types and sparse tensors."""
+"""Map types and sparse tensors, which onnx-ir drops or rejects, encoded as what it keeps."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import onnx
-import onnx_ir as ir
-from onnx import AttributeProto, numpy_helper
+from onnx import AttributeProto
 
 from passwright._support.errors import ModelError
-from passwright._tensors.lazy import Array, Streamed
+from passwright._tensors.sparse import Sparse
 
 SPARSE = ":sparse:"
 _MAP_DOMAIN = "passwright.map"
@@ -18,24 +16,8 @@ _MAP_DOMAIN = "passwright.map"
 _Body = onnx.GraphProto | onnx.FunctionProto
 
 
-class Sparse(Streamed):
-    """A sparse tensor. It reads as a dense one, and is saved as it came."""
-
-    def __init__(self, proto: onnx.SparseTensorProto) -> None:
-        super().__init__(ir.DataType(proto.values.data_type), proto.dims)
-        self.proto = proto
-        self.name = proto.values.name
-
-    def numpy(self) -> Array:
-        dense = np.zeros(self.dims, self.dtype.numpy())
-        indices = numpy_helper.to_array(self.proto.indices)
-        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), self.dims)
-        dense.reshape(-1)[flat] = numpy_helper.to_array(self.proto.values)
-        return dense
-
-
 def parts_of(model: onnx.ModelProto) -> tuple[list[_Body], list[AttributeProto]]:
-    """Every graph and function, and every attribute that may need a encode."""
+    """Every graph and function, and every attribute that may need encoding."""
     bodies: list[_Body] = [model.graph, *model.functions]
     attributes = []
     for body in bodies:

@@ -13,11 +13,12 @@ from typing import BinaryIO, NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
+from passwright._ir.validation import MAX_NESTING
 from passwright._support.errors import ModelError
 from passwright._tensors.lazy import STREAMED_BYTES, Tensor
 
 IN_MODEL_FILE = ":model file:"
-MAX_NESTING = 30  # protobuf's own parser stops at 100 messages, and a subgraph takes three
+FIRST_BYTE = b"\x08"  # writers put the IR version first
 
 Piece = bytes | Tensor
 
@@ -32,8 +33,8 @@ _ROUTES = {
 _RAW_DATA = 9
 # Packed floats and doubles have the very bytes of raw data.
 _PACKED = {4: onnx.TensorProto.FLOAT, 10: onnx.TensorProto.DOUBLE}
-_LENGTH_DELIMITED = 2
-_FIXED_WIDTHS = {1: 8, 5: 4}
+_FIXED_64, _LENGTH_DELIMITED, _GROUP_START, _GROUP_END, _FIXED_32 = range(1, 6)
+_FIXED_WIDTHS = {_FIXED_64: 8, _FIXED_32: 4}
 
 
 class _Field(NamedTuple):
@@ -65,17 +66,24 @@ def _header(number: int, length: int) -> bytes:
 
 
 def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+    """The fields of a message, but for those inside groups, which ONNX has none of."""
+    open_groups = 0
     while start < end:
         file.seek(start)
         number, kind = divmod(_read_varint(file), 8)
-        if not number or kind not in (0, _LENGTH_DELIMITED, *_FIXED_WIDTHS):
+        if not number or kind > _FIXED_32:
             raise DecodeError("unknown kind of field")
+        if kind in (_GROUP_START, _GROUP_END):
+            open_groups += 1 if kind == _GROUP_START else -1
+            start = file.tell()
+            continue
         length = _FIXED_WIDTHS.get(kind) or _read_varint(file)
         payload = file.tell()
         stop = payload + (length if kind else 0)
         if stop > end:
             raise EOFError
-        yield _Field(number if kind == _LENGTH_DELIMITED else 0, start, payload, stop)
+        if not open_groups:
+            yield _Field(number if kind == _LENGTH_DELIMITED else 0, start, payload, stop)
         start = stop
 
 
@@ -123,7 +131,8 @@ def without_weights(file: BinaryIO, size: int) -> bytes:
         rest = _span(file, start, field.start) + _span(file, field.end, end)
         tensor = onnx.TensorProto.FromString(rest)
         is_raw = _PACKED.get(field.number, tensor.data_type) == tensor.data_type
-        if tensor.external_data or not is_raw or tensor.data_type == tensor.STRING:
+        has_more = tensor.external_data or tensor.float_data or tensor.double_data
+        if has_more or not is_raw or tensor.data_type == tensor.STRING:
             return [_span(file, start, end)]
         tensor.data_location = tensor.EXTERNAL
         tensor.external_data.add(key="location", value=IN_MODEL_FILE)

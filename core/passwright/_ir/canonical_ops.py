@@ -1,4 +1,4 @@
-"""One form of each operator whatever the opset: the newest, where settings are inputs."""
+"""One form of each operator whatever the opset: the newest, where parameters are inputs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from passwright._ir.traits import Trait, operators_with
 from passwright._support.errors import suggest
 
 OLDEST_OPSET = 7  # earlier ones broadcast by other rules, and are left alone
-NEWEST_OPSET = 29  # and so are later ones, in which any operator may mean something new
+# And so are later ones, in which any operator may mean something new.
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 
 REDUCTIONS = frozenset(operators_with(Trait.REDUCES))
 # Before opset 13 these work on all axes from `axis` on.

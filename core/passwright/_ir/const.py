@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._io.unsupported_types import Sparse
 from passwright._support.errors import ModelError
 from passwright._tensors import external, lazy
 from passwright._tensors.lazy import STREAMED_BYTES, Array, Tensor, is_kind
+from passwright._tensors.sparse import Sparse
 
 _CONSTANT_ATTRIBUTES = {
     "value_int": np.int64,
@@ -73,7 +73,7 @@ class Const:
 
     def is_all(self, number: float) -> bool:
         """Whether every element equals `number`."""
-        if self.size and self.head().flat[0] != number:
+        if self.size and (self.head() != number).any():
             return False
         return all((block == number).all() for block in self.blocks())
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
 from passwright._ir import names, walk
 from passwright._ir.const import Const, as_const, constant_node_tensor, is_detached
+from passwright._support import compat
 from passwright._tensors.lazy import Tensor, dims_of
 
 KEPT = "passwright.kept"  # in `graph.meta`: names of inner values that must survive
@@ -20,8 +21,19 @@ _SHARED_BYTES = 128
 class Editor:
     """Edits one model. It caches what it learns, so edits behind its back call for a new one."""
 
-    def __init__(self, model: ir.Model, earlier: dict[ir.Value, Const] | None = None) -> None:
-        """`earlier` carries constants from one editor to the next, with what they have read."""
+    def __init__(
+        self,
+        model: ir.Model,
+        earlier: dict[ir.Value, Const] | None = None,
+        confirms: Callable[[ir.Value, ir.Shape], bool] = lambda value, shape: True,
+    ) -> None:
+        """`earlier` carries constants from one editor to the next, with what they have read.
+
+        `confirms` says whether a value is known to have a shape. onnxruntime plans its buffers by
+        an output's declared shape, so no node may come to read an output for which it is in doubt.
+        """
+        self._confirms = confirms
+        self._output_places: dict[ir.Value, list[int]] = {}
         self.model = model
         self._earlier = {} if earlier is None else earlier
         self.touched: list[ir.Node] = []  # nodes whose surroundings changed, for a worklist
@@ -34,8 +46,7 @@ class Editor:
             for graph in walk.graphs_under(root):
                 self._roots[graph] = root
                 for value in walk.values_of(graph):
-                    # `meta` would make a store for every value.
-                    if annotation := value._metadata and value._metadata.get(_QUANTIZATION):
+                    if annotation := compat.existing_meta(value, _QUANTIZATION):
                         self._annotated |= {value.name, *annotation.values()}
         self._kept = self._annotated | model.graph.meta.get(KEPT, frozenset())
 
@@ -95,7 +106,7 @@ class Editor:
         return value.is_graph_output() or value.name in self._kept
 
     def is_needed(self, value: ir.Value) -> bool:
-        return bool(walk.uses_of(value)) or self.is_exposed(value)
+        return bool(compat.uses_of(value)) or self.is_exposed(value)
 
     def insert(self, anchor: ir.Node, nodes: Sequence[ir.Node]) -> None:
         """Put new nodes before `anchor`, naming their results and storing their constants."""
@@ -104,7 +115,7 @@ class Editor:
         for node in nodes:
             for index, value in enumerate(node.inputs):
                 if value is not None and is_detached(value):
-                    node.replace_input_with(index, self.store(value, anchor))
+                    compat.replace_input(node, index, self.store(value, anchor))
             for value in node.outputs:
                 if value.name is None:
                     value.name = self.value_names.fresh(node.op_type.lower())
@@ -147,10 +158,20 @@ class Editor:
         """Whether `new` can take over from `old` without a node that only passes it on."""
         if not self.is_exposed(old):
             return True
-        return new.producer() is not None and new.graph is old.graph and not self.is_exposed(new)
+        if new.producer() is None or new.graph is not old.graph or self.is_exposed(new):
+            return False
+        has_other_users = any(user is not old.producer() for user, _ in compat.uses_of(new))
+        return not (has_other_users and self.has_doubtful_shape(old, new))
+
+    def has_doubtful_shape(self, value: ir.Value, *equals: ir.Value) -> bool:
+        """Whether it is an output whose declared shape neither it nor an equal value confirms."""
+        shape = value.shape
+        if shape is None or not value.is_graph_output() or value.graph is not self.model.graph:
+            return False
+        return not any(self._confirms(each, shape) for each in (value, *equals))
 
     def replace(self, old: ir.Value, new: ir.Value, *, inherit: bool = False) -> ir.Value:
-        """Have every reader of `old` read `new`, and return the value that they now read.
+        """Have every user of `old` read `new`, and return the value that they now read.
 
         `new` takes the name and description of `old` if it must, or if asked to `inherit` them.
         """
@@ -170,16 +191,40 @@ class Editor:
                 inherit = inherit and not self.is_needed(new)
                 new.meta.update(detached.meta)
                 new.metadata_props.update(detached.metadata_props)
+        if not exposed and old.uses() and new.producer() and self.has_doubtful_shape(new):
+            self._set_apart(new)
         for node, index in old.uses():
-            node.replace_input_with(index, new)
+            compat.replace_input(node, index, new)
             self.touched.append(node)
         if old.is_graph_output():
-            assert old.graph is not None
-            outputs = old.graph.outputs
-            outputs[:] = [new if value is old else value for value in outputs]
+            self._replace_output(old, new)
         if exposed or inherit:
             self._take_over(new, old)
         return new
+
+    def _replace_output(self, old: ir.Value, new: ir.Value) -> None:
+        assert old.graph is not None
+        outputs = old.graph.outputs
+        places = self._output_places.get(old, [])
+        if not places or any(
+            place >= len(outputs) or outputs[place] is not old for place in places
+        ):
+            self._output_places |= {value: [] for value in outputs}
+            for place, value in enumerate(outputs):
+                self._output_places[value].append(place)
+        self._output_places[new] = self._output_places.pop(old)
+        for place in self._output_places[new]:
+            outputs[place] = new
+
+    def _set_apart(self, output: ir.Value) -> None:
+        """Give an output an Identity of its own, so that the value becomes an inner one."""
+        producer, identity = output.producer(), ir.Node("", "Identity", [output], name="")
+        assert producer is not None
+        walk.graph_of(producer).insert_after(producer, identity)
+        self.touched.append(identity)
+        self._replace_output(output, identity.outputs[0])
+        self._take_over(identity.outputs[0], output)
+        output.shape = None
 
     def _take_over(self, new: ir.Value, old: ir.Value) -> None:
         name, old.name = old.name, self.value_names.fresh("replaced")
@@ -204,7 +249,7 @@ class Editor:
                     pending.append(producer)
                 elif not self.is_needed(value):
                     self.drop_initializer(value)
-                if len(walk.uses_of(value)) == 1:  # its last reader may now fuse with it
+                if len(compat.uses_of(value)) == 1:  # its last user may now fuse with it
                     self.touched += value.consumers()
         return removed
 
@@ -212,10 +257,7 @@ class Editor:
         """Take a node out, and return the values that it and its subgraphs were reading."""
         self.edits += 1
         released = detach(node)
-        graph = walk.graph_of(node)
-        # `Graph.remove` hashes all of the graph's outputs on each call.
-        node.graph = None
-        graph._nodes.remove(node)
+        compat.remove_node(walk.graph_of(node), node)
         return released
 
     def drop_initializer(self, value: ir.Value) -> bool:
@@ -234,10 +276,10 @@ class Editor:
 def detach(node: ir.Node) -> list[ir.Value]:
     """Stop a node and its subgraphs from reading anything; onnx-ir forgets the subgraphs."""
     released, nested = [], [n for graph in walk.subgraphs(node) for n in walk.nodes_under(graph)]
-    for reader in (node, *nested):
-        for index, value in enumerate(reader.inputs):
+    for user in (node, *nested):
+        for index, value in enumerate(user.inputs):
             if value is not None:
-                reader.replace_input_with(index, None)
+                compat.replace_input(user, index, None)
                 released.append(value)
     for inner in nested:
         inner.graph = None

@@ -6,9 +6,10 @@ import graphlib
 
 import onnx_ir as ir
 
-from passwright._io.wire import MAX_NESTING
 from passwright._ir import walk
 from passwright._support.errors import ModelError
+
+MAX_NESTING = 30  # protobuf's own parser stops at 100 messages, and a subgraph takes three
 
 
 def disorder(graph: ir.Graph, visible: set[ir.Value] | None = None, depth: int = 0) -> str | None:

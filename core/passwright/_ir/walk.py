@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
@@ -59,11 +59,6 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
     yield from (value for value in graph.initializers.values() if not value.is_graph_input())
     for node in graph:
         yield from node.outputs
-
-
-def uses_of(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
-    """A live view. `value.uses()` copies, which is quadratic for what thousands of nodes read."""
-    return value._uses.keys()
 
 
 def graph_of(node: ir.Node) -> ir.Graph:

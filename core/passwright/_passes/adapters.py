@@ -2,65 +2,47 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-from passwright._passes.base import (
-    Pass,
-    PassResult,
-    applied_passes,
-    construct,
-    record_applied,
-    transplant,
-)
-from passwright._passes.context import Context
-from passwright._passes.node_passes import RulePass
-from passwright._passes.registrar import PassRegistrar
-from passwright._rewrite.rules import Rule
+from passwright._passes.base import Pass, attribute_values, call_with, info_of, run_in
+from passwright._passes.context import Context, workspace_of
+from passwright._passes.results import PassResult, applied_passes, record_applied, transplant
 
 
 class FunctionPass(Pass):
-    """`function(model)` or `function(model, context)`, with attributes as keywords."""
+    """`function(model)`, with the attributes and perhaps the context as keywords."""
 
-    _function: Callable[..., Any]
+    def __init__(self, function: Callable[..., Any], context_names: Collection[str] = ()) -> None:
+        self._function, self._context_names = function, context_names
 
     def run(self, model: ir.Model, context: Context) -> Any:
-        outcome = construct(
-            self._function, self._attrs() | _context_for(self._function, context), model
-        )
-        result = outcome.model if isinstance(outcome, ir.passes.PassResult) else outcome
-        if isinstance(result, ir.Model):
-            transplant(model, result)
-            return None if outcome is result else int(outcome.modified)
+        keywords = attribute_values(self) | dict.fromkeys(self._context_names, context)
+        outcome = call_with(self._function, keywords, model)
+        if isinstance(outcome, ir.passes.PassResult):
+            transplant(model, outcome.model)
+            return int(outcome.modified)
+        if isinstance(outcome, ir.Model):
+            transplant(model, outcome)
+            return None
         return outcome
-
-
-def _context_for(function: Callable[..., Any], context: Context) -> dict[str, Context]:
-    return {
-        name: context
-        for name, each in inspect.signature(function).parameters.items()
-        if is_context(each)
-    }
-
-
-def is_context(parameter: inspect.Parameter) -> bool:
-    return parameter.name in ("context", "ctx") or "Context" in str(parameter.annotation)
 
 
 class ForeignPass(Pass):
     """Any other `PassBase`, made when it is needed so that it sees the latest attributes."""
 
-    _make: Callable[[Mapping[str, Any]], ir.passes.PassBase]
+    def __init__(self, make: Callable[[Mapping[str, Any]], ir.passes.PassBase]) -> None:
+        self._make = make
+        self._made: ir.passes.PassBase | None = None
+        self._made_with: Mapping[str, Any] = {}
 
     def _inner(self) -> ir.passes.PassBase:
-        attrs = self._attrs()
-        made = vars(self).get("_made")
-        if made is None or any(made[0][name] is not value for name, value in attrs.items()):
-            made = vars(self)["_made"] = attrs, self._make(attrs)
-        return made[1]
+        attrs = attribute_values(self)
+        if self._made is None or any(self._made_with[n] is not v for n, v in attrs.items()):
+            self._made, self._made_with = self._make(attrs), attrs
+        return self._made
 
     @property
     def in_place(self) -> bool:
@@ -74,37 +56,19 @@ class ForeignPass(Pass):
         return self._inner()(model)
 
 
-class RuleList(RulePass):
-    _given: Sequence[Rule]
-
-    def _rules(self) -> Sequence[Rule]:
-        return self._given
-
-
 class PassList(Pass):
     """Several passes under one name, run in order."""
 
-    _members: Sequence[Pass]
+    def __init__(self, members: Sequence[Pass]) -> None:
+        self._members = members
 
-    def run(self, model: ir.Model, context: Context) -> Any:
+    def run(self, model: ir.Model, context: Context) -> PassResult:
         results = []
         for member in self._members:
-            context._workspace.operators.add(*member._registrar._operators)
-            member._check_ready(model)
-            results.append(member._call_in(context, model))
+            workspace_of(context).operators.add(*info_of(member).operators)
+            results.append(run_in(context, member, model))
             transplant(model, results[-1].model)
             record_applied(model, (*applied_passes(model), member.name))
             context.refresh()
-        counts = [result.count for result in results if isinstance(result, PassResult)]
-        return PassResult(model, any(result.modified for result in results), sum(counts))
-
-
-def creator_of(
-    cls: type[Pass], **private: Any
-) -> Callable[[PassRegistrar, Mapping[str, Any]], Pass]:
-    def create(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Pass:
-        instance = cls.__new__(cls)
-        vars(instance).update(private)
-        return instance._adopt(registrar, attrs)
-
-    return create
+        modified = any(result.modified for result in results)
+        return PassResult(model, modified, sum(result.count for result in results))

@@ -1,48 +1,71 @@
-"""The base class of passes."""
+"""The base class of passes, and the one record to which every accepted form of pass is reduced."""
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import dataclasses
 import inspect
 import typing
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
 
 import onnx_ir as ir
 
+from passwright._analysis.custom_ops import Operator
 from passwright._ir import names, validation
-from passwright._passes.context import Context
+from passwright._passes import registrar as declarations
+from passwright._passes.context import Context, workspace_of
 from passwright._passes.registrar import PassRegistrar
+from passwright._passes.results import (
+    PassResult,
+    applied_passes,
+    as_result,
+    record_applied,
+    transplant,
+)
 from passwright._rewrite.body_inference import open_workspace
+from passwright._rewrite.rules import CompiledRule
+from passwright._runtime.evaluation import Evaluator
 from passwright._support import attributes
 from passwright._support.argument_checks import IR_MODEL
 from passwright._support.attributes import REQUIRED
 from passwright._support.errors import UsageError
 
-_APPLIED = "passwright.applied"
-
-
-@dataclasses.dataclass
-class PassResult(ir.passes.PassResult):
-    """onnx-ir's result, with the count of changes, which is what keeps a loop going."""
-
-    count: int = 0
-    initialized: bool = False
-    finalized: bool = False
+_CLASS_KEYWORDS: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
+_EFFECTS = ("in_place", "changes_input")  # onnx-ir's contract
+# onnx-ir's `__call__` takes only the model, so the context of a running pass waits here.
+_running: contextvars.ContextVar[tuple[Pass, Context] | None] = contextvars.ContextVar(
+    "running", default=None
+)
 
 
 class Unmet(UsageError, ir.passes.PreconditionError):
     """The model lacks something that a pass declares it needs."""
 
 
-def applied_passes(model: ir.Model) -> tuple[str, ...]:
-    """The names of the passes that have run on a model, in order."""
-    return tuple(model.graph.meta.get(_APPLIED, ()))
+class Lookup(Protocol):
+    def __call__(self, name: str, /, **attrs: Any) -> Pass: ...
 
 
-def record_applied(model: ir.Model, pass_names: tuple[str, ...]) -> None:
-    model.graph.meta[_APPLIED] = pass_names
+@dataclasses.dataclass(eq=False)
+class PassInfo:
+    """A declaration, and how to create the pass that it declares."""
+
+    declared: PassRegistrar
+    create: Callable[[PassInfo, Mapping[str, Any]], Pass]
+    origin: str = ""  # what was registered, for messages
+    operators: Sequence[Operator] = ()  # those of its pack
+    lookup: Lookup | None = None  # of the other passes of its registry
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
+
+    def new(self, attrs: Mapping[str, Any]) -> Pass:
+        """A fresh pass, with its own copy of the defaults."""
+        return self.create(self, declarations.checked(self.declared, attrs))
 
 
 @typing.dataclass_transform(kw_only_default=True, eq_default=False)
@@ -52,189 +75,145 @@ class Pass(ir.passes.PassBase):
     Class keywords are the options of `registry.add`, and onnx-ir's `in_place` and `changes_input`.
     """
 
-    _options: ClassVar[dict[str, Any]] = {}
-    _defaults: ClassVar[dict[str, Any]] = {}
-    _effect: ClassVar[dict[str, bool]] = {"in_place": True, "changes_input": True}
-    if typing.TYPE_CHECKING:
-
-        def __setattr__(self, name: str, value: Any) -> None: ...
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        cls._effect = {name: options.pop(name, value) for name, value in cls._effect.items()}
-        bases = [base for base in reversed(cls.__bases__) if issubclass(base, Pass)]
-        cls._options = {k: v for b in bases for k, v in b._options.items() if k != "name"} | options
-        cls._defaults = {name: value for base in bases for name, value in base._defaults.items()}
-        # Defaults leave the class, so that no instance can share or fall back on them unseen.
-        for base in cls.__mro__:
-            for name, annotation in inspect.get_annotations(base).items():
-                is_field = not name.startswith("_") and "ClassVar" not in str(annotation)
-                if is_field and name in vars(cls):
-                    cls._defaults[name] = vars(cls)[name]
-                    delattr(cls, name)
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        self = super().__new__(cls)
-        vars(self).update(_record=None, _context=None)
-        return self
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        inherited: dict[str, Any] = {}
+        for base in reversed(cls.__bases__):
+            inherited |= _CLASS_KEYWORDS.get(base, {})
+        inherited.pop("name", None)
+        _CLASS_KEYWORDS[cls] = inherited | keywords
 
     def __init__(self, **attrs: Any) -> None:
-        self._adopt(self._registrar, attrs)
-
-    @classmethod
-    def _declare(cls, registrar: PassRegistrar) -> PassRegistrar:
-        """Fill a record from the class's fields."""
-        framework = [base for base in cls.__mro__ if base.__module__.startswith("passwright.")]
-        registrar._reserved = frozenset(dir(framework[0]))
-        # Reading annotations is slow, and most passes have no fields.
-        own = (base for base in cls.__mro__ if base not in framework)
-        if not any(map(inspect.get_annotations, own)):
-            return registrar
-        for name, annotation in attributes.annotations_of(registrar._owner, cls).items():
-            if not name.startswith("_") and ClassVar not in (
-                annotation,
-                typing.get_origin(annotation),
-            ):
-                registrar._declare(name, annotation, cls._defaults.get(name, REQUIRED), "")
-        return registrar
-
-    @property
-    def _registrar(self) -> PassRegistrar:
-        if vars(self)["_record"] is None:  # made directly, not by a registry
-            cls = type(self)
-            options: dict[str, Any] = {"name": cls.__name__, "doc": cls.__doc__} | cls._options
-            registrar = PassRegistrar(create=lambda _, attrs: cls(**attrs), **options)
-            self._adopt(cls._declare(registrar), {})
-        return typing.cast(PassRegistrar, vars(self)["_record"])
-
-    def _adopt(self, registrar: PassRegistrar, attrs: Mapping[str, Any]) -> Self:
-        vars(self)["_record"] = registrar
-        for name, attribute in registrar.attributes.items():
-            if not attribute.required and name not in vars(self):
-                vars(self)[name] = copy.deepcopy(attribute.default)
-        for name, value in attrs.items():
-            vars(self)[name] = attributes.check(registrar._attribute(name), registrar._owner, value)
-        return self
+        self.__dict__.update(declarations.checked(info_of(self).declared, attrs))
 
     @property
     def name(self) -> str:
-        return self._registrar.name
+        return info_of(self).name
 
     @property
     def in_place(self) -> bool:
-        return self._effect["in_place"]
+        return bool(_CLASS_KEYWORDS.get(type(self), {}).get("in_place", True))
 
     @property
     def changes_input(self) -> bool:
-        return self._effect["changes_input"]
+        return bool(_CLASS_KEYWORDS.get(type(self), {}).get("changes_input", True))
 
     def has_attr(self, name: str) -> bool:
-        return name in self._registrar.attributes and name in vars(self)
+        return name in info_of(self).declared.attributes and name in self.__dict__
 
     def get_attr(self, name: str) -> Any:
-        attribute = self._registrar._attribute(name)
-        if name not in vars(self):
+        attribute = declarations.attribute_of(info_of(self).declared, name)
+        if name not in self.__dict__:
             raise UsageError(
                 f"pass {self.name!r} needs the attribute {name!r} ({attribute.type_name}); "
                 f"set it with --set {self.name}.{name}=VALUE"
             )
-        return vars(self)[name]
+        return self.__dict__[name]
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute. One without a default can be set only once, unless it is erased."""
-        if self._registrar._attribute(name).required and self.has_attr(name):
+        declared = info_of(self).declared
+        if declarations.attribute_of(declared, name).required and self.has_attr(name):
             raise UsageError(f"pass {self.name!r}: attribute {name!r} is already set")
-        self._adopt(self._registrar, {name: value})
-
-    def _build(self) -> None:
-        """For a registry's pass: run `__init__` once it has its attributes, and if they change."""
-        state, declared = vars(self), self._registrar.attributes
-        if "_built_from" not in state or not all(map(self.has_attr, declared)):
-            return
-        earlier = state["_built_from"]
-        if earlier is None or any(earlier[name] is not state[name] for name in declared):
-            construct(self.__init__, self._attrs())  # type: ignore[misc]
-            state["_built_from"] = self._attrs()
+        self.__dict__.update(declarations.checked(declared, {name: value}))
 
     def erase_attr(self, name: str) -> None:
         """Unset an attribute. One with a default goes back to it."""
-        vars(self).pop(self._registrar._attribute(name).name, None)
-        self._adopt(self._registrar, {})
+        self.__dict__.pop(declarations.attribute_of(info_of(self).declared, name).name, None)
+        bind(self, info_of(self))
 
-    if not typing.TYPE_CHECKING:
-
-        def __setattr__(self, name, value):
-            if not name.startswith("_") and name in self._registrar.attributes:
-                if name not in vars(self) or vars(self)[name] is not value:
-                    self.set_attr(name, value)
-            else:
-                super().__setattr__(name, value)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name not in info_of(self).declared.attributes:
+            super().__setattr__(name, value)
+        elif not (self.has_attr(name) and self.get_attr(name) is value):
+            self.set_attr(name, value)
 
     def run(self, model: ir.Model, context: Context) -> Any:
         """Do the work, and return the number of changes, or an onnx-ir `PassResult`."""
         raise NotImplementedError(f"pass {self.name!r} has no run method")
 
     def call(self, model: ir.Model) -> PassResult:
-        if (context := vars(self)["_context"]) is not None:
-            return self._run(model, context)
-        IR_MODEL.check(self._registrar._owner, "model", model)
-        self._check_ready(model)
-        if self.changes_input:
-            validation.put_in_order(model)
-        applied = applied_passes(model)
-        result = self._run(
-            model, Context(open_workspace(model, self._registrar._operators), self.name)
-        )
-        if result.modified:
-            names.uniquify(result.model)
-        inner = applied_passes(result.model)[len(applied) :]
-        record_applied(result.model, (*applied, *inner, self.name))
-        return result
-
-    def _call_in(self, context: Context, model: ir.Model) -> PassResult:
-        """Run under onnx-ir's contract, in the context that a pipeline provides."""
-        vars(self)["_context"] = context
-        try:
-            return typing.cast(PassResult, self(model))
-        finally:
-            vars(self)["_context"] = None
-
-    def _run(self, model: ir.Model, context: Context) -> PassResult:
-        with context._workspace.activated():
-            outcome = self.run(model, context)
-        if isinstance(outcome, PassResult):
-            return outcome
-        if isinstance(outcome, ir.passes.PassResult):
-            return PassResult(outcome.model, outcome.modified, int(outcome.modified))
-        if outcome is None or isinstance(outcome, ir.Model):
-            return PassResult(outcome or model, self.changes_input or not self.in_place)
-        if not isinstance(outcome, typing.SupportsIndex) or int(outcome) < 0:
-            raise TypeError(f"run must return its number of changes, not {outcome!r}")
-        return PassResult(model, bool(outcome), int(outcome))
-
-    def _attrs(self) -> dict[str, Any]:
-        """Every attribute's value. A missing one is an error."""
-        return {name: self.get_attr(name) for name in self._registrar.attributes}
-
-    def _check_ready(self, model: ir.Model) -> None:
-        registrar = self._registrar
-        self._attrs()
-        self._build()
-        for name in registrar.needs:
-            if name not in applied_passes(model):
-                raise Unmet(f"pass {self.name!r} needs {name!r} to have run before it")
-        for name, attribute in registrar.graph_attributes.items():
-            if name not in model.graph.meta:
-                raise Unmet(
-                    f"pass {self.name!r} needs the graph attribute {name!r} "
-                    f"({attribute.type_name}), which no caller or earlier pass has attached"
-                )
-            attributes.check(attribute, f"pass {self.name!r}, in the graph", model.graph.meta[name])
+        match _running.get():
+            case (running, context) if running is self:
+                return _run(self, model, context)
+        return _run_alone(self, model)
 
     def __repr__(self) -> str:
         return f"<pass {self.name}>"
 
 
-def construct(creator: Callable[..., Any], attrs: Mapping[str, Any], *args: Any) -> Any:
+@dataclasses.dataclass
+class _Binding:
+    """What ties an instance to its declaration. Its attributes' values are in its `__dict__`."""
+
+    info: PassInfo
+    awaits_init: bool = False
+    initialized_with: Mapping[str, Any] | None = None
+
+
+_BINDING = "_passwright_binding"
+
+
+def class_options(cls: type) -> dict[str, Any]:
+    """The options of `registry.add` that a class and its bases give as class keywords."""
+    return {k: v for k, v in _CLASS_KEYWORDS.get(cls, {}).items() if k not in _EFFECTS}
+
+
+def declare_class(cls: type[Pass], options: Mapping[str, Any]) -> PassRegistrar:
+    """The declaration that a class makes with its keywords and its annotated fields."""
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("passwright.")]
+    own = {"name": cls.__name__, "doc": cls.__doc__} | class_options(cls)
+    declared = declarations.new_registrar(own | dict(options), dir(ours[0]))
+    # Reading annotations is slow, and most passes have no fields.
+    if any(inspect.get_annotations(base) for base in cls.__mro__ if base not in ours):
+        for name, annotation in attributes.annotations_of(
+            declarations.label(declared), cls
+        ).items():
+            is_shared = ClassVar in (annotation, typing.get_origin(annotation))
+            if not name.startswith("_") and not is_shared:
+                default = inspect.getattr_static(cls, name, REQUIRED)
+                declarations.declare_attribute(declared, name, annotation, default)
+    return declared
+
+
+def info_of(instance: Pass) -> PassInfo:
+    if _BINDING not in instance.__dict__:  # made directly, and not by a registry
+        cls = type(instance)
+        bind(instance, PassInfo(declare_class(cls, {}), lambda _, attrs: cls(**attrs)))
+    binding: _Binding = instance.__dict__[_BINDING]
+    return binding.info
+
+
+def bind(instance: Pass, info: PassInfo, attrs: Mapping[str, Any] | None = None) -> Pass:
+    """Give an instance its declaration, these attributes, and the defaults of those it lacks."""
+    state = instance.__dict__
+    state[_BINDING] = dataclasses.replace(state.get(_BINDING, _Binding(info)), info=info)
+    for name, attribute in info.declared.attributes.items():
+        if not attribute.required and name not in state:
+            state[name] = copy.deepcopy(attribute.default)
+    state.update(declarations.checked(info.declared, attrs or {}))
+    return instance
+
+
+def instantiate(cls: type[Pass], info: PassInfo, attrs: Mapping[str, Any]) -> Pass:
+    """A registry hands out passes that still lack attributes, so their `__init__` has to wait."""
+    instance = bind(cls.__new__(cls), info, attrs)
+    instance.__dict__[_BINDING].awaits_init = cls.__init__ is not Pass.__init__
+    _initialize(instance)
+    return instance
+
+
+def _initialize(instance: Pass) -> None:
+    """Call a class's own `__init__` once all attributes are set, and again if they change."""
+    binding: _Binding = instance.__dict__[_BINDING]
+    if not (binding.awaits_init and all(map(instance.has_attr, binding.info.declared.attributes))):
+        return
+    earlier, attrs = binding.initialized_with, attribute_values(instance)
+    if earlier is None or any(earlier[name] is not value for name, value in attrs.items()):
+        call_with(type(instance).__init__, attrs, instance)
+        binding.initialized_with = attribute_values(instance)
+
+
+def call_with(creator: Callable[..., Any], attrs: Mapping[str, Any], *args: Any) -> Any:
     """Call `creator` with those attributes that it has parameters for."""
     parameters = inspect.signature(creator).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
@@ -242,15 +221,81 @@ def construct(creator: Callable[..., Any], attrs: Mapping[str, Any], *args: Any)
     return creator(*args, **{n: v for n, v in attrs.items() if takes_all or n in parameters})
 
 
-def transplant(model: ir.Model, result: ir.Model) -> None:
-    """Make `model` hold what a pass returned as a new one, with its graph attributes."""
-    if result is model:
-        return
-    result.graph.meta.update({**model.graph.meta, **result.graph.meta})
-    fields = "graph ir_version producer_name producer_version domain model_version doc_string"
-    for field in [*fields.split(), "device_configurations"]:
-        setattr(model, field, getattr(result, field))
-    for mapping in ("functions", "metadata_props"):
-        entries = dict(getattr(result, mapping))
-        getattr(model, mapping).clear()
-        getattr(model, mapping).update(entries)
+def attribute_values(instance: Pass) -> dict[str, Any]:
+    """Every attribute's value. A missing one is an error."""
+    return {name: instance.get_attr(name) for name in info_of(instance).declared.attributes}
+
+
+def check_ready(instance: Pass, model: ir.Model) -> None:
+    """Raise unless the pass has its attributes, and the model has what the pass needs."""
+    declared = info_of(instance).declared
+    attribute_values(instance)
+    _initialize(instance)
+    for name in declared.needs:
+        if name not in applied_passes(model):
+            raise Unmet(f"pass {declared.name!r} needs {name!r} to have run before it")
+    for name, attribute in declared.graph_attributes.items():
+        if name not in model.graph.meta:
+            raise Unmet(
+                f"pass {declared.name!r} needs the graph attribute {name!r} "
+                f"({attribute.type_name}), which no caller or earlier pass has attached"
+            )
+        attributes.check(attribute, f"pass {declared.name!r}, in the graph", model.graph.meta[name])
+
+
+def run_in(context: Context, instance: Pass, model: ir.Model) -> PassResult:
+    """Run a pass under onnx-ir's contract, in a context that the caller provides."""
+    check_ready(instance, model)
+    token = _running.set((instance, context))
+    try:
+        result = instance(model)
+    finally:
+        _running.reset(token)
+    return as_result(result, model, may_change=True)
+
+
+def _run(instance: Pass, model: ir.Model, context: Context) -> PassResult:
+    with workspace_of(context).activated():
+        outcome = instance.run(model, context)
+    return as_result(outcome, model, may_change=instance.changes_input or not instance.in_place)
+
+
+def _run_alone(instance: Pass, model: ir.Model) -> PassResult:
+    IR_MODEL.check(declarations.label(info_of(instance).declared), "model", model)
+    check_ready(instance, model)
+    if instance.changes_input:
+        validation.put_in_order(model)
+    earlier = applied_passes(model)
+    result = _run(instance, model, _NoPipeline(info_of(instance), model).context(instance))
+    if result.modified:
+        names.uniquify(result.model)
+    nested = applied_passes(result.model)[len(earlier) :]
+    record_applied(result.model, (*earlier, *nested, instance.name))
+    return result
+
+
+class _NoPipeline:
+    """The host of a pass that is called by itself."""
+
+    def __init__(self, info: PassInfo, model: ir.Model) -> None:
+        self._info, self._workspace = info, open_workspace(model, info.operators)
+        self.evaluator = Evaluator()
+        self.targets: Sequence[Any] = ()
+        self.decompositions: Sequence[CompiledRule] = ()
+
+    def context(self, instance: Pass) -> Context:
+        return Context(self._workspace, instance.name, self)
+
+    def simplify(self) -> int:
+        return 0
+
+    def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int:
+        if self._info.lookup is None:
+            raise UsageError(
+                f"pass {self._info.name!r} runs {name!r}, so put it in a Pipeline or a registry"
+            )
+        other = self._info.lookup(name, **attrs)
+        result = run_in(self.context(other), other, self._workspace.model)
+        transplant(self._workspace.model, result.model)
+        self._workspace.reset()
+        return result.count

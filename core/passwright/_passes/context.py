@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import onnx_ir as ir
 
 from passwright._analysis import failing_branches
-from passwright._analysis.journal import Miss
+from passwright._analysis.journal import Miss, Rewrite
+from passwright._analysis.report import RESERVED_KEYS
 from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.canonical_ops import schema_of
 from passwright._ir.const import Const, is_detached
 from passwright._ir.traits import Trait
-from passwright._rewrite import commit
+from passwright._rewrite import commit, driver
 from passwright._rewrite.builder import Builder
+from passwright._rewrite.decomposition import Decomposer
+from passwright._rewrite.flops import count_flops
 from passwright._rewrite.replacement import Replacement
-from passwright._shapes.dims import Undecided
+from passwright._rewrite.rules import CompiledRule, Rule, compiled
+from passwright._runtime.evaluation import Evaluator
+from passwright._runtime.runtime import Feed
+from passwright._runtime.session import Session
+from passwright._shapes.dims import Dim, Undecided
 from passwright._shapes.facts import Fact
 from passwright._shapes.input_sizes import InputSizes
 from passwright._support.errors import Refusal
@@ -29,6 +37,15 @@ _NONEMPTY = "no input has an empty dimension"
 
 class Host(Protocol):
     """What runs a pass, and runs other passes for it."""
+
+    @property
+    def evaluator(self) -> Evaluator: ...
+
+    @property
+    def targets(self) -> Sequence[Any]: ...
+
+    @property
+    def decompositions(self) -> Sequence[CompiledRule]: ...
 
     def simplify(self) -> int: ...
 
@@ -41,8 +58,9 @@ class Context:
     After editing the model directly, call `refresh` before asking anything more.
     """
 
-    def __init__(self, workspace: Workspace, pass_name: str, host: Host | None = None) -> None:
+    def __init__(self, workspace: Workspace, pass_name: str, host: Host) -> None:
         self._workspace, self._pass_name, self._host = workspace, pass_name, host
+        workspace.context = self
 
     @property
     def graph_attrs(self) -> MutableMapping[str, Any]:
@@ -129,11 +147,82 @@ class Context:
         Returns False, with nothing changed, if `build` or the engine refuses.
         """
         try:
-            commit.attempt(self._workspace, node.outputs[:1], build, rounds=rounds)
+            commit.attempt(
+                self._workspace,
+                node.outputs[:1],
+                build,
+                label=(self._pass_name, None),
+                rounds=rounds,
+            )
         except Refusal as refusal:
             self.refuse(node, str(refusal))
             return False
         return True
+
+    def apply(self, rules: Iterable[Rule], *, largest_first: bool = False) -> int:
+        """Apply rules until none fires, and return the number of rewrites.
+
+        With `largest_first`, a rule that matches more nodes wins over one that overlaps it.
+        """
+        entries = [driver.Entry(self._pass_name, None, compiled(rule)) for rule in rules]
+        return driver.sweep(self._workspace, entries, largest_first=largest_first).total()
+
+    @property
+    def targets(self) -> Sequence[Any]:
+        """Each `Target` that the user has chosen."""
+        return self._host.targets
+
+    def why_illegal(self, node: ir.Node) -> str | None:
+        """Why a chosen target cannot run the node, or None if all of them can."""
+        return self._workspace.legality.objection(node)
+
+    def decompose(self, node: ir.Node) -> str | None:
+        """Replace a node by legal ones, with the packs' decompositions; or else say why not."""
+        decomposer = Decomposer(self._workspace, self._host.decompositions, self._pass_name)
+        described = walk.describe(node)
+        try:
+            rule = decomposer.decompose(node)
+        except Refusal as refusal:
+            return str(refusal)
+        journal = self._workspace.journal
+        journal.rules[self._pass_name, rule.name].changes += 1
+        journal.record(Rewrite(self._pass_name, rule.name, (described,)))
+        return None
+
+    def flops(self, node: ir.Node) -> Dim | None:
+        """The arithmetic of one run of the node, with two for a multiply-add, if it is known."""
+        return count_flops(self._workspace, node)
+
+    @property
+    def samples(self) -> Sequence[Feed]:
+        """The inputs of `--samples`. Each is read from its file when it is asked for."""
+        return self._host.evaluator.samples
+
+    def evaluate(
+        self, values: Sequence[ir.Value], samples: Iterable[Feed] | None = None
+    ) -> Iterator[list[Any]]:
+        """For each sample, the arrays that these values of the main graph now have."""
+        chosen = self.samples if samples is None else samples
+        return self._host.evaluator.values(self._workspace, values, chosen)
+
+    def load(
+        self, model: ir.Model | None = None, *, optimize: bool = True, threads: int | None = None
+    ) -> Session:
+        """The model, or an edited copy of it, loaded in the runtime that the result is for."""
+        chosen = self._workspace.model if model is None else model
+        return self._host.evaluator.load(
+            self._workspace, chosen, optimize=optimize, threads=threads
+        )
+
+    def declare_error(self, bound: float) -> None:
+        """State that the pass is lossy: each float output may have this relative L2 error."""
+        self._workspace.journal.allow_error(self._pass_name, bound)
+
+    def report(self, key: str, data: Any) -> None:
+        """Add a section, of plain numbers, text, lists and dictionaries, to the report."""
+        if key in RESERVED_KEYS:
+            raise ValueError(f"the report has a section {key!r} of its own")
+        self._workspace.journal.details[key] = json.loads(json.dumps(data))
 
     @contextlib.contextmanager
     def dry_run(
@@ -144,6 +233,7 @@ class Context:
         It writes operators as `opset` has them, if that is given. Without `fold_weights`, an
         operator on one of the model's weights stays a node.
         """
+        commit.check_unprotected(self._workspace, [node])
         scratch = Replacement(self._workspace, walk.graph_of(node), opset, fold_weights)
         try:
             yield Builder(scratch)
@@ -154,8 +244,8 @@ class Context:
 
     def fold(self, node: ir.Node, inputs: Sequence[Const | None], max_bytes: int) -> list[ir.Value]:
         """As the builder's `fold`. The results enter the model only through a rewrite."""
-        with self.dry_run(node) as op:
-            return op.fold(node, inputs, max_bytes)
+        op = Builder(Replacement(self._workspace, walk.graph_of(node)))
+        return op.fold(node, inputs, max_bytes)
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Have the users of `old` read `new`, and remove what nothing needs any more.
@@ -191,12 +281,11 @@ class Context:
         It leaves alone the nodes that earlier passes have made since the `fuse` stage.
         """
         self.refresh()
-        return 0 if self._host is None else self._host.simplify()
+        return self._host.simplify()
 
     def run(self, name: str, /, **attrs: Any) -> int:
         """Run another pass now, unless the user has skipped it, and return its changes."""
         self.refresh()
-        assert self._host is not None
         return self._host.run_pass(name, attrs)
 
     def refuse(self, node: ir.Node, reason: str) -> None:
@@ -210,14 +299,14 @@ class Context:
         self._workspace.journal.assumptions[assumption] = None
 
     def assume_nonempty(self, sparing: Iterable[tuple[ir.Value, int]] = ()) -> None:
-        """Let the analysis take it, from here on, that no input has an empty dimension.
+        """From here on, assume that no input has an empty dimension.
 
         `sparing` names the (input, axis) pairs that may be, such as the length of a cache.
         """
         keys = InputSizes.keys(self._workspace.model.graph.inputs)
         spared = {keys[pair] for pair in sparing if pair in keys}
         if assumed := frozenset(keys.values()) - spared:
-            self.assume(_NONEMPTY + ", caches aside" * bool(spared))
+            self.assume(f"{_NONEMPTY}, caches aside" if spared else _NONEMPTY)
             self._workspace.nonempty = assumed
             self.refresh()
 
@@ -230,6 +319,12 @@ class Context:
         self._workspace.journal.warnings[message] = None
 
 
+def workspace_of(context: Context) -> Workspace:
+    return context._workspace  # noqa: SLF001
+
+
 def analysis(make: Callable[[ir.Model, Context], _Analysis]) -> _Analysis:
     """`context.analysis`, for a rule."""
-    return Context(Workspace.active(), "").analysis(make)
+    workspace = Workspace.active()
+    context: Context = workspace.context
+    return context.analysis(make)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from passwright._passes.base import Pass, PassResult
-from passwright._passes.context import Context
+from passwright._passes.base import Pass
+from passwright._passes.context import Context, workspace_of
+from passwright._passes.results import PassResult
 from passwright._rewrite import driver
 from passwright._rewrite.rules import Rule, compiled
 
@@ -46,17 +47,34 @@ class PredicatePass(Pass, stage="fuse"):
 class RulePass(Pass, stage="fuse"):
     """Applies the `@rule`s in its class body, in the order in which they stand there."""
 
-    def _rules(self) -> Sequence[Rule]:
-        members = {name: v for base in type(self).__mro__[::-1] for name, v in vars(base).items()}
-        return [member for member in members.values() if isinstance(member, Rule)]
-
-    def _entries(self) -> list[driver.Entry]:
-        return [driver.Entry(self.name, self, compiled(rule)) for rule in self._rules()]
-
     def finalize(self, model: ir.Model, context: Context) -> int:
         """Runs after each sweep, for work that no pattern can state. Returns its changes."""
         return 0
 
     def run(self, model: ir.Model, context: Context) -> int:
-        count = driver.sweep(context._workspace, self._entries()).total()
+        count = driver.sweep(workspace_of(context), entries_of(self)).total()
         return count + self.finalize(model, context)
+
+
+class RuleList(RulePass):
+    """Rules that were registered without a class."""
+
+    def __init__(self, members: Sequence[Rule]) -> None:
+        self._members = members
+
+    @property
+    def members(self) -> Sequence[Rule]:
+        return self._members
+
+
+def rules_in_class(cls: type) -> list[Rule]:
+    members = {name: v for parent in reversed(cls.__mro__) for name, v in vars(parent).items()}
+    return [member for member in members.values() if isinstance(member, Rule)]
+
+
+def rules_of(each: RulePass) -> Sequence[Rule]:
+    return each.members if isinstance(each, RuleList) else rules_in_class(type(each))
+
+
+def entries_of(each: RulePass) -> list[driver.Entry]:
+    return [driver.Entry(each.name, each, compiled(rule)) for rule in rules_of(each)]

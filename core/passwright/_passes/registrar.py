@@ -1,18 +1,14 @@
-"""The one record of a pass."""
+"""What is declared about a pass: its name, its place in a pipeline, and its attributes."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 from passwright._support import attributes
 from passwright._support.attributes import REQUIRED, Attribute
 from passwright._support.errors import UsageError, suggest
-
-if TYPE_CHECKING:
-    from passwright._analysis.custom_ops import Operator
-    from passwright._passes.base import Pass
 
 STAGES = ("prepare", "simplify", "fuse", "lower", "finish")
 KINDS = ("fuse", "nop", "separate", "immutable", "replace", "other")
@@ -21,12 +17,12 @@ ALL_OTHERS = "*"  # in `after` or `before`
 
 
 class PassRegistrar:
-    """How to create a pass, what it takes, and where it belongs. `registry.add` returns one."""
+    """The declaration of a pass. `registry.add` returns one, and takes its keywords."""
 
     def __init__(
         self,
         name: str,
-        create: Callable[[PassRegistrar, Mapping[str, Any]], Pass],
+        reserved: frozenset[str],
         *,
         doc: str | None = None,
         stage: str = "lower",
@@ -50,28 +46,9 @@ class PassRegistrar:
         self.after, self.before, self.needs = map(self._names, (after, before, needs))
         self.attributes: dict[str, Attribute] = {}
         self.graph_attributes: dict[str, Attribute] = {}
-        self._create = create
-        self._origin = name  # what was registered, for messages
-        self._reserved: frozenset[str] = frozenset()
-        self._operators: tuple[Operator, ...] = ()
-        for each, kind_ in (graph_attrs or {}).items():
-            self.require_graph_attr(each, kind_)
-
-    @property
-    def _owner(self) -> str:
-        return f"pass {self.name!r}"
-
-    def _one_of(self, option: str, value: str, allowed: tuple[str, ...]) -> str:
-        if value not in allowed:
-            hint = suggest(str(value), allowed) or f"; choose from {', '.join(allowed)}"
-            raise UsageError(f"{self._owner}: {option} cannot be {value!r}{hint}")
-        return value
-
-    def _names(self, names: Iterable[str]) -> tuple[str, ...]:
-        found = (names,) if isinstance(names, str) else tuple(names)
-        if not all(isinstance(name, str) for name in found):
-            raise UsageError(f"{self._owner}: after, before and needs take names of passes")
-        return found
+        self._reserved = reserved
+        for attribute, annotation in (graph_attrs or {}).items():
+            self.require_graph_attr(attribute, annotation)
 
     def require_attr(self, name: str, type: Any = Any, doc: str = "") -> Self:
         """Declare an attribute that must be set before the pass runs."""
@@ -87,27 +64,64 @@ class PassRegistrar:
 
     def require_graph_attr(self, name: str, type: Any = Any, doc: str = "") -> Self:
         """Declare a fact that a caller or an earlier pass must have attached to the model."""
-        self.graph_attributes[name] = attributes.declare(self._owner, name, type, doc=doc)
+        self.graph_attributes[name] = attributes.declare(label(self), name, type, doc=doc)
         return self
 
     def _declare(self, name: str, annotation: Any, default: Any, doc: str) -> Self:
         if not name.isidentifier() or name.startswith("_") or name in self._reserved:
             raise UsageError(
-                f"{self._owner}: an attribute cannot be called {name!r}: it is reserved"
+                f"{label(self)}: an attribute cannot be called {name!r}: it is reserved"
             )
-        self.attributes[name] = attributes.declare(self._owner, name, annotation, default, doc)
+        self.attributes[name] = attributes.declare(label(self), name, annotation, default, doc)
         return self
 
-    def _attribute(self, name: str) -> Attribute:
-        return attributes.find(self.attributes, self._owner, name)
+    def _one_of(self, option: str, value: str, allowed: tuple[str, ...]) -> str:
+        if value not in allowed:
+            hint = suggest(str(value), allowed) or f"; choose from {', '.join(allowed)}"
+            raise UsageError(f"{label(self)}: {option} cannot be {value!r}{hint}")
+        return value
 
-    def _new(self, /, **attrs: Any) -> Pass:
-        """A fresh pass, with its own copy of the defaults."""
-        checked = {
-            n: attributes.check(self._attribute(n), self._owner, value)
-            for n, value in attrs.items()
-        }
-        return self._create(self, checked)
+    def _names(self, names: Iterable[str]) -> tuple[str, ...]:
+        found = (names,) if isinstance(names, str) else tuple(names)
+        if not all(isinstance(name, str) for name in found):
+            raise UsageError(f"{label(self)}: after, before and needs take names of passes")
+        return found
 
     def __repr__(self) -> str:
         return f"<registrar of {self.name!r}>"
+
+
+OPTIONS = tuple(name for name in inspect.signature(PassRegistrar).parameters if name != "reserved")
+
+
+def new_registrar(options: Mapping[str, Any], reserved: Iterable[str]) -> PassRegistrar:
+    """`reserved` holds the names that no attribute may have."""
+    if not isinstance(options.get("name"), str):
+        raise UsageError("this pass needs a name: registry.add(..., name=NAME)")
+    for option in options.keys() - set(OPTIONS):
+        hint = suggest(option, OPTIONS) or f"; it takes {', '.join(OPTIONS)}"
+        raise UsageError(f"the declaration of {options['name']!r} has no option {option!r}{hint}")
+    return PassRegistrar(reserved=frozenset(reserved), **options)
+
+
+def declare_attribute(registrar: PassRegistrar, name: str, annotation: Any, default: Any) -> None:
+    """Declare a field or a parameter. Its type is its annotation, whatever its default."""
+    registrar.require_attr(name, annotation)
+    if default is not REQUIRED:
+        registrar.attributes[name] = attributes.declare(label(registrar), name, annotation, default)
+
+
+def label(registrar: PassRegistrar) -> str:
+    """The pass, as messages name it."""
+    return f"pass {registrar.name!r}"
+
+
+def attribute_of(registrar: PassRegistrar, name: str) -> Attribute:
+    return attributes.find(registrar.attributes, label(registrar), name)
+
+
+def checked(registrar: PassRegistrar, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: attributes.check(attribute_of(registrar, name), label(registrar), value)
+        for name, value in attrs.items()
+    }

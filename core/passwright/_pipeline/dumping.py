@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from passwright._io import protos
 from passwright._io.atomic import write_atomically
-from passwright._io.saving import is_streamed
+from passwright._io.saving import is_streamed, may_be_external
 from passwright._ir import names
 from passwright._passes.instrument import Instrument
 from passwright._support.errors import UsageError, cause_of
@@ -19,6 +19,8 @@ from passwright._tensors.lazy import Tensor, chunks, is_kind
 
 class Dumper(Instrument):
     """All the snapshots share one data file, which gets each weight once."""
+
+    separates_passes = True
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -31,25 +33,27 @@ class Dumper(Instrument):
         except OSError as error:
             raise UsageError(f"cannot write {folder}: {cause_of(error)}") from None
 
-    def before_pass(self, name: str, model: ir.Model) -> None:
-        if not self._count:
-            self._write("input", model)
+    def before_run(self, model: ir.Model) -> None:
+        self._write("input", model)
 
     def after_pass(self, name: str, model: ir.Model, changes: int) -> None:
         if changes:
-            names.uniquify(model)
-            self._write(name, model)
+            copy = model.clone()
+            names.uniquify(copy)
+            self._write(name, copy)
 
     def _write(self, name: str, model: ir.Model) -> None:
         stem = re.sub(r"[^\w.-]", "_", name)
-        proto = protos.to_proto(model, self._place)
-        write_atomically(
-            self._folder / f"{self._count:03}-{stem}.onnx", [proto.SerializeToString()]
-        )
+        path = self._folder / f"{self._count:03}-{stem}.onnx"
+        try:
+            write_atomically(path, [protos.to_proto(model, self._place).SerializeToString()])
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {cause_of(error)}") from None
         self._count += 1
 
     def _place(self, tensor: Tensor) -> protos.Place | None:
-        if not is_streamed(tensor) and not is_kind(tensor, ir.ExternalTensor):
+        is_weight = is_streamed(tensor) and may_be_external(tensor)
+        if not is_weight and not is_kind(tensor, ir.ExternalTensor):
             return None
         if id(tensor) not in self._places:
             with (self._folder / "weights.data").open("ab") as file:

@@ -7,13 +7,15 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from passwright._passes.base import Pass
+from passwright._passes.base import Pass, info_of
 from passwright._rewrite.driver import RuleError
-from passwright._support.errors import UsageError, one_line
+from passwright._runtime.runtime import Unavailable
+from passwright._support import compat
+from passwright._support.errors import UsageError, one_line, root_cause
 
 
 class PassFailed(ir.passes.PassError):
-    """A pass raised, broke the model, or would not settle."""
+    """A pass raised, broke the model, or would not converge."""
 
     def __init__(self, failed: Pass, message: str, *, keeps_firing: bool = False) -> None:
         super().__init__(message)
@@ -23,7 +25,8 @@ class PassFailed(ir.passes.PassError):
 def failure(
     each: Pass, done: Collection[Pass], what: str, *, keeps_firing: bool = False
 ) -> PassFailed:
-    pack = f" of pack {each._registrar.pack!r}" if each._registrar.pack else ""
+    owner = info_of(each).declared.pack
+    pack = f" of pack {owner!r}" if owner else ""
     earlier = ", ".join(other.name for other in done if other is not each) or "none"
     message = f"pass {each.name!r}{pack} {what}\npasses before it: {earlier}"
     return PassFailed(each, message, keeps_firing=keeps_firing)
@@ -37,13 +40,17 @@ def blaming(each: Pass, done: Collection[Pass]) -> Iterator[None]:
     except (UsageError, PassFailed):
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error.__cause__, UsageError):
-            raise error.__cause__ from None
+        if isinstance(root := root_cause(error), UsageError | MemoryError):
+            raise root from None
+        if isinstance(error.__cause__, PassFailed):  # of a pass that this one has run
+            raise error.__cause__ from error.__cause__.__cause__
+        if isinstance(root, Unavailable):
+            raise UsageError(f"pass {each.name!r} runs the model, but {root}") from None
         is_rule = isinstance(error, RuleError)
         if is_rule and error.__cause__ is None:
             raise failure(each, done, f"failed: {error}", keeps_firing=True) from error
         where = f" in {error}" if is_rule else ""
         cause = one_line(error)
-        if "set_value_magic_handler" in cause:  # onnx-ir's advice, which would bypass the builder
+        if compat.is_value_arithmetic(root):
             cause = "values have no arithmetic of their own; write op.Add(a, b) for a + b"
         raise failure(each, done, f"failed{where}: {cause}") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from passwright._passes.base import Pass
+from passwright._passes.base import Pass, info_of
 from passwright._passes.node_passes import RulePass
 from passwright._pipeline.ordering import edge, precedes
 
@@ -12,13 +12,14 @@ Group = tuple[Pass, ...]  # one pass, or rule passes that share a sweep
 
 
 def shares_sweeps(each: Pass) -> bool:
+    """A pass that brings its own `run` or `call` decides itself when its rules apply."""
     return type(each).run is RulePass.run and type(each).call is Pass.call
 
 
-def grouped(passes: Iterable[Pass], isolate: bool) -> list[Group]:
+def grouped(passes: Iterable[Pass], separate: bool) -> list[Group]:
     groups: list[list[Pass]] = []
     for each in passes:
-        if groups and not isolate and _may_join(groups[-1], each):
+        if groups and not separate and _may_join(groups[-1], each):
             groups[-1].append(each)
         else:
             groups.append([each])
@@ -28,8 +29,8 @@ def grouped(passes: Iterable[Pass], isolate: bool) -> list[Group]:
 def _may_join(group: list[Pass], new: Pass) -> bool:
     if not (shares_sweeps(group[0]) and shares_sweeps(new)):
         return False
-    record = new._registrar
-    earlier = (each._registrar for each in group)
+    record = info_of(new).declared
+    earlier = (info_of(each).declared for each in group)
     return not any(
         other.name == record.name or precedes(other, record) or edge(other) != edge(record)
         for other in earlier

@@ -5,6 +5,7 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Sequence
 
+from passwright._passes.base import PassInfo
 from passwright._passes.registrar import ALL_OTHERS, STAGES, PassRegistrar
 from passwright._support.errors import UsageError
 
@@ -18,8 +19,13 @@ def edge(registrar: PassRegistrar) -> int:
     return (ALL_OTHERS in registrar.after) - (ALL_OTHERS in registrar.before)
 
 
-def in_order(registrars: Sequence[PassRegistrar], named: Sequence[str]) -> list[PassRegistrar]:
-    by_name = {registrar.name: registrar for registrar in registrars}
+def goes_before(new: PassRegistrar, present: PassRegistrar) -> bool:
+    """Whether a pass that joins a stage must be put before one that is there."""
+    return precedes(new, present) or (edge(new) < edge(present) and not precedes(present, new))
+
+
+def in_order(infos: Sequence[PassInfo], named: Sequence[str]) -> list[PassInfo]:
+    by_name = {info.name: info.declared for info in infos}
     earlier = {
         name: [other for other in (*each.after, *each.needs) if other in by_name]
         for name, each in by_name.items()
@@ -46,10 +52,11 @@ def in_order(registrars: Sequence[PassRegistrar], named: Sequence[str]) -> list[
         registrar = by_name[name]
         return STAGES.index(registrar.stage), edge(registrar), place.get(name, len(named)), name
 
-    ordered: list[PassRegistrar] = []
+    ordered: list[str] = []
     ready: list[str] = []
     while sorter.is_active():
         ready = sorted([*ready, *sorter.get_ready()], key=priority, reverse=True)
-        ordered.append(by_name[ready[-1]])
+        ordered.append(ready[-1])
         sorter.done(ready.pop())
-    return ordered
+    found = {info.name: info for info in infos}
+    return [found[name] for name in ordered]

@@ -2,104 +2,179 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
-from passwright._passes.base import Pass
+from passwright._passes import registrar as declarations
+from passwright._passes.base import Pass, info_of
 from passwright._passes.registrar import STAGES
-from passwright._plugins.registry import Pack, PassRegistry
+from passwright._pipeline.grouping import grouped
+from passwright._pipeline.plan import Plan
+from passwright._plugins.catalog import Catalog
+from passwright._plugins.target import check_operator, support_of
 from passwright._support import attributes
 from passwright._support.errors import UsageError, suggest
 
-FORMAT = 1
+FORMAT = 2
 MAX_LENGTH = 1 << 20
+# A file that uses none of these, and no array, is written in format 1, which older releases open.
+_SINCE_FORMAT_2 = ("targets", "avoid", "skip", "graph_attrs")
+_ARRAY, _NONE = "_array", "_none"  # TOML has neither
 
 
-class Contents(msgspec.Struct, forbid_unknown_fields=True):
+class _Contents(msgspec.Struct, forbid_unknown_fields=True):
     format: int
     stages: dict[str, list[str | dict[str, Any]]]
     packs: dict[str, str] = {}
     steps: Annotated[int, msgspec.Meta(ge=0)] | None = None
     early_stop: bool = True
+    targets: list[str] = []
+    avoid: list[str] = []
+    skip: list[str] = []
+    graph_attrs: dict[str, Any] = {}
 
 
-def render(
-    stages: Mapping[str, Sequence[Pass]],
-    packs: Sequence[Pack],
-    registry: PassRegistry,
-    steps: int | None,
-    early_stop: bool,
-) -> str:
-    lines = [f"format = {FORMAT}"]
-    lines += [] if steps is None else [f"steps = {steps}"]
-    lines += [] if early_stop else ["early_stop = false"]
-    lines += ["", "[packs]", *(f"{_key(p.name)} = {_value(p.version)}" for p in packs)]
-    lines += ["", "[stages]"]
-    for stage, passes in stages.items():
-        entries = "".join(f"\n    {_entry(each, registry)}," for each in passes)
-        lines.append(f"{stage} = [{entries}\n]" if passes else f"{stage} = []")
-    return "\n".join(lines) + "\n"
+def render(plan: Plan) -> str:
+    import tomlkit  # only writing needs it
+
+    def inline(data: Any) -> Any:
+        if isinstance(data, dict):
+            table = tomlkit.inline_table()
+            table.update({key: inline(value) for key, value in data.items()})
+            return table
+        if isinstance(data, list | tuple):
+            array = tomlkit.array()
+            array.extend(map(inline, data))
+            return array
+        return data
+
+    stages = tomlkit.table()
+    for stage, passes in plan.stages.items():
+        stages[stage] = entries = tomlkit.array()
+        for group in grouped(passes, separate=False):
+            for each in group:
+                note = (
+                    f"one sweep of {len(group)} passes" if group[1:] and each is group[0] else None
+                )
+                entries.add_line(inline(_entry(each, plan.catalog)), comment=note)
+        if passes:
+            entries.add_line(indent="")
+    graph_attrs = {k: _encoded(v, f"graph attribute {k!r}") for k, v in plan.graph_attrs.items()}
+    optional = {
+        "targets": [t.name for t in plan.targets if support_of(t) or t.runtime],
+        "avoid": list(plan.avoided),
+        "skip": sorted(plan.skipped),
+        "graph_attrs": {key: inline(value) for key, value in graph_attrs.items()},
+    }
+    is_newer = any(optional[key] for key in _SINCE_FORMAT_2) or _ARRAY in stages.as_string()
+    document: dict[str, Any] = {"format": FORMAT if is_newer else 1}
+    document |= {} if plan.steps is None else {"steps": plan.steps}
+    document |= {} if plan.early_stop else {"early_stop": False}
+    document |= {key: value for key, value in optional.items() if value}
+    document |= {"packs": {pack.name: pack.version for pack in plan.packs()}, "stages": stages}
+    return tomlkit.dumps(document)
 
 
-def _entry(each: Pass, registry: PassRegistry) -> str:
-    if each.name not in registry:
+def _entry(each: Pass, catalog: Catalog) -> str | dict[str, Any]:
+    """The pass's name, with the attributes that are not at their defaults."""
+    if not catalog.find(each.name):
         raise UsageError(f"pass {each.name!r} is not registered, so a file cannot name it")
     settings: dict[str, Any] = {}
-    for name, attribute in each._registrar.attributes.items():
+    for name, attribute in info_of(each).declared.attributes.items():
         value = each.get_attr(name)
         if value is None and attribute.default is not None:
-            settings.setdefault("_none", []).append(name)  # TOML has no null
-        elif value is not None and (attribute.required or _differs(value, attribute.default)):
-            try:
-                settings[name] = msgspec.to_builtins(value, str_keys=True, enc_hook=os.fspath)
-                _value(settings[name])
-            except TypeError:
-                raise UsageError(
-                    f"pass {each.name!r}: attribute {name!r} holds a {type(value).__name__}, "
-                    "which a pipeline file cannot"
-                ) from None
-    return _value({"pass": each.name, **settings} if settings else each.name)
+            settings.setdefault(_NONE, []).append(name)
+        elif value is not None and not _is_default(value, attribute):
+            settings[name] = _encoded(value, f"pass {each.name!r}: attribute {name!r}")
+    return {"pass": each.name, **settings} if settings else each.name
 
 
-def _differs(value: Any, default: Any) -> bool:
-    return (value != default) is not False
+def _is_default(value: Any, attribute: attributes.Attribute) -> bool:
+    try:
+        return not attribute.required and bool(value == attribute.default)
+    except ValueError:  # arrays have no single truth
+        return False
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+def _encoded(value: Any, owner: str) -> Any:
+    def encode(item: Any) -> Any:
+        if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
+            return {_ARRAY: item.ravel().tolist(), "dtype": item.dtype.name, "shape": item.shape}
+        return item.item() if isinstance(item, np.generic) else os.fspath(item)
+
+    try:
+        data = msgspec.to_builtins(value, str_keys=True, enc_hook=encode)
+    except TypeError:
+        data = None
+    if _holds_none(data):
+        raise UsageError(f"{owner} holds a {type(value).__name__}, which a pipeline file cannot")
+    return data
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_key(k)} = {_value(v)}' for k, v in value.items())} }}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    if value is None:
-        raise TypeError
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _holds_none(data: Any) -> bool:
+    items = data.values() if isinstance(data, dict) else data
+    return any(map(_holds_none, items)) if isinstance(data, dict | list | tuple) else data is None
 
 
-def parse(text: str) -> Contents:
+def _decoded(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_decoded(each) for each in data]
+    if not isinstance(data, dict):
+        return data
+    if _ARRAY not in data:
+        return {key: _decoded(value) for key, value in data.items()}
+    try:
+        return np.array(data[_ARRAY], data["dtype"]).reshape(data["shape"])
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise UsageError(f"an array needs {_ARRAY}, dtype and shape that agree: {error}") from None
+
+
+def parse(text: str, catalog: Catalog) -> Plan:
+    contents = _contents(text)
+    for name in contents.avoid:
+        check_operator(name, "avoid")
+    plan = Plan(
+        catalog,
+        steps=contents.steps,
+        early_stop=contents.early_stop,
+        named_packs=frozenset(contents.packs),
+        targets=tuple(catalog.target(name).target for name in contents.targets),
+        avoided=tuple(contents.avoid),
+        skipped=frozenset(contents.skip),
+        warnings=tuple(_version_warnings(contents, catalog)),
+    )
+    for stage, entries in contents.stages.items():
+        plan.stages[stage] = [_pass_of(entry, catalog) for entry in entries]
+    declared = {n: a for p in plan for n, a in info_of(p).declared.graph_attributes.items()}
+    plan.graph_attrs = {
+        name: attributes.restore(declared[name], "graph_attrs", value)
+        if name in declared
+        else value
+        for name, value in _decoded(contents.graph_attrs).items()
+    }
+    return plan
+
+
+def _contents(text: str) -> _Contents:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"a pipeline file is limited to {MAX_LENGTH} characters")
     try:
         table = tomllib.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"not valid TOML: {error}") from None
-    if table.setdefault("format", FORMAT) != FORMAT:
-        raise UsageError(f"this Passwright reads pipeline format {FORMAT}, not {table['format']!r}")
+    if table.setdefault("format", FORMAT) not in range(1, FORMAT + 1):
+        raise UsageError(
+            f"this Passwright reads pipeline formats up to {FORMAT}, not {table['format']!r}"
+        )
     if isinstance(table.get("stages"), dict):
         _check_stages(table["stages"])
     try:
-        return msgspec.convert(table, Contents)
+        return msgspec.convert(table, _Contents)
     except msgspec.ValidationError as error:
         raise UsageError(f"not a pipeline: {error}") from None
 
@@ -107,7 +182,7 @@ def parse(text: str) -> Contents:
 def _check_stages(stages: Mapping[str, Any]) -> None:
     """msgspec's messages leave out the keys of a table."""
     for name, entries in stages.items():
-        if name in Contents.__struct_fields__:
+        if name in _Contents.__struct_fields__:
             raise UsageError(f"{name!r} is under [stages], and belongs at the top of the file")
         if name not in STAGES:
             raise UsageError(f"there is no stage {name!r}{suggest(name, STAGES)}")
@@ -115,24 +190,22 @@ def _check_stages(stages: Mapping[str, Any]) -> None:
             raise UsageError(f'stage {name!r} must be a list, as in {name} = ["NAME"]')
 
 
-def passes_of(contents: Contents, registry: PassRegistry) -> dict[str, list[Pass]]:
-    def make(entry: str | dict[str, Any]) -> Pass:
-        settings: dict[str, Any] = {"pass": entry} if isinstance(entry, str) else dict(entry)
-        name, unset = settings.pop("pass", None), settings.pop("_none", [])
-        if not isinstance(name, str) or not isinstance(unset, list):
-            raise UsageError(f'expected {{ pass = "NAME", attribute = value }}, got {entry}')
-        registrar = registry[name]
-        attrs: dict[str, Any] = {str(each): None for each in unset}
-        for key, stored in settings.items():
-            attribute = registrar._attribute(key.replace("-", "_"))
-            attrs[attribute.name] = attributes.restore(attribute, registrar._owner, stored)
-        return registrar._new(**attrs)
-
-    return {stage: [make(entry) for entry in entries] for stage, entries in contents.stages.items()}
+def _pass_of(entry: str | dict[str, Any], catalog: Catalog) -> Pass:
+    settings: dict[str, Any] = {"pass": entry} if isinstance(entry, str) else dict(entry)
+    name, unset = settings.pop("pass", None), settings.pop(_NONE, [])
+    if not isinstance(name, str) or not isinstance(unset, list):
+        raise UsageError(f'expected {{ pass = "NAME", attribute = value }}, got {entry}')
+    info = catalog.info(name)
+    attrs: dict[str, Any] = {str(each): None for each in unset}
+    for key, stored in settings.items():
+        attribute = declarations.attribute_of(info.declared, key.replace("-", "_"))
+        label = declarations.label(info.declared)
+        attrs[attribute.name] = attributes.restore(attribute, label, _decoded(stored))
+    return info.new(attrs)
 
 
-def version_warnings(contents: Contents, registry: PassRegistry) -> list[str]:
-    installed = {pack.name: pack.version for pack in registry.packs if pack.status == "loaded"}
+def _version_warnings(contents: _Contents, catalog: Catalog) -> list[str]:
+    installed = {pack.name: pack.version for pack in catalog.packs if pack.status == "loaded"}
     return [
         f"the pipeline was written with pack {name} {version}, and "
         + (f"{installed[name]} is installed" if name in installed else "it is not loaded")

@@ -1,207 +1,269 @@
-"""Running a pipeline's stages on one model."""
+"""Running a plan's stages on one model."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Rewrite
-from passwright._analysis.workspace import Workspace
+from passwright._analysis.journal import Journal, Rewrite
 from passwright._io import checking
 from passwright._ir import names, validation, walk
-from passwright._passes.base import Pass, Unmet, applied_passes, record_applied, transplant
+from passwright._passes import base
+from passwright._passes.base import Pass, Unmet, info_of
 from passwright._passes.context import Context
 from passwright._passes.instrument import Instrument
-from passwright._passes.node_passes import RulePass
+from passwright._passes.node_passes import RulePass, entries_of
+from passwright._passes.results import applied_passes, record_applied, transplant
+from passwright._pipeline.checkpoints import Checkpoints
 from passwright._pipeline.failures import PassFailed, blaming, failure
 from passwright._pipeline.grouping import Group, grouped, shares_sweeps
+from passwright._pipeline.plan import Plan
 from passwright._rewrite import driver
 from passwright._rewrite.body_inference import open_workspace
+from passwright._rewrite.rules import compiled
+from passwright._runtime.evaluation import Evaluator
 
-_PATIENCE = 25  # rounds in a row that change the model without making it any smaller
+_PATIENCE = 25  # iterations in a row that change the model without making it any smaller
+
+Changes = collections.Counter[Pass]  # the counts that trigger another iteration
 
 
-class Run:
+class Runner:
+    """It is also the host of each pass's context."""
+
     def __init__(
         self,
-        stages: Mapping[str, Sequence[Pass]],
-        workspace: Workspace,
-        *,
-        steps: int | None = None,
-        early_stop: bool = True,
+        plan: Plan,
+        model: ir.Model,
+        journal: Journal,
+        evaluator: Evaluator,
         instruments: Sequence[Instrument] = (),
+        *,
         check_each: bool = False,
-        isolate: bool = False,
-        make: Any = None,
     ) -> None:
-        self._make = make
-        self._groups = {stage: grouped(passes, isolate) for stage, passes in stages.items()}
-        self._workspace, self._model, self._journal = workspace, workspace.model, workspace.journal
-        self._steps, self._early_stop = steps, early_stop
+        self.evaluator = evaluator
+        self.targets = plan.targets
+        self._plan, self._model, self._journal = plan, model, journal
         self._instruments, self._check_each = instruments, check_each
-        self._thorough = False
+        separate = any(each.separates_passes for each in instruments)
+        self._groups = {stage: grouped(passes, separate) for stage, passes in plan.stages.items()}
+        self._workspace = open_workspace(model, plan.operators(), journal)
+        self._workspace.supports = plan.supports()
+        self._workspace.listeners = [each.on_rewrite for each in instruments]
+        self.decompositions = [compiled(rule) for rule in plan.decompositions()]
+        self._workspace.context = Context(self._workspace, "", self)
+        self._checkpoints = Checkpoints(self._workspace, evaluator)
+        self._checks: Sequence[str] = ()
         self._done: dict[Pass, None] = {}
-        self._simplifying = False
-        self._is_patched = False  # whether rules have changed the model since it was analysed
+        self._running: list[str] = []  # a pass, and those that it has run in turn
+        self._recorded_edits = 0
+        self._lowered: set[ir.Node] = set()  # what earlier passes have made since `fuse` ended
+        self._is_simplifying = False
+        self._is_analysis_patched = False  # true as it stands, but a new one may find more
 
-    def execute(self) -> None:
+    def run(self) -> None:
         self._check_plan()
         validation.put_in_order(self._model)
-        # A model that came in failing ONNX's checker is held only to the structural checks.
-        self._thorough = self._check_each and checking.problem_with(self._model) is None
+        self._model.graph.meta.update({**self._plan.graph_attrs, **self._model.graph.meta})
+        if self._check_each:
+            self._checks = checking.passed_checks(self._model)
+            self._workspace.strict = len(self._checks) == len(checking.ALL_CHECKS)
         try:
             self._journal.halt_if_due()
-            fused, self._lowered = None, set()
-            for stage, groups in self._groups.items():
-                if stage == "simplify":
-                    self.simplify()
-                elif stage == "fuse":
-                    self._settle(groups, then=self._groups.get("simplify", ()))
-                    fused = set(walk.nodes(self._model))
-                else:
-                    if stage == "finish":  # it must see just what a second run would
-                        self._workspace.forget_removed()
-                    for group in groups:
-                        if fused is not None:
-                            self._workspace.protected = set()
-                            self._lowered = set(walk.nodes(self._model)) - fused
-                        self._run(group)
+            self._run_stages()
         finally:
             if self._journal.rewrites:
                 names.uniquify(self._model)
 
     def _check_plan(self) -> None:
         earlier = set(applied_passes(self._model))
-        for each in (p for groups in self._groups.values() for group in groups for p in group):
-            each._attrs()
-            self._journal.passes[each.name].changes += 0
-            for name in each._registrar.needs:
+        for each in self._plan:
+            base.attribute_values(each)
+            self._journal.add_pass(each.name)
+            for name in info_of(each).declared.needs:
                 if name not in earlier:
                     raise Unmet(
                         f"pass {each.name!r} needs {name!r} to run before it; add that pass"
                     )
             earlier.add(each.name)
 
+    def _run_stages(self) -> None:
+        # An opset or an interface that the user has asked for comes before what a target prefers.
+        self._workspace.enforces_legality = False
+        for group in self._groups["prepare"]:
+            self._run_group(group)
+        self._workspace.enforces_legality = True
+        self.simplify()
+        self._converge(self._groups["fuse"], followers=self._groups["simplify"])
+        fused = set(walk.nodes(self._model))
+        for group in self._groups["lower"]:
+            self._lowered = set(walk.nodes(self._model)) - fused
+            self._run_group(group)
+        self._workspace.forget_removed()  # `finish` must see just what a second run would
+        for group in self._groups["finish"]:
+            self._lowered = set(walk.nodes(self._model)) - fused
+            self._run_group(group)
+
     def simplify(self) -> int:
-        if self._simplifying:
+        if self._is_simplifying:
             return 0
-        self._simplifying, before = True, len(self._journal.rewrites)
-        self._workspace.protected = self._lowered
+        self._record_edits_so_far()
+        before = len(self._journal.rewrites)
+        self._is_simplifying = True
         try:
-            self._settle(self._groups.get("simplify", ()))
+            with self._protecting(self._lowered):
+                self._converge(self._groups["simplify"])
         finally:
-            self._workspace.protected = ()
-            self._simplifying = False
+            self._is_simplifying = False
         return len(self._journal.rewrites) - before
 
-    def run_pass(self, name: str, attrs: Any) -> int:
-        each = self._make(name, attrs)
-        if each is None:
+    def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int:
+        if name in self._plan.skipped:
             return 0
-        before = self._journal.passes[name].changes
-        self._run((each,))
-        return self._journal.passes[name].changes - before
+        if name in self._running:
+            raise RecursionError(f"passes run each other: {' -> '.join([*self._running, name])}")
+        self._record_edits_so_far()
+        planned = self._plan.find(name)
+        if planned is None or attrs:
+            given = {} if planned is None else base.attribute_values(planned)
+            planned = self._plan.info(name).new(given | dict(attrs))
+        self._workspace.operators.add(*info_of(planned).operators)
+        tally = self._journal.add_pass(planned.name)
+        before = tally.changes
+        is_optimization = info_of(planned).declared.stage in ("simplify", "fuse")
+        with self._protecting(self._lowered if is_optimization else ()):
+            self._run_group((planned,))
+        return tally.changes - before
 
-    def _settle(self, groups: Sequence[Group], then: Sequence[Group] = ()) -> None:
-        """Repeat `groups` to a fixed point. Those in `then` join once something has changed."""
-        settled, smallest, patience = set(then), None, _PATIENCE
-        for _ in itertools.count() if self._steps is None else range(self._steps):
+    @contextlib.contextmanager
+    def _protecting(self, nodes: Collection[ir.Node]) -> Iterator[None]:
+        outer, self._workspace.protected = self._workspace.protected, nodes
+        try:
+            yield
+        finally:
+            self._workspace.protected = outer
+
+    def _record_edits_so_far(self) -> None:
+        """What a pass has done before it runs others is a rewrite of its own, and not theirs."""
+        if self._running and self._workspace.edits != self._recorded_edits:
+            self._record(self._running[-1])
+
+    def _record(self, pass_name: str) -> None:
+        self._recorded_edits = self._workspace.edits
+        self._journal.record(Rewrite(pass_name, None, ()))
+
+    def _converge(self, groups: Sequence[Group], followers: Sequence[Group] = ()) -> None:
+        """Repeat `groups` to a fixed point. `followers` join in once something has changed."""
+        steps, stops_early = self._plan.steps, self._plan.early_stop
+        everyone, unfinished = (*groups, *followers), set(groups)
+        progress = _Progress(self._model)
+        for _ in itertools.count() if steps is None else range(steps):
             self._renew_analysis()
-            firing: collections.Counter[Pass] = collections.Counter()
-            for group in (*groups, *then):
-                if group not in settled or not self._early_stop:
-                    if counts := self._run(group):
-                        firing += counts
-                        settled.clear()
-                    is_done = not counts or (len(group) == 1 and group[0]._registrar.complete)
-                    if is_done and not self._is_patched:
-                        settled.add(group)
-            if len(settled) == len(groups) + len(then) and (self._early_stop or not self._steps):
+            firing: Changes = collections.Counter()
+            for group in everyone:
+                if group in unfinished or not stops_early:
+                    if changes := self._run_group(group):
+                        firing += changes
+                        unfinished = set(everyone)
+                    if self._is_finished(group, changes):
+                        unfinished.discard(group)
+            if not unfinished and (stops_early or not steps):
                 return
-            size = sum(len(graph) for graph in walk.graphs(self._model))
-            patience -= 1
-            if smallest is None or size < smallest:
-                smallest, patience = size, _PATIENCE
-            if not patience and self._steps is None:
+            if steps is None and progress.has_stalled():
                 culprits = ", ".join(each.name for each in firing)
-                message = f"the pipeline does not settle; these passes keep firing: {culprits}"
+                message = f"the pipeline does not converge; these passes keep firing: {culprits}"
                 raise PassFailed(next(iter(firing)), message, keeps_firing=True)
 
+    def _is_finished(self, group: Group, changes: Changes) -> bool:
+        """Whether the group will find nothing more until another changes the model."""
+        is_complete = len(group) == 1 and info_of(group[0]).declared.complete
+        return (is_complete or not changes) and not self._is_analysis_patched
+
     def _renew_analysis(self) -> None:
-        if self._is_patched:
-            self._is_patched = False
+        if self._is_analysis_patched:
+            self._is_analysis_patched = False
             self._workspace.reset_shapes()
 
-    def _run(self, group: Group) -> collections.Counter[Pass]:
-        """Returns the counts that keep a loop going."""
+    def _run_group(self, group: Group) -> Changes:
         model, journal = self._model, self._journal
         before = model.clone() if self._check_each and len(group) > 1 else None
         earlier = [journal.passes[each.name].changes for each in group]
         rewrites = len(journal.rewrites)
         for instrument, each in itertools.product(self._instruments, group):
             instrument.before_pass(each.name, model)
-        counts = self._sweep(group) if shares_sweeps(group[0]) else self._run_one(group[0])
+        is_sweep = shares_sweeps(group[0])
+        changes = self._sweep(group) if is_sweep else self._run_alone(group[0])
+        self._recorded_edits = self._workspace.edits
         if len(journal.rewrites) > rewrites:
-            # Rules keep the analysis true, though a new one may find more. Other passes may not.
-            self._is_patched = shares_sweeps(group[0])
-            if not self._is_patched:
+            self._is_analysis_patched = is_sweep
+            if not is_sweep:  # it may have edited the model directly
                 self._workspace.reset()
-        if self._check_each:
+        if self._check_each and not self._running:
             self._check(group, before)
         for each, count in zip(group, earlier):
             for instrument in self._instruments:
                 instrument.after_pass(each.name, model, journal.passes[each.name].changes - count)
-        return +counts
+        return +changes
 
-    def _run_one(self, each: Pass) -> collections.Counter[Pass]:
-        model, journal = self._model, self._journal
-        context = Context(self._workspace, each.name, self)
-        start = time.perf_counter()
-        with blaming(each, self._done):
-            each._check_ready(model)
-            result = each._call_in(context, model)
-            if result.model is not model:
-                transplant(model, result.model)
-                self._workspace.reset()
+    def _run_alone(self, each: Pass) -> Changes:
+        context, start = Context(self._workspace, each.name, self), time.perf_counter()
+        self._running.append(each.name)
+        try:
+            with blaming(each, self._done):
+                result = self._checkpoints.run(lambda: base.run_in(context, each, self._model))
+        finally:
+            self._running.pop()
+        if result.model is not self._model:
+            transplant(self._model, result.model)
+            self._workspace.reset()
         self._note_applied(each)
-        tally = journal.passes[each.name]
+        tally = self._journal.passes[each.name]
         tally.seconds += time.perf_counter() - start
         if result.modified:
             tally.changes += result.count or 1
-            journal.record(Rewrite(each.name, None, ()))
+            self._record(each.name)
         return collections.Counter({each: result.count})
 
-    def _sweep(self, group: Group) -> collections.Counter[Pass]:
-        model, journal = self._model, self._journal
+    def _sweep(self, group: Group) -> Changes:
+        model, workspace = self._model, self._workspace
+        members = {each.name: each for each in group if isinstance(each, RulePass)}
         self._renew_analysis()
         for each in group:
             with blaming(each, self._done):
-                each._check_ready(model)
+                base.check_ready(each, model)
                 each.requires(model)
-        members = [each for each in group if isinstance(each, RulePass)]
-        entries = [entry for each in members for entry in each._entries()]
-        by_name = {each.name: each for each in group}
         try:
-            with self._workspace.activated():
-                counts = driver.sweep(self._workspace, entries)
+            with workspace.activated():
+                counts = driver.sweep(
+                    workspace, [e for p in members.values() for e in entries_of(p)]
+                )
         except driver.RuleError as error:
-            with blaming(by_name[error.pass_name], self._done):
+            with blaming(members[error.pass_name], self._done):
                 raise
-        for each in members:
-            with blaming(each, self._done), self._workspace.activated():
-                if extra := each.finalize(model, Context(self._workspace, each.name, self)):
-                    self._workspace.reset()
-                    counts[each.name] += extra
-                    journal.record(Rewrite(each.name, None, ()))
-                each.ensures(model)
-            self._note_applied(each)
-            journal.passes[each.name].changes += counts[each.name]
+        self._recorded_edits = workspace.edits
+        for name, member in members.items():
+            counts[name] += self._finalize(member)
+            self._note_applied(member)
+            self._journal.passes[name].changes += counts[name]
         return collections.Counter({each: counts[each.name] for each in group})
+
+    def _finalize(self, each: RulePass) -> int:
+        self._running.append(each.name)
+        try:
+            with blaming(each, self._done), self._workspace.activated():
+                if count := each.finalize(self._model, Context(self._workspace, each.name, self)):
+                    self._workspace.reset()
+                    self._record(each.name)
+                each.ensures(self._model)
+        finally:
+            self._running.pop()
+        return count or 0
 
     def _note_applied(self, each: Pass) -> None:
         if each not in self._done:
@@ -211,10 +273,30 @@ class Run:
     def _check(self, group: Group, before: ir.Model | None) -> None:
         if any(self._journal.passes[each.name].changes for each in group):
             names.uniquify(self._model)
-        problem = checking.problem_with(self._model, thorough=self._thorough)
+        problem = checking.problem_with(self._model, self._checks)
         if problem is None:
             return
         if before is not None:  # run them one at a time, which raises for the one at fault
-            workspace = open_workspace(before, self._workspace.operators)
-            Run({"simplify": group}, workspace, check_each=True, isolate=True).execute()
+            alone = self._plan.with_stages({"simplify": group})
+            Runner(alone, before, Journal(), self.evaluator, [_Separator()], check_each=True).run()
         raise failure(group[-1], self._done, f"left an invalid model: {problem}")
+
+
+class _Separator(Instrument):
+    separates_passes = True
+
+
+class _Progress:
+    """Tells a loop that makes the model smaller from one whose passes undo each other."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._smallest: int | None = None
+        self._idle = 0
+
+    def has_stalled(self) -> bool:
+        size = sum(len(graph) for graph in walk.graphs(self._model))
+        self._idle += 1
+        if self._smallest is None or size < self._smallest:
+            self._smallest, self._idle = size, 0
+        return self._idle >= _PATIENCE

@@ -6,7 +6,10 @@ import pluggy
 
 from passwright._analysis.custom_ops import Operator
 from passwright._passes.instrument import Instrument
-from passwright._plugins.registry import PassRegistry, Target
+from passwright._plugins.registry import PassRegistry
+from passwright._plugins.target import Target
+from passwright._rewrite.rules import Rule
+from passwright._runtime.runtime import Runtime
 
 PROJECT = "passwright"
 API_VERSION = 1
@@ -33,3 +36,26 @@ def passwright_operators() -> Iterable[Operator] | None:
 @_hookspec
 def passwright_instruments() -> Iterable[Instrument] | None:
     """The pack's instruments. They watch only a pipeline that uses the pack."""
+
+
+@_hookspec
+def passwright_runtimes() -> Iterable[Runtime] | None:
+    """The pack's runtimes, for `--runtime`."""
+
+
+@_hookspec
+def passwright_decompositions() -> Iterable[Rule] | None:
+    """Rules that replace a node which a target cannot run. They count where the pack is used."""
+
+
+NAMES = tuple(
+    hook.__name__
+    for hook in (
+        passwright_register_passes,
+        passwright_targets,
+        passwright_operators,
+        passwright_instruments,
+        passwright_runtimes,
+        passwright_decompositions,
+    )
+)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import importlib_metadata
@@ -14,17 +14,21 @@ import pluggy
 from passwright._analysis.custom_ops import Operator
 from passwright._passes.instrument import Instrument
 from passwright._plugins import hooks
-from passwright._plugins.registry import Pack, PassRegistry, Target
+from passwright._plugins.catalog import Catalog, Pack
+from passwright._plugins.registry import PassRegistry, catalog_of
+from passwright._plugins.target import Target
+from passwright._rewrite.rules import Rule
+from passwright._runtime.runtime import Runtime
 from passwright._support.errors import UsageError, one_line, suggest
 
 DISABLE_VARIABLE = "PASSWRIGHT_DISABLE"
-_HOOKS = [name for name in vars(hooks) if name.startswith(f"{hooks.PROJECT}_")]
 
 
 @functools.cache
 def default_registry() -> PassRegistry:
     """The registry of every installed pack, loaded once. Programs may add to it."""
     registry = PassRegistry()
+    catalog = catalog_of(registry)
     disabled = {name.strip() for name in os.environ.get(DISABLE_VARIABLE, "").split(",")}
     # Our own distribution goes first, so that no install can take a name from it.
     found = sorted(
@@ -36,10 +40,10 @@ def default_registry() -> PassRegistry:
             pack.status, pack.reason = "disabled", f"it is named in {DISABLE_VARIABLE}"
         elif entry_point is not None:
             try:
-                _admit(registry, pack, entry_point)
+                _admit(catalog, pack, entry_point)
             except (Exception, SystemExit) as error:
                 pack.status, pack.reason = "broken", one_line(error) + _place(error, entry_point)
-        registry._packs.append(pack)
+        catalog.packs.append(pack)
     return registry
 
 
@@ -79,30 +83,36 @@ def _discover() -> Iterator[tuple[Pack, importlib_metadata.EntryPoint | None]]:
             yield Pack(entry_point.name, name, version), entry_point
 
 
-def _admit(registry: PassRegistry, pack: Pack, entry_point: importlib_metadata.EntryPoint) -> None:
-    for other in registry._packs:
+def _admit(catalog: Catalog, pack: Pack, entry_point: importlib_metadata.EntryPoint) -> None:
+    for other in catalog.packs:
         if other.name == pack.name and other.status == "loaded":
             raise UsageError(
                 f"both {other.distribution} and {pack.distribution} provide the pack {pack.name!r}"
             )
     manager = _validated(entry_point.load())
-    staged = PassRegistry()
-    staged._filling, staged._lookup = pack, registry.get
+    registry = PassRegistry()
+    staged = catalog_of(registry)
+    staged.pack = pack.name
     if pack.distribution != hooks.PROJECT:
-        staged._prefix = f"{pack.name.replace('-', '_')}."
-    manager.hook.passwright_register_passes(registry=staged)
+        staged.prefix = f"{pack.name.replace('-', '_')}."
+    manager.hook.passwright_register_passes(registry=registry)
     for target in _collect(manager, "passwright_targets", Target):
         staged.add_target(target)
+    for runtime in _collect(manager, "passwright_runtimes", Runtime):
+        staged.add_runtime(runtime)
+    targets = [entry.target for entry in staged.targets.values()]
     operators = _collect(manager, "passwright_operators", Operator)
     instruments = _collect(manager, "passwright_instruments", Instrument)
-    _check_fit(registry, staged, operators)
-    pack.targets = [target for target, _ in staged._targets.values()]
-    pack.operators, pack.instruments = operators, instruments
-    for registrar in staged._registrars.values():
-        registrar._operators = tuple(operators)
-    registry._registrars |= staged._registrars
-    registry._targets |= staged._targets
-    registry._hints = staged._hints | registry._hints
+    decompositions = _collect(manager, "passwright_decompositions", Rule)
+    _check_names(staged, operators)
+    for each in (each for target in targets for each in target.runs or ()):
+        if isinstance(each, Operator) and each not in operators:
+            operators.append(each)
+    for info in staged.passes.values():
+        info.operators = operators
+    catalog.merge(staged)
+    pack.targets, pack.operators, pack.instruments = targets, operators, instruments
+    pack.runtimes, pack.decompositions = list(staged.runtimes.values()), decompositions
 
 
 def _validated(plugin: Any) -> pluggy.PluginManager:
@@ -116,9 +126,9 @@ def _validated(plugin: Any) -> pluggy.PluginManager:
     manager.register(plugin)
     implemented = [caller.name for caller in manager.get_hookcallers(plugin) or ()]
     for name in implemented:
-        if name not in _HOOKS:
-            raise UsageError(f"there is no hook {name!r}{suggest(name, _HOOKS)}")
-    for name in _HOOKS:
+        if name not in hooks.NAMES:
+            raise UsageError(f"there is no hook {name!r}{suggest(name, hooks.NAMES)}")
+    for name in hooks.NAMES:
         if hasattr(plugin, name) and name not in implemented:
             raise UsageError(f"{name} lacks the @passwright.hookimpl decorator")
     if not implemented:
@@ -137,21 +147,22 @@ def _collect(manager: pluggy.PluginManager, hook: str, kind: type) -> list[Any]:
     return found
 
 
-def _check_fit(registry: PassRegistry, staged: PassRegistry, operators: list[Operator]) -> None:
-    for name, registrar in staged._registrars.items():
-        registry._refuse_duplicate(registrar)
-        if not name.startswith(staged._prefix):
-            raise UsageError(f"pass {name!r} must have the pack's prefix, {staged._prefix!r}")
-        for other in (*registrar.after, *registrar.before, *registrar.needs):
-            if staged._prefix and other.startswith(staged._prefix) and other not in staged:
-                raise UsageError(f"pass {name!r}: {staged._why_missing(other)}")
-    for target, _ in staged._targets.values():
-        if target.name in registry._targets:
-            owner = registry._targets[target.name][1]
-            raise UsageError(f"target {target.name!r} already belongs to pack {owner!r}")
-        for name in (*target.add, *target.skip):
-            if name.startswith(staged._prefix) and name not in staged:
-                raise UsageError(f"target {target.name!r}: {staged._why_missing(name)}")
-    names = [(operator.domain, operator.name) for operator in operators]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise UsageError(f"operator {'::'.join(twice)} is declared twice")
+def _check_names(staged: Catalog, operators: list[Operator]) -> None:
+    """Within its own prefix, a pack can name only what it has."""
+
+    def check_own(owner: str, names: Iterable[str]) -> None:
+        for name in names:
+            if staged.prefix and name.startswith(staged.prefix) and not staged.find(name):
+                raise UsageError(f"{owner}: {staged.why_missing(name)}")
+
+    for name, info in staged.passes.items():
+        if not name.startswith(staged.prefix):
+            raise UsageError(f"pass {name!r} must have the pack's prefix, {staged.prefix!r}")
+        declared = info.declared
+        check_own(f"pass {name!r}", (*declared.after, *declared.before, *declared.needs))
+    for name, (target, _) in staged.targets.items():
+        set_by_flags = [key.rpartition(".")[0] for key in target.flags.values()]
+        check_own(f"target {name!r}", (*target.add, *target.skip, *set_by_flags))
+    keys = [(operator.domain, operator.name, operator.version) for operator in operators]
+    if twice := next((key for key in keys if keys.count(key) > 1), None):
+        raise UsageError(f"operator {twice[0]}::{twice[1]} is declared twice at version {twice[2]}")

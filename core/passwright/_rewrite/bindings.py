@@ -11,6 +11,7 @@ from passwright._ir import walk
 from passwright._ir.const import Const
 from passwright._ir.editor import Editor
 from passwright._rewrite.rules import CompiledRule
+from passwright._support import compat
 from passwright._support.errors import Refusal
 
 
@@ -31,7 +32,7 @@ class Match(NamedTuple):
             for value in () if node in exempt else node.outputs:
                 if editor.is_exposed(value):
                     raise Refusal(f"{node.op_type}'s result is an output, or is to be kept")
-                for user, _ in walk.uses_of(value):
+                for user, _ in compat.uses_of(value):
                     if user not in matched:
                         other = walk.describe(user)
                         raise Refusal(f"{node.op_type}'s result is also read by {other}")

@@ -43,8 +43,10 @@ class Builder:
         return self._replacement.opset or self._workspace.editor.opsets(self._graph).get("", 0)
 
     def has(self, op_type: str) -> bool:
-        """Whether that opset has a standard operator."""
-        schema = schema_of("", op_type, self.opset)
+        """Whether that opset has a standard operator, and the targets run it."""
+        schema, workspace = schema_of("", op_type, self.opset), self._workspace
+        if workspace.enforces_legality and workspace.legality.objection_to_name(op_type):
+            return False
         return schema is not None and not schema.deprecated
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
@@ -151,7 +153,7 @@ class Builder:
         names = [variables[min(index, len(variables) - 1)][0] for index in range(len(inputs))]
         values = self._values(inputs, names)
         attrs = {name: value for name, value in attrs.items() if value is not None}
-        count = outputs or schema.min_output
+        count = outputs or max(schema.min_output, 1)
         attributes = opset_forms.adapt(self._workspace, schema, opset, values, attrs, count)
         node = ir.Node("", op_type, values, attributes, num_outputs=count)
         node.version = self._replacement.opset

@@ -27,27 +27,34 @@ def attempt(
     roots: Sequence[ir.Value],
     build: Callable[[Builder], Any],
     *,
+    label: tuple[str, str | None],
     matched: Sequence[ir.Node] = (),
     may_grow: bool = True,
     rounds: bool = False,
     position: Mapping[ir.Node, int] | None = None,
-) -> list[ir.Node]:
-    """Replace `roots` by what `build` returns, and return the new nodes.
+    refine: Callable[[Replacement, dict[ir.Value, ir.Value]], None] | None = None,
+) -> None:
+    """Replace `roots` by what `build` returns. `label` names the pass and the rule.
 
-    It raises `Refusal`, with the model untouched, if `build` or any check refuses.
+    `refine` may rework the new nodes before they are checked. It raises
+    `Refusal`, with the model untouched, if `build` or any check refuses.
     """
     nodes = list(dict.fromkeys(node for root in roots if (node := root.producer()) is not None))
-    old_nodes = [*nodes, *matched]
+    old_nodes = list(dict.fromkeys([*nodes, *matched]))
     new = Replacement(workspace, walk.graph_of(nodes[0]))
     workspace.assumed.clear()
     # Rules always get the check on shapes; a pass that only moves things need not pay for it.
-    shapes = workspace.shapes if matched else workspace.shapes_so_far
+    shapes = workspace.shapes if matched or workspace.supports else workspace.shapes_so_far
     try:
         pairs = _pair_up(workspace.editor, roots, nodes, build(Builder(new)))
         new.keep_only(set(pairs.values()))
+        if refine is not None:
+            refine(new, pairs)
         _check(workspace.editor, shapes or workspace.shapes_so_far, new, pairs, nodes)
-        if any(node in workspace.protected for node in old_nodes):
-            raise Refusal("an earlier pass has lowered the model to this form")
+        check_unprotected(workspace, old_nodes)
+        _check_new_reads(workspace.editor, new, old_nodes)
+        if workspace.supports and workspace.enforces_legality:
+            _check_legality(workspace, old_nodes, new)
         if rounds:
             _check_rounding(workspace, pairs, old_nodes)
         if not may_grow and would_grow(workspace.editor, nodes, _read_by(new, pairs)):
@@ -62,14 +69,15 @@ def attempt(
         new.discard()
         raise
     _apply(new, pairs, anchor, old_nodes)
+    for listener in workspace.listeners:
+        listener(*label, old_nodes, new.nodes)
     workspace.editor.prune(nodes)
     workspace.journal.assumptions |= dict.fromkeys(workspace.assumed)
-    return new.nodes
 
 
 def _pair_up(
     editor: Editor, roots: Sequence[ir.Value], nodes: Sequence[ir.Node], built: Any
-) -> Pairs:
+) -> dict[ir.Value, ir.Value]:
     results = list(built) if isinstance(built, list | tuple) else [built]
     if len(nodes) == 1 and len(results) > len(roots):
         roots = nodes[0].outputs
@@ -82,6 +90,22 @@ def _pair_up(
         if any(editor.is_needed(value) and value not in pairs for value in node.outputs):
             raise Refusal(f"another result of {node.op_type} is read")
     return {old: new for old, new in pairs.items() if editor.is_needed(old)}
+
+
+def check_unprotected(workspace: Workspace, nodes: Sequence[ir.Node]) -> None:
+    if any(node in workspace.protected for node in nodes):
+        raise Refusal("an earlier pass has lowered the model to this form")
+
+
+def _check_new_reads(editor: Editor, new: Replacement, old_nodes: Sequence[ir.Node]) -> None:
+    for value in (value for node in new.nodes for value in node.inputs if value):
+        if editor.has_doubtful_shape(value) and not any(value in n.inputs for n in old_nodes):
+            raise Refusal("the replacement reads an output whose declared shape may be wrong")
+
+
+def _check_legality(workspace: Workspace, old_nodes: Sequence[ir.Node], new: Replacement) -> None:
+    if harm := workspace.legality.harm(old_nodes, new.nodes):
+        raise Refusal(f"the result would be illegal: {harm}")
 
 
 def _check_rounding(workspace: Workspace, pairs: Pairs, old_nodes: Sequence[ir.Node]) -> None:
@@ -116,7 +140,11 @@ def _check(
             _check_output(replacement, old, new, pairs)
         copies_already = nodes[0].op_type == "Identity" and nodes[0].inputs[0] is new
         if copies_already and not nodes[0].domain and not editor.can_stand_for(new, old):
-            raise Refusal("both values are part of the interface")
+            raise Refusal(
+                "the output's declared shape may be wrong for the value's other users"
+                if editor.has_doubtful_shape(old) and not editor.is_exposed(new) and new.producer()
+                else "both values are part of the interface"
+            )
 
 
 def _check_output(replacement: Replacement, old: ir.Value, new: ir.Value, pairs: Pairs) -> None:

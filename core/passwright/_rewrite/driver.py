@@ -41,13 +41,22 @@ class RuleError(Exception):
         self.pass_name, self.rule, self.nodes = rewrite
 
 
-def sweep(workspace: Workspace, entries: Sequence[Entry]) -> collections.Counter[str]:
-    """Apply the rules until none fires. Returns the count of rewrites for each pass."""
-    return _Sweep(workspace, entries).run()
+def sweep(
+    workspace: Workspace, entries: Sequence[Entry], *, largest_first: bool = False
+) -> collections.Counter[str]:
+    """Apply the rules until none fires. Returns the count of rewrites for each pass.
+
+    Nodes are visited from the inputs on, so a rule whose result comes early takes the inner nodes
+    of a larger one. `largest_first` visits them from the outputs back, and tries large rules first.
+    """
+    if largest_first:
+        entries = sorted(entries, key=lambda entry: -entry.rule.size)
+    return _Sweep(workspace, entries, -1 if largest_first else 1).run()
 
 
 class _Sweep:
-    def __init__(self, workspace: Workspace, entries: Sequence[Entry]) -> None:
+    def __init__(self, workspace: Workspace, entries: Sequence[Entry], direction: int) -> None:
+        self._direction = direction
         self._workspace = workspace
         self._journal = workspace.journal
         self._by_operator: dict[str, list[tuple[int, Entry]]] = collections.defaultdict(list)
@@ -59,7 +68,8 @@ class _Sweep:
         self._position = {node: i for i, node in enumerate(walk.nodes(workspace.model))}
         self._generation: dict[ir.Node, int] = {}
         self._serial = itertools.count(1)
-        self._queue = [(position, 0, node) for node, position in self._position.items()]
+        self._queue = [(direction * place, 0, node) for node, place in self._position.items()]
+        heapq.heapify(self._queue)
         self._queued = set(self._position)
         self._counts: collections.Counter[str] = collections.Counter()
 
@@ -68,7 +78,7 @@ class _Sweep:
         budget = 50 * len(self._position) + 10_000
         workspace.editor.touched.clear()
         while self._queue:
-            position, _, node = heapq.heappop(self._queue)
+            *_, node = heapq.heappop(self._queue)
             self._queued.discard(node)
             if node.graph is None or not node.outputs:
                 continue
@@ -84,7 +94,7 @@ class _Sweep:
                     f"{r.pass_name} ({r.rule})" for r in self._journal.rewrites[-20:]
                 )
                 raise RuleError(rewrite, f"these rules keep firing: {', '.join(names)}")
-            self._requeue(position, generation)
+            self._requeue(self._position[node], generation)
             self._counts[rewrite.pass_name] += 1
             self._journal.record(rewrite)
         return self._counts
@@ -96,7 +106,8 @@ class _Sweep:
                 if node not in self._position:
                     self._position[node], self._generation[node] = position, generation
                 self._queued.add(node)
-                heapq.heappush(self._queue, (self._position[node], next(self._serial), node))
+                priority = self._direction * self._position[node]
+                heapq.heappush(self._queue, (priority, next(self._serial), node))
         touched.clear()
 
     def _rules_for(self, op: str, signature: Signature) -> list[tuple[Entry, Matcher]]:
@@ -132,11 +143,13 @@ class _Sweep:
             self._workspace,
             match.roots,
             lambda op: rule.function(*owner, op, **arguments),
+            label=(entry.pass_name, rule.name),
             matched=match.nodes,
             may_grow=rule.may_grow,
             rounds=rule.rounds,
             position=self._position,
         )
+        self._journal.allow_error(entry.pass_name, rule.error)
 
     def _cannot_run(self, match: Match) -> bool:
         """A branch that is never taken may name axes that its values lack, which trips a rule."""

@@ -36,6 +36,16 @@ def _attribute_types(schema: Schema) -> dict[str, ir.AttributeType]:
     }
 
 
+@functools.cache
+def _required_attributes(schema: Schema) -> frozenset[str]:
+    newest = onnx.defs.get_schema(schema.name, NEWEST_OPSET).attributes
+    return frozenset(
+        n
+        for n, each in schema.attributes.items()
+        if each.required and n in newest and newest[n].required
+    )
+
+
 def adapt(
     workspace: Workspace,
     schema: Schema,
@@ -64,6 +74,8 @@ def adapt(
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise Refusal(f"{op} does not take {len(inputs)} inputs at opset {opset}")
     _check_types(schema, opset, [None if v is None else workspace.shapes[v] for v in inputs])
+    for name in _required_attributes(schema) - attrs.keys():
+        raise TypeError(f"{op} needs the attribute {name!r}")
     types, attributes = _attribute_types(schema), []
     for name, value in attrs.items():
         if name in types:

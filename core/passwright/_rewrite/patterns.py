@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -236,3 +236,18 @@ def names_in(result: Pattern) -> Iterator[Mention]:
             pending += [(each, depth + 1) for each in call.inputs]
             names = [each.name for each in call.attributes.values() if isinstance(each, Variable)]
             yield from map(Mention, [*names, call.rest] if call.rest else names)
+
+
+def size_of(results: Sequence[Pattern]) -> int:
+    """The number of operators that a pattern mentions."""
+    pending, calls = list(results), set()
+    while pending:
+        match pending.pop():
+            case Named(_, inner):
+                pending.append(inner)
+            case Either(options):
+                pending += options
+            case Output(call) if call not in calls:
+                calls.add(call)
+                pending += call.inputs
+    return len(calls)

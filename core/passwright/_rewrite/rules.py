@@ -47,12 +47,13 @@ class CompiledRule:
         shared: bool | Collection[str] = False,
         may_grow: bool = False,
         rounds: bool = False,
+        error: float = 0.0,
     ) -> None:
         self.name = function.__name__
         self.pattern = inspect.cleandoc(pattern).strip()
         self.doc = inspect.getdoc(function) or ""
         self.function, self.tolerance = function, tolerance
-        self.may_grow, self.rounds = may_grow, rounds
+        self.may_grow, self.rounds, self.error = may_grow, rounds or error > 0, error
         self.shared = {shared} if isinstance(shared, str) else shared
         self.results = patterns.parse(self.pattern)
         owner = f"rule {self.name!r}"
@@ -71,6 +72,7 @@ class CompiledRule:
             if name not in known:
                 raise UsageError(f"{owner}: the pattern has no {name!r}{suggest(name, known)}")
         self.operands = self.parameters.keys() & {m.name for m in mentions if m.is_operand}
+        self.size = patterns.size_of(self.results)
         self.calls = patterns.calls_at(self.results[0]) or []
 
 
@@ -87,7 +89,7 @@ class Rule:
 
 
 def compiled(rule: Rule) -> CompiledRule:
-    return rule._compiled
+    return rule._compiled  # noqa: SLF001
 
 
 def rule(
@@ -97,18 +99,26 @@ def rule(
     shared: bool | Collection[str] = False,
     may_grow: bool = False,
     rounds: bool = False,
+    error: float = 0.0,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Decorate `def name(op, <names from the pattern>)`, which returns the replacement.
 
     `tolerance` is the relative error allowed in the pattern's literals. `shared` names the inner
     values that may have other users, and then stay (True for all). `may_grow` allows new
     constants that are larger than the ones they replace. `rounds` says that the replacement
-    rounds floats differently, so that the engine refuses it where the last bit matters.
+    rounds floats differently, so that the engine refuses it where the last bit matters. `error`
+    marks an approximation, and bounds the relative error that it may cause in an output.
     """
     if not isinstance(pattern, str):
         raise UsageError('@rule takes a pattern, as in @rule("Relu(Relu(x))")')
     return lambda function: Rule(
         CompiledRule(
-            pattern, function, tolerance=tolerance, shared=shared, may_grow=may_grow, rounds=rounds
+            pattern,
+            function,
+            tolerance=tolerance,
+            shared=shared,
+            may_grow=may_grow,
+            rounds=rounds,
+            error=error,
         )
     )

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from passwright._ir import walk
 from passwright._ir.const import Const, is_detached
 from passwright._ir.editor import Editor
+from passwright._support import compat
 
 _FREE_ELEMENTS = 8  # a new constant as short as a shape costs about what any node does
 _FREE_SHARE = 200  # one part in this many of the weights involved is free too, as for a new bias
@@ -26,7 +26,7 @@ def would_grow(editor: Editor, replaced: Sequence[ir.Node], read: Collection[ir.
 
     def dies(value: ir.Value) -> bool:
         stays = value in read or editor.is_exposed(value)
-        return not stays and all(reader in dying for reader, _ in walk.uses_of(value))
+        return not stays and all(reader in dying for reader, _ in compat.uses_of(value))
 
     while pending:
         for value in filter(None, pending.pop().inputs):

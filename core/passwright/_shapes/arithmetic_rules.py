@@ -14,57 +14,65 @@ from passwright._ir.canonical_ops import REDUCTIONS
 from passwright._shapes import dims
 from passwright._shapes.dims import Dim
 from passwright._shapes.facts import MAX_CONTENT, numbers
-from passwright._shapes.rule_context import PartialFact, RuleContext, Undetermined, axis_in, infers
+from passwright._shapes.rule_context import (
+    PartialFact,
+    RuleContext,
+    RuleTable,
+    Undetermined,
+    axis_in,
+)
 
 BOOL = ir.DataType.BOOL
+RULES = RuleTable()
 
 
-@infers("""Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh CumSum Elu Erf Exp
+@RULES.infers("""Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh CumSum
+    Elu Erf Exp
     Floor Gelu HardSigmoid HardSwish Hardmax InstanceNormalization LRN LeakyRelu Log LogSoftmax
     LpNormalization Mish PRelu Reciprocal Relu Round ScatterElements ScatterND Selu Sigmoid Sign
     Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu
     RotaryEmbedding""")
-def _same(site: RuleContext) -> PartialFact:
-    return PartialFact(site.dtype, site.fact().shape)
+def _same(context: RuleContext) -> PartialFact:
+    return PartialFact(context.dtype, context.fact().shape)
 
 
-@infers("Attention")
-def _attention(site: RuleContext) -> PartialFact:
-    if len(site.form.node.outputs) > 1:
+@RULES.infers("Attention")
+def _attention(context: RuleContext) -> PartialFact:
+    if len(context.form.node.outputs) > 1:
         raise Undetermined
-    query, width = site.shape(), site.shape(2)[-1]
+    query, width = context.shape(), context.shape(2)[-1]
     if len(query) == 3:
-        width = dims.floordiv(width, site.attr("kv_num_heads")) * site.attr("q_num_heads")
-    return PartialFact(site.dtype, [*query[:-1], width])
+        width = dims.floordiv(width, context.attr("kv_num_heads")) * context.attr("q_num_heads")
+    return PartialFact(context.dtype, [*query[:-1], width])
 
 
-@infers("BatchNormalization LayerNormalization")
-def _normalization(site: RuleContext) -> PartialFact:
-    if len(site.form.node.outputs) > 1:
+@RULES.infers("BatchNormalization LayerNormalization")
+def _normalization(context: RuleContext) -> PartialFact:
+    if len(context.form.node.outputs) > 1:
         raise Undetermined
-    return PartialFact(site.dtype, site.fact().shape)
+    return PartialFact(context.dtype, context.fact().shape)
 
 
-@infers("Identity")
-def _identity(site: RuleContext) -> PartialFact:
-    return PartialFact(*site.fact()[:3])
+@RULES.infers("Identity")
+def _identity(context: RuleContext) -> PartialFact:
+    return PartialFact(*context.fact()[:3])
 
 
-@infers("IsNaN IsInf")
-def _test(site: RuleContext) -> PartialFact:
-    return PartialFact(BOOL, site.fact().shape)
+@RULES.infers("IsNaN IsInf")
+def _test(context: RuleContext) -> PartialFact:
+    return PartialFact(BOOL, context.fact().shape)
 
 
-@infers("Cast CastLike")
-def _cast(site: RuleContext) -> PartialFact:
-    dtype = ir.DataType(site.attr("to")) if site.form.op == "Cast" else site.fact(1).dtype
-    _, shape, content, _ = site.fact()
+@RULES.infers("Cast CastLike")
+def _cast(context: RuleContext) -> PartialFact:
+    dtype = ir.DataType(context.attr("to")) if context.form.op == "Cast" else context.fact(1).dtype
+    _, shape, content, _ = context.fact()
     if content is not None and dtype == BOOL:
         return PartialFact(dtype, shape, [_not(_equal(each, 0)) for each in content])
     return PartialFact(dtype, shape, content)
 
 
-def broadcast(site: RuleContext, shapes: Sequence[Sequence[Dim] | None]) -> list[Dim] | None:
+def broadcast(context: RuleContext, shapes: Sequence[Sequence[Dim] | None]) -> list[Dim] | None:
     result: list[Dim] = []
     for shape in shapes:
         if shape is None:
@@ -79,7 +87,7 @@ def broadcast(site: RuleContext, shapes: Sequence[Sequence[Dim] | None]) -> list
                     raise Undetermined
                 result[axis] = size = dims.broadcast(other, dim)
                 if cap := dims.cap_of(dim, size) or dims.cap_of(other, size):
-                    site.require(cap - size, 0)
+                    context.require(cap - size, 0)
     return result
 
 
@@ -131,49 +139,52 @@ _ARITHMETIC: dict[str, Callable[..., Dim | None]] = {
 }
 
 
-@infers(" ".join(_ARITHMETIC) + " Pow Sum Mean Xor BitShift BitwiseAnd BitwiseOr BitwiseXor")
-def _elementwise(site: RuleContext) -> PartialFact:
-    op = site.form.op
-    facts = [site.fact(index) for index in range(len(site.facts))]
+@RULES.infers(" ".join(_ARITHMETIC) + " Pow Sum Mean Xor BitShift BitwiseAnd BitwiseOr BitwiseXor")
+def _elementwise(context: RuleContext) -> PartialFact:
+    op = context.form.op
+    facts = [context.fact(index) for index in range(len(context.facts))]
     typed = facts[1:] if op == "Where" else facts[:1] if op == "Pow" else facts
     dtype = BOOL if op in _COMPARISONS else next((f.dtype for f in typed if f.dtype), None)
-    shape = broadcast(site, [fact.shape for fact in facts])
+    shape = broadcast(context, [fact.shape for fact in facts])
     if op not in _ARITHMETIC or any(fact.content is None for fact in facts):
         return PartialFact(dtype, shape)
     static = numbers(tuple(shape or ())) or ()
     if math.prod(static) > MAX_CONTENT:
         return PartialFact(dtype, shape)
-    columns = [np.broadcast_to(np.asarray(site.array(i)), static).flat for i in range(len(facts))]
+    columns = [
+        np.broadcast_to(np.asarray(context.array(i)), static).flat for i in range(len(facts))
+    ]
     return PartialFact(dtype, shape, [_ARITHMETIC[op](*row) for row in zip(*columns)])
 
 
-@infers("Expand")
-def _expand(site: RuleContext) -> PartialFact:
-    target = site.content(1)
+@RULES.infers("Expand")
+def _expand(context: RuleContext) -> PartialFact:
+    target = context.content(1)
     for dim in target:
-        site.require(dim, 0)
-    shape = broadcast(site, [site.fact().shape, target])
-    array, static = site.array(), None if shape is None else numbers(tuple(shape))
+        context.require(dim, 0)
+    shape = broadcast(context, [context.fact().shape, target])
+    array, static = context.array(), None if shape is None else numbers(tuple(shape))
     if array is None or static is None or math.prod(static) > MAX_CONTENT:
-        return PartialFact(site.dtype, shape)
-    return PartialFact(site.dtype, shape, list(np.broadcast_to(array, static).flat))
+        return PartialFact(context.dtype, shape)
+    return PartialFact(context.dtype, shape, list(np.broadcast_to(array, static).flat))
 
 
-@infers("MatMul MatMulInteger")
-def _matmul(site: RuleContext) -> PartialFact:
-    dtype = ir.DataType.INT32 if site.form.op == "MatMulInteger" else site.dtype
-    a, b = site.shape(0), site.shape(1)
-    batch = broadcast(site, [a[:-2], b[:-2]]) or []
+@RULES.infers("MatMul MatMulInteger")
+def _matmul(context: RuleContext) -> PartialFact:
+    dtype = ir.DataType.INT32 if context.form.op == "MatMulInteger" else context.dtype
+    a, b = context.shape(0), context.shape(1)
+    batch = broadcast(context, [a[:-2], b[:-2]]) or []
     return PartialFact(dtype, [*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())])
 
 
-@infers("Gemm")
-def _gemm(site: RuleContext) -> PartialFact:
-    if site.form.opset >= 29 and len(site.shape()) != 2:
+@RULES.infers("Gemm")
+def _gemm(context: RuleContext) -> PartialFact:
+    if context.form.opset >= 29 and len(context.shape()) != 2:
         raise Undetermined
-    a, b = (site.fact(index).shape or (None, None) for index in (0, 1))
+    a, b = (context.fact(index).shape or (None, None) for index in (0, 1))
     return PartialFact(
-        site.dtype, [a[1 if site.attr("transA") else 0], b[0 if site.attr("transB") else 1]]
+        context.dtype,
+        [a[1 if context.attr("transA") else 0], b[0 if context.attr("transB") else 1]],
     )
 
 
@@ -185,36 +196,38 @@ _FOLDS: dict[str, Callable[[Dim, Dim], Dim]] = {
 }
 
 
-@infers(" ".join(REDUCTIONS))
-def _reduce(site: RuleContext) -> PartialFact:
-    shape = site.shape()
-    axes = {axis_in(axis, len(shape)) for axis in (site.ints(1) if site.has(1) else ())}
-    if not axes and site.attr("noop_with_empty_axes"):
-        return PartialFact(site.dtype, shape)
+@RULES.infers(" ".join(REDUCTIONS))
+def _reduce(context: RuleContext) -> PartialFact:
+    shape = context.shape()
+    axes = {axis_in(axis, len(shape)) for axis in (context.ints(1) if context.has(1) else ())}
+    if not axes and context.attr("noop_with_empty_axes"):
+        return PartialFact(context.dtype, shape)
     axes = axes or set(range(len(shape)))
-    keep = site.attr("keepdims")
+    keep = context.attr("keepdims")
     result = [1 if i in axes else dim for i, dim in enumerate(shape) if keep or i not in axes]
-    content = site.fact().content
-    if content and len(axes) == len(shape) and site.form.op in _FOLDS:
-        return PartialFact(site.dtype, result, [functools.reduce(_FOLDS[site.form.op], content)])
-    return PartialFact(site.dtype, result)
+    content = context.fact().content
+    if content and len(axes) == len(shape) and context.form.op in _FOLDS:
+        return PartialFact(
+            context.dtype, result, [functools.reduce(_FOLDS[context.form.op], content)]
+        )
+    return PartialFact(context.dtype, result)
 
 
-@infers("Conv ConvInteger ConvTranspose MaxPool AveragePool LpPool")
-def _window(site: RuleContext) -> list[PartialFact]:
-    op = site.form.op
+@RULES.infers("Conv ConvInteger ConvTranspose MaxPool AveragePool LpPool")
+def _window(context: RuleContext) -> list[PartialFact]:
+    op = context.form.op
     if op.startswith("Conv"):
-        weights = site.shape(1)
+        weights = context.shape(1)
         kernel = weights[2:]
     else:
-        kernel = site.attr("kernel_shape")
+        kernel = context.attr("kernel_shape")
     count = len(kernel)
-    batch, channels, *sizes = site.fact().shape or [None] * (count + 2)
+    batch, channels, *sizes = context.fact().shape or [None] * (count + 2)
     if op.startswith("Conv"):
-        channels = weights[1] * site.attr("group") if op == "ConvTranspose" else weights[0]
-    pads = site.attr("pads") or [0] * 2 * count
-    strides, dilations = (site.attr(name) or [1] * count for name in ("strides", "dilations"))
-    auto_pad = site.attr("auto_pad")
+        channels = weights[1] * context.attr("group") if op == "ConvTranspose" else weights[0]
+    pads = context.attr("pads") or [0] * 2 * count
+    strides, dilations = (context.attr(name) or [1] * count for name in ("strides", "dilations"))
+    auto_pad = context.attr("auto_pad")
 
     def length(axis: int, size: Dim | None) -> Dim | None:
         stride, reach = strides[axis], dilations[axis] * (kernel[axis] - 1) + 1
@@ -222,56 +235,56 @@ def _window(site: RuleContext) -> list[PartialFact]:
         if size is None or stride < 1 or (auto_pad == "VALID" and padding):
             return None
         if op == "ConvTranspose":
-            if auto_pad.startswith("SAME") or site.attr("output_shape"):
+            if auto_pad.startswith("SAME") or context.attr("output_shape"):
                 return None
-            extra: int = (site.attr("output_padding") or [0] * count)[axis]
+            extra: int = (context.attr("output_padding") or [0] * count)[axis]
             return (size - 1) * stride + extra + reach - padding  # type: ignore[no-any-return]
         if auto_pad.startswith("SAME"):
             # Runtimes leave the dilation out of the padding that they choose.
             return dims.floordiv(size + stride - 1, stride) if dilations[axis] == 1 else None
         room = size + padding - reach
         if op.startswith("Conv"):
-            site.require(room, 0)
+            context.require(room, 0)
         elif not dims.at_least(room, 0):
             return None  # onnxruntime pools a window that does not fit
-        if site.attr("ceil_mode") and dims.exact_quotient(room, stride) is None:
+        if context.attr("ceil_mode") and dims.exact_quotient(room, stride) is None:
             if not isinstance(room, int) or not isinstance(size, int):
                 return None
             last: int = -(room // -stride)
             if last * stride < size + pads[axis]:
                 return last + 1
             # Runtimes drop a window that starts in the padding. ONNX's inference does from 22.
-            return last if site.form.opset >= 22 else None
+            return last if context.form.opset >= 22 else None
         return dims.floordiv(room, stride) + 1
 
     shape = [batch, channels, *(length(axis, size) for axis, size in enumerate(sizes))]
-    dtype = ir.DataType.INT32 if op == "ConvInteger" else site.dtype
+    dtype = ir.DataType.INT32 if op == "ConvInteger" else context.dtype
     return [PartialFact(dtype, shape), PartialFact(ir.DataType.INT64, shape)]
 
 
-@infers("GlobalAveragePool GlobalMaxPool GlobalLpPool")
-def _global_pool(site: RuleContext) -> PartialFact:
-    shape = site.shape()
-    return PartialFact(site.dtype, [*shape[:2], *[1] * (len(shape) - 2)])
+@RULES.infers("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+def _global_pool(context: RuleContext) -> PartialFact:
+    shape = context.shape()
+    return PartialFact(context.dtype, [*shape[:2], *[1] * (len(shape) - 2)])
 
 
-@infers("Resize Upsample")
-def _resize(site: RuleContext) -> PartialFact:
-    shape: list[Dim | None] = list(site.shape())
-    axes = site.attr("axes") or range(len(shape))
+@RULES.infers("Resize Upsample")
+def _resize(context: RuleContext) -> PartialFact:
+    shape: list[Dim | None] = list(context.shape())
+    axes = context.attr("axes") or range(len(shape))
     sizes: Sequence[Dim | None] = [None] * len(axes)
-    modern = site.form.op == "Resize" and site.form.opset >= 11
+    modern = context.form.op == "Resize" and context.form.opset >= 11
     index = 2 if modern else 1
-    scales = site.form.inputs[index] if site.has(index) else None
-    factors = None if scales is None else site.const(scales)
-    if site.has(3) and site.fact(3).shape != (0,):
-        if site.attr("keep_aspect_ratio_policy") == "stretch":
-            sizes = site.fact(3).content or sizes
-    elif factors and site.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
-        sizes = [_scaled(site.shape()[a], scale) for a, scale in zip(axes, factors.tolist())]
+    scales = context.form.inputs[index] if context.has(index) else None
+    factors = None if scales is None else context.const(scales)
+    if context.has(3) and context.fact(3).shape != (0,):
+        if context.attr("keep_aspect_ratio_policy") == "stretch":
+            sizes = context.fact(3).content or sizes
+    elif factors and context.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
+        sizes = [_scaled(context.shape()[a], scale) for a, scale in zip(axes, factors.tolist())]
     for axis, size in zip(axes, sizes, strict=True):
         shape[axis] = size
-    return PartialFact(site.dtype, shape)
+    return PartialFact(context.dtype, shape)
 
 
 def _scaled(size: Dim, scale: float) -> Dim | None:

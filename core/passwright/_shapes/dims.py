@@ -82,31 +82,31 @@ class Undecided(TypeError):
 class Expr:
     """A size that is not a plain number. It adds, subtracts and multiplies like one."""
 
-    __slots__ = ("_hash", "_terms", "_weight")
+    __slots__ = ("_hash", "terms", "weight")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self._terms = terms
+        self.terms = terms
         self._hash = hash(frozenset(terms.items()))
-        self._weight = sum(atom.weight * power for term in terms for atom, power in term)
+        self.weight = sum(atom.weight * power for term in terms for atom, power in term)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self._hash == other._hash and self._terms == other._terms
+        return isinstance(other, Expr) and hash(self) == hash(other) and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self._terms)
+        terms = dict(self.terms)
         for term, factor in _terms(other).items():
             terms[term] = terms.get(term, 0) + factor
         return _dim(terms)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
-            return self if other == 1 else _dim({t: f * other for t, f in self._terms.items()})
+            return self if other == 1 else _dim({t: f * other for t, f in self.terms.items()})
         terms: dict[Monomial, int] = collections.defaultdict(int)
-        for left, a in self._terms.items():
-            for right, b in other._terms.items():
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
                 powers = dict(left)
                 for atom, power in right:
                     powers[atom] = powers.get(atom, 0) + power
@@ -140,9 +140,9 @@ class Expr:
         return not self >= other
 
     def __mod__(self, divisor: int) -> int:
-        if any(term and factor % divisor for term, factor in self._terms.items()):
+        if any(term and factor % divisor for term, factor in self.terms.items()):
             raise Undecided(f"the size {self} may or may not be a multiple of {divisor}")
-        return self._terms.get(_ONE, 0) % divisor
+        return self.terms.get(_ONE, 0) % divisor
 
     def __floordiv__(self, divisor: int) -> Dim:
         return _dim({t: f // divisor for t, f in _terms(self - self % divisor).items()})
@@ -155,14 +155,14 @@ class Expr:
             atoms = sorted(repr(atom) for atom, power in term for _ in range(power))
             return "*".join(atoms if factor == 1 and atoms else [str(factor), *atoms])
 
-        return " + ".join(sorted((text(*item) for item in self._terms.items()), reverse=True))
+        return " + ".join(sorted((text(*item) for item in self.terms.items()), reverse=True))
 
 
 Dim = int | Expr
 
 
 def _terms(dim: Dim) -> Mapping[Monomial, int]:
-    return dim._terms if isinstance(dim, Expr) else {_ONE: dim}
+    return dim.terms if isinstance(dim, Expr) else {_ONE: dim}
 
 
 def _dim(terms: Mapping[Monomial, int]) -> Dim:
@@ -194,7 +194,7 @@ def _arguments(dim: Dim, kind: str) -> Iterable[Dim]:
 
 
 def weight(dim: Dim) -> int:
-    return dim._weight if isinstance(dim, Expr) else 0
+    return dim.weight if isinstance(dim, Expr) else 0
 
 
 def is_of_sizes(dim: Dim) -> bool:
@@ -216,7 +216,7 @@ def bounds(dim: Dim) -> tuple[int, int]:
     if isinstance(dim, int):
         return dim, dim
     low = high = 0
-    for term, factor in dim._terms.items():
+    for term, factor in dim.terms.items():
         least = most = factor
         for atom, power in term:
             a, b = atom.bounds()
@@ -225,6 +225,36 @@ def bounds(dim: Dim) -> tuple[int, int]:
                 least, most = min(corners), max(corners)
         low, high = low + least, high + most
     return low, high
+
+
+def symbols_in(dim: Dim) -> set[Dim]:
+    found: set[Dim] = set()
+    for atom in (atom for term in _terms(dim) for atom, _ in term):
+        found |= set().union(*map(symbols_in, atom.args)) if isinstance(atom, Call) else {of(atom)}
+    return found
+
+
+def evaluate(dim: Dim, sizes: Mapping[Dim, int]) -> int | None:
+    """The number that a size is for these sizes of its symbols, if all of them are given."""
+
+    def of_atom(atom: Atom) -> int | None:
+        if not isinstance(atom, Call):
+            return sizes.get(of(atom))
+        known = [size for arg in atom.args if (size := evaluate(arg, sizes)) is not None]
+        if len(known) < len(atom.args):
+            return None
+        if atom.kind == "floordiv":
+            return known[0] // known[1] if known[1] else None
+        return min(known) if atom.kind == "min" else max(known)
+
+    total = 0
+    for term, factor in _terms(dim).items():
+        for atom, power in term:
+            if (size := of_atom(atom)) is None:
+                return None
+            factor *= size**power
+        total += factor
+    return total
 
 
 def at_least(a: Dim, b: Dim) -> bool:
@@ -337,7 +367,7 @@ def consequences(dim: Dim, low: int) -> list[tuple[Symbol, int, int]]:
         return []
     found = _linear(dim)
     if found is None:
-        [(term, factor), *others] = dim._terms.items()
+        [(term, factor), *others] = dim.terms.items()
         if others or factor < 0 or low < 1 or any(atom.bounds()[0] < 0 for atom, _ in term):
             return []
         return [each for atom, _ in term for each in consequences(of(atom), 1)]

@@ -13,17 +13,17 @@ from passwright._ir.canonical_ops import CanonicalOp, CanonicalOps, schema_of
 from passwright._ir.const import Const
 from passwright._ir.editor import Editor
 from passwright._shapes import (
-    arithmetic_rules,  # noqa: F401
+    arithmetic_rules,
     dims,
-    layout_rules,  # noqa: F401
+    layout_rules,
+    ml_rules,
     onnx_inference,
+    stored_shapes,
 )
 from passwright._shapes.dims import Dim, Symbol
 from passwright._shapes.facts import UNKNOWN, Fact, combined, numbers, of_constant
 from passwright._shapes.input_sizes import InputSizes
 from passwright._shapes.rule_context import (
-    READ_TENSORS,
-    RULES,
     PartialFact,
     RuleContext,
     Undetermined,
@@ -33,7 +33,13 @@ from passwright._shapes.value_ranges import range_of
 
 _MAX_SWEEPS = 3
 # What a rule raises for a node that could not run, as in a branch that is never taken.
-_MALFORMED = (Undetermined, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
+_CANNOT_RUN = (Undetermined, dims.Undecided, LookupError, ValueError, ArithmeticError)
+# What it raises for a node that is not even valid, as for lack of an attribute.
+_INVALID = (TypeError, AttributeError)
+
+RULES = {**arithmetic_rules.RULES, **layout_rules.RULES, **ml_rules.RULES}
+# The other rules depend on nothing but the facts and plain attributes, so their answers are reused.
+_READ_TENSORS = frozenset({"ConstantOfShape", "Resize", "Upsample"})
 
 CustomInference = Callable[[CanonicalOp, ir.Graph], Sequence[Fact] | None]
 
@@ -42,11 +48,18 @@ class Shapes:
     """The facts about a model's values: `shapes[value]`."""
 
     def __init__(
-        self, editor: Editor, forms: CanonicalOps, inputs: InputSizes, custom: CustomInference
+        self,
+        editor: Editor,
+        forms: CanonicalOps,
+        inputs: InputSizes,
+        custom: CustomInference,
+        *,
+        strict: bool,
     ) -> None:
+        self._excused = _CANNOT_RUN if strict else _CANNOT_RUN + _INVALID
         self._editor, self._forms, self._inputs, self._custom = editor, forms, inputs, custom
         self._facts: MutableMapping[ir.Value, Fact] = {}
-        self._unknowns = Unknowns()
+        self._unknowns = Unknowns({})
         # Layers repeat, and so do the questions. The answers hold while no symbol's bounds move.
         self._answers: dict[Hashable, list[Fact]] = {}
         self._stale: set[ir.Node] = set()
@@ -116,6 +129,10 @@ class Shapes:
                 fact = self._facts[value]
         return fact
 
+    def confirms(self, value: ir.Value, stored: ir.Shape) -> bool:
+        """Whether a shape that the model stores is known to be the value's."""
+        return stored_shapes.is_confirmed(stored, self[value].shape, self._inputs)
+
     def _catch_up(self, node: ir.Node) -> None:
         """Infer a node that was added since the sweep, after those it reads."""
         pending = [node]
@@ -139,9 +156,9 @@ class Shapes:
         self._learnt = learnt
 
     def equate(
-        self, old: ir.Value, new: ir.Value, readers: Sequence[ir.Node], *, existed: bool
+        self, old: ir.Value, new: ir.Value, users: Sequence[ir.Node], *, existed: bool
     ) -> None:
-        """`new` has replaced `old` for `readers`, and what held of either holds of both.
+        """`new` has replaced `old` for `users`, and what held of either holds of both.
 
         A value that `existed` keeps its own expressions, which other facts already use.
         """
@@ -151,7 +168,7 @@ class Shapes:
         if new.producer() is not None and new.graph is old.graph:
             self._facts[new] = combined(self[new], before) if existed else after
         if after is not before:
-            self._stale.update(readers)
+            self._stale.update(users)
 
     def refresh(self, node: ir.Node) -> None:
         """Infer a node again if more has become known about its inputs."""
@@ -185,54 +202,54 @@ class Shapes:
             return [UNKNOWN] * len(node.outputs)
         facts = [None if value is None else self[value] for value in form.inputs]
         question = None
-        if form.op in RULES and form.op not in READ_TENSORS:
+        if form.op in RULES and form.op not in _READ_TENSORS:
             question = form.op, form.opset, repr(form.given), len(node.outputs), *facts
         if (found := self._answers.get(question)) is not None:
             return found
-        site = RuleContext(form, facts, self._editor.const, self._require)
+        context = RuleContext(form, facts, self._editor.const, self._require)
         answers, uses = self._answers, self._unknowns.uses
-        drafts = self._by_rule(site)
-        found = self._completed(site, drafts or self._otherwise(site, graph))
+        partials = self._by_rule(context)
+        found = self._completed(context, partials or self._otherwise(context, graph))
         # A symbol belongs to one value, and an answer from outside a sweep has skipped its lessons.
-        if question and drafts and self._unknowns.uses == uses and self._learnt is not None:
+        if question and partials and self._unknowns.uses == uses and self._learnt is not None:
             answers[question] = found
         return found
 
-    def _completed(self, site: RuleContext, drafts: list[PartialFact]) -> list[Fact]:
-        outputs = site.form.node.outputs
+    def _completed(self, context: RuleContext, partials: list[PartialFact]) -> list[Fact]:
+        outputs = context.form.node.outputs
         try:
-            span = range_of(site, drafts[0].dtype)
-        except _MALFORMED:
+            span = range_of(context, partials[0].dtype)
+        except self._excused:
             span = None
-        drafts = [*drafts, *[PartialFact(None, None)] * (len(outputs) - len(drafts))]
-        spans = [span, *[span if site.form.op == "Split" else None] * len(outputs)]
-        return list(map(self._unknowns.fill, outputs, drafts, spans))
+        partials = [*partials, *[PartialFact(None, None)] * (len(outputs) - len(partials))]
+        spans = [span, *[span if context.form.op == "Split" else None] * len(outputs)]
+        return list(map(self._unknowns.fill, outputs, partials, spans))
 
-    def _by_rule(self, site: RuleContext) -> list[PartialFact] | None:
-        rule = RULES.get(site.form.op)
+    def _by_rule(self, context: RuleContext) -> list[PartialFact] | None:
+        rule = RULES.get(context.form.op)
         try:
-            found = rule and rule(site)
-        except _MALFORMED:
+            found = rule and rule(context)
+        except self._excused:
             return None
         return [found] if isinstance(found, PartialFact) else found
 
-    def _otherwise(self, site: RuleContext, graph: ir.Graph) -> list[PartialFact]:
-        form, node = site.form, site.form.node
+    def _otherwise(self, context: RuleContext, graph: ir.Graph) -> list[PartialFact]:
+        form, node = context.form, context.form.node
         try:
             if form.op == "If":
-                return self._either_branch(site)
+                return self._either_branch(context)
             if form.op in ("Loop", "Scan"):
-                results = site.attr("body").outputs[form.op == "Loop" :]
+                results = context.attr("body").outputs[form.op == "Loop" :]
                 return [PartialFact(self[value].dtype, None) for value in results]
-        except _MALFORMED:
+        except self._excused:
             pass
         if node.domain and (custom := self._custom(form, graph)) is not None:
             return [PartialFact(*fact[:3]) for fact in custom]
-        return onnx_inference.infer(site) or [self._declared(form, v) for v in node.outputs]
+        return onnx_inference.infer(context) or [self._declared(form, v) for v in node.outputs]
 
-    def _either_branch(self, site: RuleContext) -> list[PartialFact]:
-        branches = [site.attr("else_branch"), site.attr("then_branch")]
-        if choice := numbers(site.fact().content):
+    def _either_branch(self, context: RuleContext) -> list[PartialFact]:
+        branches = [context.attr("else_branch"), context.attr("then_branch")]
+        if choice := numbers(context.fact().content):
             branches = [branches[choice[0]]] * 2
 
         def common(a: Sequence[Dim] | None, b: Sequence[Dim] | None) -> list[Dim | None] | None:
@@ -255,8 +272,6 @@ class Shapes:
         is_call = node.op_identifier() in self._editor.model.functions
         if value.shape is None or is_known or is_call:
             return PartialFact(value.type.dtype, None)
-        shape: list[Dim | None] = []
-        for dim in value.shape:
-            symbol = None if isinstance(dim, int) else self._inputs.symbols.get(dim.value)
-            shape.append(dim if isinstance(dim, int) else dims.of(symbol) if symbol else None)
-        return PartialFact(value.type.dtype, shape)
+        operands = [(v, self[v].shape) for v in form.inputs if v and not self._editor.const(v)]
+        sizes = stored_shapes.credible_sizes(value.shape, operands, self._inputs)
+        return PartialFact(value.type.dtype, sizes)

@@ -9,6 +9,12 @@ import onnx_ir as ir
 from passwright._shapes import dims
 from passwright._shapes.dims import Dim, Symbol
 
+# Exporters give these names to every dynamic size, equal or not.
+_PLACEHOLDERS = frozenset(
+    {"", "?", "-1", "*", "_", "none", "null", "dynamic", "dyn", "unknown", "unk", "undefined"}
+    | {"any", "dynamic_dim", "dynamicdimension", "dynamic_axes", "variable", "var"}
+)
+
 
 class InputSizes:
     """What is learnt of these symbols outlives edits, and each run of the analysis."""
@@ -27,19 +33,29 @@ class InputSizes:
             if not isinstance(dim, int) or dim < 0
         }
 
+    def meaning_of(self, stored: int | ir.SymbolicDim) -> Dim | None:
+        """What a stored size stands for, if it is a number or the name of an input's size."""
+        if isinstance(stored, int):
+            return stored if stored >= 0 else None
+        symbol = self.symbols.get(stored.value)
+        return None if symbol is None else dims.of(symbol)
+
     def has_learnt(self) -> bool:
-        return any(
-            s.bounds() != (int(k in self._nonempty), dims.MAX_SIZE) for k, s in self.symbols.items()
-        )
+        return any(s.bounds() != self._first_bounds(key) for key, s in self.symbols.items())
+
+    def _first_bounds(self, key: object) -> tuple[int, int]:
+        return (1 if key in self._nonempty else 0), dims.MAX_SIZE
 
     def shape(self, value: ir.Value) -> list[Dim]:
         sizes: list[Dim] = [dim if isinstance(dim, int) else 0 for dim in value.shape or ()]
         for (_, axis), key in self.keys([value]).items():
             name = key if isinstance(key, str) else f"{value.name}[{axis}]"
-            symbol = self.symbols.setdefault(key, Symbol(name, int(key in self._nonempty)))
+            symbol = self.symbols.setdefault(key, Symbol(name, *self._first_bounds(key)))
             sizes[axis] = dims.of(symbol)
         return sizes
 
 
 def _name(dim: int | ir.SymbolicDim) -> str | None:
-    return None if isinstance(dim, int) or dim.value in ("?", "-1") else dim.value
+    if isinstance(dim, int) or (dim.value or "").strip().lower() in _PLACEHOLDERS:
+        return None
+    return dim.value

@@ -13,36 +13,41 @@ from passwright._shapes.facts import COUNTING_TYPES, MAX_CONTENT, numbers
 from passwright._shapes.rule_context import (
     PartialFact,
     RuleContext,
+    RuleTable,
     Undetermined,
     axis_in,
     flat,
-    infers,
 )
 
 INT64 = ir.DataType.INT64
+RULES = RuleTable()
 
 
-@infers("Shape")
-def _shape(site: RuleContext) -> PartialFact:
-    if site.fact().shape is None:
+@RULES.infers("Shape")
+def _shape(context: RuleContext) -> PartialFact:
+    if context.fact().shape is None:
         return PartialFact(INT64, [None])
-    content = site.shape()[site.attr("start") : site.attr("end")]
+    content = context.shape()[context.attr("start") : context.attr("end")]
     return PartialFact(INT64, [len(content)], content)
 
 
-@infers("Size")
-def _size(site: RuleContext) -> PartialFact:
-    shape = site.fact().shape
+@RULES.infers("Size")
+def _size(context: RuleContext) -> PartialFact:
+    shape = context.fact().shape
     return PartialFact(INT64, [], None if shape is None else [dims.product(shape)])
 
 
-@infers("Reshape")
-def _reshape(site: RuleContext) -> PartialFact:
-    source, target, copies_zero = site.fact().shape, site.content(1), not site.attr("allowzero")
+@RULES.infers("Reshape")
+def _reshape(context: RuleContext) -> PartialFact:
+    source, target, copies_zero = (
+        context.fact().shape,
+        context.content(1),
+        not context.attr("allowzero"),
+    )
     if copies_zero and source is not None:
         for size in target[len(source) :]:
             if dims.at_least(size, 0):
-                site.require(size, 1)  # a 0 here would have nothing to copy
+                context.require(size, 1)  # a 0 here would have nothing to copy
 
     def size_at(axis: int, size: Dim) -> Dim | None:
         if not dims.at_least(size, 0):
@@ -60,7 +65,7 @@ def _reshape(site: RuleContext) -> PartialFact:
     if len(others) == len(shape) - 1:
         known = [dim for dim in others if dim is not None]
         for dim in known if copies_zero else ():
-            site.require(dim, 1)  # -1 cannot be solved beside an empty dimension
+            context.require(dim, 1)  # -1 cannot be solved beside an empty dimension
         if source is not None and len(known) == len(others):
             total, rest = dims.product(source), dims.product(known)
             solved = dims.floordiv(total, rest) if dims.at_least(rest, 1) else None
@@ -68,53 +73,53 @@ def _reshape(site: RuleContext) -> PartialFact:
                 solved = dims.exact_quotient(total, rest)
                 solved = solved if isinstance(solved, int) else None
             shape[target.index(-1)] = solved
-    return PartialFact(site.dtype, shape, site.fact().content)
+    return PartialFact(context.dtype, shape, context.fact().content)
 
 
-@infers("Flatten")
-def _flatten(site: RuleContext) -> PartialFact:
-    shape, axis = site.shape(), site.attr("axis")
+@RULES.infers("Flatten")
+def _flatten(context: RuleContext) -> PartialFact:
+    shape, axis = context.shape(), context.attr("axis")
     result = [dims.product(shape[:axis]), dims.product(shape[axis:])]
-    return PartialFact(site.dtype, result, site.fact().content)
+    return PartialFact(context.dtype, result, context.fact().content)
 
 
-@infers("Squeeze")
-def _squeeze(site: RuleContext) -> PartialFact:
-    shape = site.shape()
-    if site.has(1):
-        axes = {axis_in(axis, len(shape)) for axis in site.ints(1)}
+@RULES.infers("Squeeze")
+def _squeeze(context: RuleContext) -> PartialFact:
+    shape = context.shape()
+    if context.has(1):
+        axes = {axis_in(axis, len(shape)) for axis in context.ints(1)}
         if not axes:  # the specification and onnxruntime disagree on this
-            return PartialFact(site.dtype, None)
+            return PartialFact(context.dtype, None)
     elif all(isinstance(dim, int) or dims.at_least(dim, 2) for dim in shape):
         axes = {axis for axis, dim in enumerate(shape) if dim == 1}
     else:
-        return PartialFact(site.dtype, None)
+        return PartialFact(context.dtype, None)
     if any(isinstance(shape[axis], int) and shape[axis] != 1 for axis in axes):
         raise Undetermined
     result = [dim for axis, dim in enumerate(shape) if axis not in axes]
-    return PartialFact(site.dtype, result, site.fact().content)
+    return PartialFact(context.dtype, result, context.fact().content)
 
 
-@infers("Unsqueeze")
-def _unsqueeze(site: RuleContext) -> PartialFact:
-    shape, axes = list(site.shape()), site.ints(1)
+@RULES.infers("Unsqueeze")
+def _unsqueeze(context: RuleContext) -> PartialFact:
+    shape, axes = list(context.shape()), context.ints(1)
     for axis in sorted(axis_in(axis, len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
-    return PartialFact(site.dtype, shape, site.fact().content)
+    return PartialFact(context.dtype, shape, context.fact().content)
 
 
-@infers("Transpose")
-def _transpose(site: RuleContext) -> PartialFact:
-    perm = site.attr("perm") or range(len(site.shape()))[::-1]
-    shape, array = site.fact().shape or [None] * len(perm), site.array()
+@RULES.infers("Transpose")
+def _transpose(context: RuleContext) -> PartialFact:
+    perm = context.attr("perm") or range(len(context.shape()))[::-1]
+    shape, array = context.fact().shape or [None] * len(perm), context.array()
     content = None if array is None else flat(array.transpose(perm))
-    return PartialFact(site.dtype, [shape[axis] for axis in perm], content)
+    return PartialFact(context.dtype, [shape[axis] for axis in perm], content)
 
 
-@infers("Concat")
-def _concat(site: RuleContext) -> PartialFact:
-    shapes = [site.shape(index) for index in range(len(site.facts))]
-    axis = axis_in(site.attr("axis"), len(shapes[0]))
+@RULES.infers("Concat")
+def _concat(context: RuleContext) -> PartialFact:
+    shapes = [context.shape(index) for index in range(len(context.facts))]
+    axis = axis_in(context.attr("axis"), len(shapes[0]))
 
     def agreed(sizes: tuple[Dim, ...]) -> Dim | None:
         # onnxruntime does not compare the other sizes of an input that is empty.
@@ -127,33 +132,35 @@ def _concat(site: RuleContext) -> PartialFact:
         sum(sizes) if index == axis else agreed(sizes)
         for index, sizes in enumerate(zip(*shapes, strict=True))
     ]
-    contents = [site.fact(index).content for index in range(len(shapes))]
+    contents = [context.fact(index).content for index in range(len(shapes))]
     if any(content is None for content in contents):
-        return PartialFact(site.dtype, shape)
+        return PartialFact(context.dtype, shape)
     if axis == 0:
         return PartialFact(
-            site.dtype, shape, [each for content in contents for each in content or ()]
+            context.dtype, shape, [each for content in contents for each in content or ()]
         )
-    arrays = [np.asarray(site.array(index)) for index in range(len(shapes))]
-    return PartialFact(site.dtype, shape, flat(np.concatenate(arrays, axis)))
+    arrays = [np.asarray(context.array(index)) for index in range(len(shapes))]
+    return PartialFact(context.dtype, shape, flat(np.concatenate(arrays, axis)))
 
 
-@infers("Split")
-def _split(site: RuleContext) -> list[PartialFact]:
-    shape, count = site.shape(), len(site.form.node.outputs)
-    axis = axis_in(site.attr("axis"), len(shape))
-    if site.has(1):
-        sizes = list(site.content(1))
+@RULES.infers("Split")
+def _split(context: RuleContext) -> list[PartialFact]:
+    shape, count = context.shape(), len(context.form.node.outputs)
+    axis = axis_in(context.attr("axis"), len(shape))
+    if context.has(1):
+        sizes = list(context.content(1))
     else:
-        part = dims.floordiv(shape[axis] + (count - 1 if site.attr("num_outputs") else 0), count)
-        last = shape[axis] - part * (count - 1) if site.attr("num_outputs") else part
+        part = dims.floordiv(shape[axis] + (count - 1 if context.attr("num_outputs") else 0), count)
+        last = shape[axis] - part * (count - 1) if context.attr("num_outputs") else part
         sizes = [*[part] * (count - 1), last]
-    drafts = [PartialFact(site.dtype, [*shape[:axis], size, *shape[axis + 1 :]]) for size in sizes]
-    array, static = site.array(), numbers(tuple(sizes))
+    partials = [
+        PartialFact(context.dtype, [*shape[:axis], size, *shape[axis + 1 :]]) for size in sizes
+    ]
+    array, static = context.array(), numbers(tuple(sizes))
     if array is None or static is None:
-        return drafts
+        return partials
     parts = np.split(array, np.cumsum(static)[:-1], axis)
-    return [draft._replace(content=flat(part)) for draft, part in zip(drafts, parts)]
+    return [partial._replace(content=flat(part)) for partial, part in zip(partials, parts)]
 
 
 def _position(index: Dim, size: Dim, low: int, high: Dim) -> Dim | None:
@@ -181,13 +188,13 @@ def slice_range(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim] |
     return first, dims.floordiv(distance + abs(step) - 1, abs(step))
 
 
-@infers("Slice")
-def _slice(site: RuleContext) -> PartialFact:
-    source, array = site.shape(), site.array()
+@RULES.infers("Slice")
+def _slice(context: RuleContext) -> PartialFact:
+    source, array = context.shape(), context.array()
     shape: list[Dim | None] = list(source)
-    starts, ends = site.content(1), site.content(2)
-    axes = site.ints(3) if site.has(3) else range(len(starts))
-    steps = site.ints(4) if site.has(4) else [1] * len(starts)
+    starts, ends = context.content(1), context.content(2)
+    axes = context.ints(3) if context.has(3) else range(len(starts))
+    steps = context.ints(4) if context.has(4) else [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         first, count = slice_range(source[axis], start, end, step) or (None, None)
         shape[axis] = count
@@ -195,65 +202,65 @@ def _slice(site: RuleContext) -> PartialFact:
             array = array.take([first + index * step for index in range(count)], axis)
         else:
             array = None
-    return PartialFact(site.dtype, shape, flat(array))
+    return PartialFact(context.dtype, shape, flat(array))
 
 
-@infers("Gather")
-def _gather(site: RuleContext) -> PartialFact:
-    shape = site.shape()
-    axis = axis_in(site.attr("axis"), len(shape))
-    result = [*shape[:axis], *site.shape(1), *shape[axis + 1 :]]
-    array, indices = site.array(), numbers(site.fact(1).content)
+@RULES.infers("Gather")
+def _gather(context: RuleContext) -> PartialFact:
+    shape = context.shape()
+    axis = axis_in(context.attr("axis"), len(shape))
+    result = [*shape[:axis], *context.shape(1), *shape[axis + 1 :]]
+    array, indices = context.array(), numbers(context.fact(1).content)
     if array is None or indices is None:
-        return PartialFact(site.dtype, result)
-    return PartialFact(site.dtype, result, flat(array.take(np.array(indices, np.int64), axis)))
+        return PartialFact(context.dtype, result)
+    return PartialFact(context.dtype, result, flat(array.take(np.array(indices, np.int64), axis)))
 
 
-@infers("GatherElements")
-def _gather_elements(site: RuleContext) -> PartialFact:
-    return PartialFact(site.dtype, site.fact(1).shape)
+@RULES.infers("GatherElements")
+def _gather_elements(context: RuleContext) -> PartialFact:
+    return PartialFact(context.dtype, context.fact(1).shape)
 
 
-@infers("ConstantOfShape")
-def _constant_of_shape(site: RuleContext) -> PartialFact:
-    value, shape = site.attr("value"), site.content(0)
+@RULES.infers("ConstantOfShape")
+def _constant_of_shape(context: RuleContext) -> PartialFact:
+    value, shape = context.attr("value"), context.content(0)
     for dim in shape:
-        site.require(dim, 0)
+        context.require(dim, 0)
     dtype, static = ir.DataType.FLOAT if value is None else value.dtype, numbers(shape)
     if dtype not in COUNTING_TYPES or static is None or math.prod(static) > MAX_CONTENT:
         return PartialFact(dtype, shape)
     return PartialFact(dtype, shape, [int(value.numpy().item())] * math.prod(static))
 
 
-@infers("Range")
-def _range(site: RuleContext) -> PartialFact:
-    if site.dtype not in COUNTING_TYPES:
-        return PartialFact(site.dtype, [None])
-    [start], [limit], [step] = site.content(0), site.content(1), site.ints(2)
+@RULES.infers("Range")
+def _range(context: RuleContext) -> PartialFact:
+    if context.dtype not in COUNTING_TYPES:
+        return PartialFact(context.dtype, [None])
+    [start], [limit], [step] = context.content(0), context.content(1), context.ints(2)
     distance = dims.maximum(limit - start if step > 0 else start - limit, 0)
     count = dims.floordiv(distance + abs(step) - 1, abs(step))
     if not isinstance(count, int) or count > MAX_CONTENT:
-        return PartialFact(site.dtype, [count])
-    return PartialFact(site.dtype, [count], [start + index * step for index in range(count)])
+        return PartialFact(context.dtype, [count])
+    return PartialFact(context.dtype, [count], [start + index * step for index in range(count)])
 
 
-@infers("Pad")
-def _pad(site: RuleContext) -> PartialFact:
-    shape, pads = list(site.shape()), site.content(1)
-    axes = site.ints(3) if site.has(3) else range(len(shape))
+@RULES.infers("Pad")
+def _pad(context: RuleContext) -> PartialFact:
+    shape, pads = list(context.shape()), context.content(1)
+    axes = context.ints(3) if context.has(3) else range(len(shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         shape[axis] += before + after
-    return PartialFact(site.dtype, shape)
+    return PartialFact(context.dtype, shape)
 
 
-@infers("Tile")
-def _tile(site: RuleContext) -> PartialFact:
+@RULES.infers("Tile")
+def _tile(context: RuleContext) -> PartialFact:
     return PartialFact(
-        site.dtype, [a * b for a, b in zip(site.shape(), site.content(1), strict=True)]
+        context.dtype, [a * b for a, b in zip(context.shape(), context.content(1), strict=True)]
     )
 
 
-@infers("NonZero")
-def _nonzero(site: RuleContext) -> PartialFact:
+@RULES.infers("NonZero")
+def _nonzero(context: RuleContext) -> PartialFact:
     # The specification and onnxruntime disagree on a scalar.
-    return PartialFact(INT64, [len(site.fact().shape or ()) or None, None])
+    return PartialFact(INT64, [len(context.fact().shape or ()) or None, None])

@@ -25,9 +25,9 @@ _RANK_ONLY = frozenset(
 )
 
 
-def infer(site: RuleContext) -> list[PartialFact] | None:
+def infer(context: RuleContext) -> list[PartialFact] | None:
     """None if ONNX does not know the operator, or rejects the node."""
-    form, node = site.form, site.form.node
+    form, node = context.form, context.form.node
     if schema_of(node.domain, node.op_type, form.opset) is None or walk.subgraphs(node):
         return None
     names: dict[Dim, str] = {}
@@ -37,14 +37,14 @@ def infer(site: RuleContext) -> list[PartialFact] | None:
 
     inputs: list[_Input | None] = []
     count = 1 if moved_attributes(form.op, form.opset) else len(form.inputs)
-    for value, fact in zip(form.inputs[:count], site.facts):
+    for value, fact in zip(form.inputs[:count], context.facts):
         if value is None or fact is None:
             inputs.append(None)
         elif fact.dtype is None:
             return None
         else:
             shape = None if fact.shape is None else tuple(map(named, fact.shape))
-            inputs.append((fact.dtype.value, shape, _data(site, value, fact)))
+            inputs.append((fact.dtype.value, shape, _data(context, value, fact)))
     attributes = tuple(
         ir.serde.serialize_attribute(attr).SerializeToString() for attr in node.attributes.values()
     )
@@ -67,12 +67,19 @@ def infer(site: RuleContext) -> list[PartialFact] | None:
     ]
 
 
-def _data(site: RuleContext, value: ir.Value, fact: Fact) -> bytes | None:
+def rejects_shapes(context: RuleContext) -> bool:
+    """Whether ONNX objects to the node for the shapes or the data of its inputs alone."""
+    types = [None if fact is None else Fact(fact.dtype) for fact in context.facts]
+    shapeless = RuleContext(context.form, types, lambda value: None, context.require)
+    return infer(context) is None and infer(shapeless) is not None
+
+
+def _data(context: RuleContext, value: ir.Value, fact: Fact) -> bytes | None:
     content = numbers(fact.content)
     if content is not None and fact.dtype is not None:
         tensor = onnx.helper.make_tensor("", fact.dtype.value, numbers(fact.shape) or (), content)
         return tensor.SerializeToString()
-    const = site.const(value)
+    const = context.const(value)
     if const is None or const.nbytes >= STREAMED_BYTES // 16:
         return None
     return onnx.numpy_helper.from_array(const.numpy()).SerializeToString()

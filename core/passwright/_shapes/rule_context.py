@@ -1,4 +1,4 @@
-"""The table of shape rules, and what each is given."""
+"""What a shape rule is given, and what it gives back."""
 
 from __future__ import annotations
 
@@ -96,14 +96,14 @@ def flat(array: Any) -> list[Dim] | None:
 
 
 ShapeRule = Callable[[RuleContext], PartialFact | list[PartialFact]]
-RULES: dict[str, ShapeRule] = {}
-# The other rules depend on nothing but the facts and plain attributes, so their answers are reused.
-READ_TENSORS = frozenset({"ConstantOfShape", "Resize", "Upsample"})
 
 
-def infers(operators: str) -> Callable[[ShapeRule], ShapeRule]:
-    def enter(rule: ShapeRule) -> ShapeRule:
-        RULES.update(dict.fromkeys(operators.split(), rule))
-        return rule
+class RuleTable(dict[str, ShapeRule]):
+    """Shape rules by operator."""
 
-    return enter
+    def infers(self, operators: str) -> Callable[[ShapeRule], ShapeRule]:
+        def enter(rule: ShapeRule) -> ShapeRule:
+            self.update(dict.fromkeys(operators.split(), rule))
+            return rule
+
+        return enter

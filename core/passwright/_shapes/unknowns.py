@@ -1,4 +1,4 @@
-"""Turning a draft into a fact, with a symbol for each size or element that it leaves open."""
+"""Completing a partial fact, with a symbol for each size or element that it leaves open."""
 
 from __future__ import annotations
 
@@ -24,18 +24,16 @@ _ELEMENT_BOUNDS = {
 class Unknowns:
     """A value keeps its symbols from one sweep to the next, and with them their bounds."""
 
-    def __init__(self) -> None:
-        self._symbols: MutableMapping[tuple[ir.Value, int], Expr] = {}
+    def __init__(self, symbols: MutableMapping[tuple[ir.Value, int], Expr]) -> None:
+        self._symbols = symbols
         self.uses = 0  # how often a fact has needed one
 
     def scratch(self) -> Unknowns:
         """These symbols, and any new ones, which are forgotten with the result."""
-        other = Unknowns()
-        other._symbols = collections.ChainMap({}, self._symbols)
-        return other
+        return Unknowns(collections.ChainMap({}, self._symbols))
 
-    def fill(self, value: ir.Value, draft: PartialFact, span: Span | None) -> Fact:
-        dtype, sizes, content = draft
+    def fill(self, value: ir.Value, partial: PartialFact, span: Span | None) -> Fact:
+        dtype, sizes, content = partial
         if sizes is None:
             return Fact(dtype, None, None, span)
         shape = tuple(self._size(value, axis, dim) for axis, dim in enumerate(sizes))

@@ -16,14 +16,14 @@ _MOVING = frozenset(operators_with(Trait.MOVES_DATA)) - {"Concat"}
 _EXACT_IN_ANY_FLOAT = 256  # whole numbers up to here survive even bfloat16
 
 
-def range_of(site: RuleContext, dtype: ir.DataType | None) -> Span | None:
-    op = site.form.op
-    spans = [None if fact is None else fact.span for fact in site.facts]
+def range_of(context: RuleContext, dtype: ir.DataType | None) -> Span | None:
+    op = context.form.op
+    spans = [None if fact is None else fact.span for fact in context.facts]
     if op in _MOVING:
         return spans[0]
     if dtype is None:
         return None
-    span = _computed(site, op, spans, dtype)
+    span = _computed(context, op, spans, dtype)
     if dtype == ir.DataType.BOOL:
         return span or (0, 1)
     if span is None or op in ("Where", "Concat", "ConstantOfShape"):
@@ -37,13 +37,13 @@ def range_of(site: RuleContext, dtype: ir.DataType | None) -> Span | None:
 
 
 def _computed(
-    site: RuleContext, op: str, spans: list[Span | None], dtype: ir.DataType
+    context: RuleContext, op: str, spans: list[Span | None], dtype: ir.DataType
 ) -> Span | None:
     if op == "ConstantOfShape":
-        fill = 0 if site.attr("value") is None else site.attr("value").numpy().item()
+        fill = 0 if context.attr("value") is None else context.attr("value").numpy().item()
         return None if isinstance(fill, complex) or math.isnan(fill) else (fill, fill)
     if op == "Range":
-        start, limit, step = (site.fact(index).content for index in range(3))
+        start, limit, step = (context.fact(index).content for index in range(3))
         if not (start and limit and step and dims.at_least(step[0], 1)):
             return None
         low = dims.bounds(start[0])[0]

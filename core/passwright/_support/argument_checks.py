@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral, Real
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar
 
+import msgspec
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -18,46 +18,43 @@ from passwright._support.errors import UsageError, brief, suggest
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
 
 class Kind(NamedTuple):
-    """What an argument must be, in words and as a test."""
+    """What an argument must be: in words, and as a type for msgspec or a tuple of classes."""
 
     words: str
-    fits: Callable[[Any], bool]
+    type: Any
 
-    def check(self, function: str, name: str, value: Any) -> None:
-        if not self.fits(value):
-            raise UsageError(f"{function}: {name} must be {self.words}, got {brief(value)}")
-
-
-def instance_of(words: str, *types: type) -> Kind:
-    return Kind(words, lambda value: isinstance(value, types))
-
-
-def dictionary_of(words: str, fits: Callable[[Any], bool] = lambda value: True) -> Kind:
-    return Kind(
-        f"a dictionary {words}",
-        lambda given: (
-            isinstance(given, Mapping)
-            and all(isinstance(key, str) and fits(value) for key, value in given.items())
-        ),
-    )
+    def check(self, function: str, name: str, value: Any) -> Any:
+        """The value to use, in which plain numbers and lists stand for numpy's and iterators."""
+        try:
+            if not isinstance(self.type, tuple):
+                return msgspec.convert(_plain(value), self.type)
+            if isinstance(value, self.type):
+                return value
+        except msgspec.ValidationError:
+            pass
+        raise UsageError(f"{function}: {name} must be {self.words}, got {brief(value)}")
 
 
-def is_list_of(given: Any, *types: type) -> bool:
-    """An iterator gets the benefit of the doubt, since looking would use it up."""
-    return isinstance(given, Iterable) and (
-        iter(given) is given or all(isinstance(each, types) for each in given)
-    )
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    is_list = isinstance(value, Collection | Iterator) and not isinstance(value, str | bytes)
+    return [_plain(each) for each in value] if is_list else value
 
 
-FLAG = Kind("True or False", lambda value: isinstance(value, int | np.bool_) and value in (0, 1))
-COUNT = Kind("a whole number from 0", lambda value: isinstance(value, Integral) and int(value) >= 0)
-AMOUNT = Kind("a number from 0", lambda value: isinstance(value, Real) and float(value) >= 0)
-PATH = instance_of("a path", str, os.PathLike)
-IR_MODEL = instance_of("an onnx_ir.Model, as from passwright.load", ir.Model)
-MODEL = instance_of("an onnx_ir.Model or a ModelProto", ir.Model, onnx.ModelProto)
-MODEL_OR_PATH = instance_of("a model or a path", ir.Model, onnx.ModelProto, str, os.PathLike)
+FLAG = Kind("True or False", bool | Annotated[int, msgspec.Meta(ge=0, le=1)])
+COUNT = Kind("a whole number from 0", Count)
+AMOUNT = Kind("a number from 0", Annotated[float, msgspec.Meta(ge=0)])
+PATH = Kind("a path", (str, os.PathLike))
+IR_MODEL = Kind("an onnx_ir.Model, as from passwright.load", (ir.Model,))
+MODEL = Kind("an onnx_ir.Model or a ModelProto", (ir.Model, onnx.ModelProto))
+MODEL_OR_PATH = Kind("a model or a path", (ir.Model, onnx.ModelProto, str, os.PathLike))
 
 
 def accepts(
@@ -66,8 +63,8 @@ def accepts(
     """A function takes its own parameters, and under `**` these names. None is as if left out."""
 
     def decorate(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-        parameters = inspect.signature(function).parameters.values()
-        own = {each.name: each.default for each in parameters if each.kind is not each.VAR_KEYWORD}
+        signature = inspect.signature(function)
+        own = {n: each for n, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD}
         known = own.keys() | kinds
 
         @functools.wraps(function)
@@ -76,12 +73,19 @@ def accepts(
                 if name not in known:
                     hint = suggest(name, known)
                     raise UsageError(f"{function.__name__} takes no argument {name!r}{hint}")
-                if value is None and own.get(name) is not inspect.Parameter.empty:
+                is_required = name in own and own[name].default is inspect.Parameter.empty
+                if value is None and not is_required:
                     keywords.pop(name, None)
                 elif name in kinds:
-                    kinds[name].check(function.__name__, name, value)
+                    value = kinds[name].check(function.__name__, name, value)
+                    if name in keywords:
+                        keywords[name] = value
             return function(*args, **keywords)
 
+        # `help` and `inspect` then show every keyword.
+        keyword_only = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(n, keyword_only, default=None) for n in kinds if n not in own]
+        checked.__dict__["__signature__"] = signature.replace(parameters=[*own.values(), *added])
         return checked
 
     return decorate

@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import inspect
 import re
+import sys
 import tomllib
 import types
 import typing
@@ -137,3 +138,17 @@ def annotations_of(owner: str, declaration: type | Callable[..., Any]) -> dict[s
         return typing.get_type_hints(declaration, include_extras=True)
     except Exception as error:  # annotations are arbitrary expressions
         raise UsageError(f"{owner}: cannot read its annotations: {error}") from None
+
+
+def parameter_types(function: Callable[..., Any], fallback: Mapping[str, Any]) -> dict[str, Any]:
+    """Each parameter's type. It is `Any` if there is none, or only type checkers know it."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    own = getattr(inspect.unwrap(function), "__globals__", getattr(module, "__dict__", {}))
+    found = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        found[name] = Any
+        if parameter.annotation is not parameter.empty:
+            holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
+            with contextlib.suppress(NameError, AttributeError, TypeError):
+                found |= typing.get_type_hints(holder, {**fallback, **own}, include_extras=True)
+    return found

@@ -3,7 +3,7 @@
 import difflib
 import enum
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UsageError(ValueError):
@@ -26,10 +26,22 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
-def one_line(error: BaseException, limit: int = 400) -> str:
-    """The innermost cause of an error, on one line."""
+def some_of(items: Sequence[str], limit: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The innermost cause of an error, or the first on the way there that is the user's."""
     while error.__cause__ is not None and not isinstance(error, UsageError):
         error = error.__cause__
+    return error
+
+
+def one_line(error: BaseException, limit: int = 400) -> str:
+    """The root cause of an error, on one line."""
+    error = root_cause(error)
     text = " ".join(str(error).split())
     if not isinstance(error, UsageError):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -2,104 +2,183 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
-from passwright._ir import walk
 from passwright._tensors.lazy import Array
 
-_RELATIVE = {"float64": 1e-6, "float32": 1e-3}
-_HALF, _QUANTIZED = 2e-2, 1e-1
-_QUANTIZERS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention")
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+NOISE_MARGIN = 20  # times the first model's own rounding noise
+_SAMPLE = 1 << 16  # elements from which a typical size is taken
+_GAP = 100  # a ratio between neighbouring sizes above which the larger are of another kind
 
 
-@dataclasses.dataclass(frozen=True)
-class Tolerance:
-    """An element may be off by `atol`, plus `rtol` of its own size and of the output's.
+class Tolerance(NamedTuple):
+    """An element `a` may be off by `atol + rtol * (|a| + s)`, where `s` is its `small_size`."""
 
-    The output's size is its median element, or its largest if the model's arithmetic is `coarse`.
-    """
-
-    rtol: float | None = None
+    rtol: float
     atol: float = 0.0
-    coarse: float = 0.0
-
-    def relative(self, dtype: np.dtype[Any]) -> float:
-        if self.rtol is not None:
-            return self.rtol
-        return max(self.coarse, _RELATIVE.get(dtype.name, _HALF))
-
-
-def coarseness(model: ir.Model) -> float:
-    """The relative tolerance that quantized or half-precision arithmetic needs, or 0."""
-    found = 0.0
-    for graph in walk.graphs(model):
-        for node in graph:
-            if node.op_type.startswith(_QUANTIZERS):
-                return _QUANTIZED
-            if node.op_type == "Cast" and node.attributes["to"].value in _HALVES:
-                found = _HALF
-        if any(value.dtype in _HALVES for value in (*graph.inputs, *graph.initializers.values())):
-            found = _HALF
-    return found
 
 
 class Difference(NamedTuple):
     error: float  # the largest absolute one; infinite if the results are not even alike
-    size: float  # of the largest expected element
-    problem: str | None
-    informative: bool = True
-    excess: float = math.inf  # the largest error, in units of what each element is allowed
+    problem: str | None = None
+    is_structural: bool = False  # a change of kind, shape or type, which no rounding explains
 
 
-def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference:
-    if isinstance(expected, dict) and isinstance(actual, dict) and list(expected) == list(actual):
-        expected, actual = (np.array(list(d.values()), np.float32) for d in (expected, actual))
-    if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
-        parts = [difference(e, a, tolerance) for e, a in zip(expected, actual)]
-        worst = max(parts, key=lambda d: (bool(d.problem), d.error), default=Difference(0, 0, None))
-        return worst._replace(informative=not parts or any(d.informative for d in parts))
-    if expected is None and actual is None:
-        return Difference(0, 0, None)
-    if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
-        return Difference(math.inf, 0, "the results are of different kinds or lengths")
-    if expected.shape != actual.shape:
-        return Difference(math.inf, 0, f"shape {list(expected.shape)} became {list(actual.shape)}")
-    if expected.dtype.kind == "f" or expected.dtype.name == "bfloat16":
-        return _of_floats(expected, actual, tolerance)
-    wrong = expected != actual
+def is_float(array: Array) -> bool:
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
+
+
+def arrays_in(result: Any) -> list[Array]:
+    """The tensors in an output, which may be a sequence, a map or an empty optional."""
+    if isinstance(result, dict):
+        return [np.array(list(result)), np.array(list(result.values()), np.float32)]
+    if isinstance(result, list):
+        return [array for each in result for array in arrays_in(each)]
+    return [] if result is None else [np.asarray(result)]
+
+
+def structural_change(expected: Any, actual: Any) -> str | None:
+    first, second = arrays_in(expected), arrays_in(actual)
+    if len(first) != len(second) or isinstance(expected, list) != isinstance(actual, list):
+        return "the results are of different kinds or lengths"
+    for a, b in zip(first, second):
+        if a.shape != b.shape:
+            return f"shape {list(a.shape)} became {list(b.shape)}"
+        if is_float(a) != is_float(b):
+            return f"type {a.dtype} became {b.dtype}"
+    return None
+
+
+def difference(
+    expected: Any,
+    actual: Any,
+    tolerance: Tolerance,
+    noisy: Sequence[Any] = (),
+    *,
+    only_finite: bool = False,
+) -> Difference:
+    """`noisy` holds the expected result under other roundings, whose spread is allowed for.
+
+    With `only_finite`, elements at which the expected result has overflowed are left out.
+    """
+    if change := structural_change(expected, actual):
+        return Difference(math.inf, change, is_structural=True)
+    variants = [arrays_in(each) for each in noisy if not structural_change(expected, each)]
+    parts = []
+    for index, (a, b) in enumerate(zip(arrays_in(expected), arrays_in(actual))):
+        others = [variant[index] for variant in variants]
+        if is_float(a):
+            parts.append(_of_floats(a, b, tolerance, others, only_finite))
+        else:
+            parts.append(_of_exact(a, b, tolerance, others))
+    return max(parts, key=lambda part: (bool(part.problem), part.error), default=Difference(0))
+
+
+def _of_exact(
+    expected: Array, actual: Array, tolerance: Tolerance, noisy: list[Array]
+) -> Difference:
+    wrong = np.asarray(expected != actual)
     if not wrong.any():
-        return Difference(0, 0, None)
+        return Difference(0)
     problem = f"{wrong.sum()} of {wrong.size} elements differ"
     if expected.dtype.kind not in "biu":
-        return Difference(math.inf, 0, problem)
+        return Difference(math.inf, problem)
     error = float(np.abs(expected.astype(np.float64) - actual.astype(np.float64)).max())
-    return Difference(error, 0, None if 0 < error <= tolerance.atol else problem)
+    for other in noisy:  # a tie, as in ArgMax, may fall either way
+        wrong = wrong & (other != actual)
+    return Difference(error, problem if wrong.any() and not 0 < error <= tolerance.atol else None)
 
 
-def _of_floats(expected: Array, actual: Array, tolerance: Tolerance) -> Difference:
-    finite = np.isfinite(expected)
-    a, b = (array[~finite].astype(np.float64) for array in (expected, actual))
-    if not np.array_equal(a, b, equal_nan=True) or not np.isfinite(actual[finite]).all():
-        return Difference(math.inf, 0, "infinities or NaNs lie elsewhere")
-    if not finite.any():
-        return Difference(0, 0, None, informative=not expected.size or not np.isnan(expected).all())
-    wanted = expected[finite].astype(np.float64)
-    errors, sizes = np.abs(wanted - actual[finite]), np.abs(wanted)
-    largest = float(sizes.max())
-    if tolerance.coarse:
-        allowed = tolerance.relative(expected.dtype) * np.full_like(sizes, largest)
-    else:
-        typical = np.median(sizes[sizes > 0]) if largest else 0
-        allowed = tolerance.relative(expected.dtype) * (sizes + typical)
-    error = float(errors.max())
+def _of_floats(
+    expected: Array, actual: Array, tolerance: Tolerance, noisy: list[Array], only_finite: bool
+) -> Difference:
+    if expected.dtype == actual.dtype and np.array_equal(expected, actual):
+        return Difference(0)
+    wide: Any = np.float64 if np.float64 in (expected.dtype, actual.dtype) else np.float32
+    a, b = (np.atleast_1d(array).astype(wide) for array in (expected, actual))
+    finite = np.isfinite(a)
+    is_alike = only_finite or np.array_equal(a[~finite], b[~finite], equal_nan=True)
+    if not (is_alike and np.isfinite(b[finite]).all()):
+        return Difference(math.inf, "infinities or NaNs lie elsewhere")
+    a[~finite] = b[~finite] = 0
     with np.errstate(all="ignore"):
-        shares = np.where(errors > 0, errors / (allowed + tolerance.atol), 0)
-    worst = shares.argmax()
-    problem = f"{wanted[worst]:.6g} became {actual[finite][worst]:.6g}"
-    return Difference(error, largest, problem if shares[worst] > 1 else None, True, shares[worst])
+        errors, sizes = np.abs(a - b), np.abs(a)
+        # Subnormal numbers have few bits, and some runtimes flush them to zero.
+        least = np.finfo(expected.dtype if expected.dtype.kind == "f" else np.float32).tiny
+        allowed = tolerance.atol + tolerance.rtol * (sizes + small_size(sizes))
+        allowed += least if tolerance.rtol else 0
+        if noisy:
+            spread = np.nan_to_num(np.max([np.abs(a - each) for each in noisy], axis=0))
+            allowed += NOISE_MARGIN * np.maximum(spread, _slice_means(spread))
+        excess = np.where(errors > 0, errors / allowed, 0)
+    worst = np.unravel_index(excess.argmax(), excess.shape) if excess.size else None
+    if worst is None or excess[worst] <= 1:
+        return Difference(float(errors.max(initial=0)))
+    problem = f"{a[worst]:.6g} became {b[worst]:.6g}, where {allowed[worst]:.2g} is allowed"
+    return Difference(float(errors.max()), problem)
+
+
+def small_size(sizes: Array) -> Array:
+    """For each element, the size of the small ones around it, however large the others are.
+
+    That is the least of the mean size in each row, column or channel that holds it, and of the
+    tenth percentile of the distinct sizes in the whole tensor.
+    """
+    sample = np.unique(sizes.reshape(-1)[:: max(1, sizes.size // _SAMPLE) | 1])
+    sample = sample[sample > 0]
+    if not sample.size:
+        return np.zeros((), sizes.dtype)
+    gaps = np.flatnonzero(sample[2:] > _GAP * sample[1:-1])
+    sample = sample[: gaps[0] + 2] if gaps.size else sample
+    means = _slice_means(sizes)
+    # A channel that is all zeros, as after a Relu, says nothing of the rounding in it.
+    return np.asarray(np.minimum(sample[len(sample) // 10], np.where(means > 0, means, np.inf)))
+
+
+def _slice_means(array: Array) -> Array:
+    """For each element, the least mean among the slices that hold it, one for each axis."""
+    least = np.asarray(array.mean() if array.size else 0)
+    for axis, size in enumerate(array.shape):
+        if 1 < size < array.size:
+            others = tuple(each for each in range(array.ndim) if each != axis)
+            least = np.minimum(least, array.mean(others, keepdims=True))
+    return least
+
+
+class RelativeError:
+    """The relative L2 error of one output over many inputs; for integers, the share that differ."""
+
+    def __init__(self) -> None:
+        self._wrong = self._total = 0.0
+        self.is_of_floats = True
+
+    def add(self, expected: Any, actual: Any) -> None:
+        for a, b in zip(arrays_in(expected), arrays_in(actual)):
+            if not is_float(a):
+                self.is_of_floats = False
+                self._wrong += np.count_nonzero(a != b)
+                self._total += a.size
+                continue
+            a, b = a.astype(np.float64), b.astype(np.float64)
+            finite = np.isfinite(a)
+            self._wrong += np.square(a[finite] - b[finite]).sum()
+            self._total += np.square(a[finite]).sum()
+
+    @property
+    def value(self) -> float:
+        if not self._wrong:
+            return 0.0
+        share = self._wrong / self._total if self._total else math.inf
+        if math.isnan(share):
+            return math.inf
+        return math.sqrt(share) if self.is_of_floats else share
+
+
+def relative_error(expected: Any, actual: Any) -> float:
+    error = RelativeError()
+    error.add(expected, actual)
+    return error.value

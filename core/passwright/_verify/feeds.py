@@ -1,194 +1,215 @@
-"""Inputs to compare on: seeded, signed, of several sizes, and valid for how the model uses them."""
+"""Inputs to compare on: seeded, valid for how the model uses them, and made to show faults."""
 
 from __future__ import annotations
 
-import dataclasses
+import enum
 import math
-import os
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright._rewrite.body_inference import open_workspace
-from passwright._shapes import dims
-from passwright._shapes.dims import Dim
-from passwright._support.errors import UsageError, cause_of, suggest
+from passwright._analysis.workspace import Workspace
+from passwright._runtime.runtime import Feed
+from passwright._runtime.session import typed
 from passwright._tensors.lazy import Array
-from passwright._verify.session import CannotCheck, Feed
+from passwright._verify.hints import Hints, hints_for
+from passwright._verify.sizes import SizeChooser, Sizes
+from passwright._verify.verification import CannotCheck
 
 MAX_ELEMENTS = 1 << 27
-# A size for leading dimensions and one for the others, and whether those differ among themselves.
-_PLANS = [(3, 17, True), (1, 32, True), (2, 5, True)]
-_PLANS += [(2, 64, False), (1, 1, False), (3, 3, False), (1, 256, False), (1, 512, False)]
-_PASSES_ON = frozenset(
-    {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"}
-    | {"Expand", "Tile", "Concat", "Split"}
-)
-_TAKES_SIZES = frozenset({"Reshape", "Expand", "Tile", "Range", "ConstantOfShape", "TopK", "Loop"})
+_MAX_OVERRIDDEN = 4096  # elements of an input with a default; larger ones are weights
+_WIDE_SCALE = 10
+_EXACT_IN_DOUBLE = 2**53  # onnxruntime computes some integer operators in floating point
 
 
-FeedSource = Feed | str | os.PathLike[str]
-
-
-def read_feed(source: FeedSource) -> Feed:
-    if isinstance(source, Mapping):
-        return source
-    try:
-        with np.load(source, allow_pickle=False) as archive:
-            return dict(archive)
-    except OSError as error:
-        raise UsageError(f"{os.fspath(source)}: {cause_of(error)}") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-        wanted = "an .npz file of plain arrays, as numpy.savez writes"
-        raise UsageError(f"{os.fspath(source)}: not {wanted}") from None
-
-
-@dataclasses.dataclass
-class _Use:
-    """How the model uses an integer input."""
-
-    table: int | None = None  # the fewest rows of a table that it indexes
-    positive: bool = False
-    compared: list[int] = dataclasses.field(default_factory=list)
+class Style(enum.Enum):
+    ORDINARY = "signed numbers near 1"
+    POSITIVE = "numbers between 0 and 1"
+    WIDE = "large floats, and integers from all of their type's range"
+    AROUND = "numbers on and around the thresholds in the graph"
+    ABOVE = "numbers above all thresholds"
+    BELOW = "numbers below all thresholds"
 
 
 class FeedMaker:
-    def __init__(self, model: ir.Model, sizes: Mapping[str, int], seed: int) -> None:
-        self._workspace = open_workspace(model)
-        self._inputs = list(model.graph.inputs)
-        self._sizes = sizes
+    def __init__(self, workspace: Workspace, fixed: Mapping[str, int], seed: int) -> None:
+        self._workspace = workspace
         self._rng = np.random.default_rng(seed)
-        self._shapes = {value: self._workspace.shapes[value].shape for value in self._inputs}
-        self._symbols: dict[Dim, int] = {
-            dim: axis
-            for shape in self._shapes.values()
-            for axis, dim in reversed(list(enumerate(shape or ())))
-            if not isinstance(dim, int)
-        }
-        known = [repr(dim) for dim in self._symbols]
-        for name in sizes.keys() - set(known):
-            hint = suggest(name, known) or f"; it has {', '.join(known) or 'none'}"
-            raise UsageError(f"the model has no dynamic dimension {name!r}{hint}")
+        self._inputs = list(workspace.model.graph.inputs)
+        self._hints = {v: hints_for(workspace, v) for v in self._inputs if not v.is_initializer()}
+        masks = [value for value, hints in self._hints.items() if hints.is_mask]
+        self.sizes = SizeChooser(workspace, fixed, masks)
+        self._switches = [
+            value
+            for value, hints in self._hints.items()
+            if (value.dtype == ir.DataType.BOOL or hints.equals) and self._is_single(value)
+        ]
 
     @property
-    def has_choices(self) -> bool:
-        return bool(self._symbols)
+    def switch_turns(self) -> int:
+        """How many turns show every setting of the inputs that are single flags or codes."""
+        return math.prod(len(self._settings(value)) for value in self._switches)
 
-    def generated(self) -> Iterator[Feed]:
-        """Ever less likely guesses. The later ones have no negative floats."""
-        for index, plan in enumerate([*_PLANS, *_PLANS[:3]]):
-            sizes = self._choose_sizes(*plan)
-            feed = self._fill({}, sizes, signed=index < len(_PLANS))
-            if index == 1:  # the one feed that overrides inputs with defaults
-                overridable = [v for v in self._inputs if self._is_overridable(v)]
-                feed |= {value.name or "": self._varied(value) for value in overridable}
-            yield feed
+    @property
+    def has_thresholds(self) -> bool:
+        return any(h.thresholds or h.equals or h.deeper_threshold for h in self._hints.values())
+
+    @property
+    def has_single_threshold(self) -> bool:
+        """Whether an input of one number is compared, which one feed shows from one side only."""
+        return any(h.thresholds and self._is_single(value) for value, h in self._hints.items())
+
+    def generated(self, sizes: Sizes, style: Style, turn: int) -> Feed:
+        """`turn` counts the feeds, so that masks and switches go through their cases."""
+        feed = self._fill({}, sizes, style, turn)
+        if turn % 3 == 1:
+            feed |= {v.name or "": self._varied(v) for v in self._inputs if self._is_overridable(v)}
+        return feed
 
     def completed(self, feed: Feed) -> Feed:
         """A user's feed, with the inputs that it leaves out generated to match."""
-        sizes = self._choose_sizes(*_PLANS[0])
-        given = {}
-        for value, shape in self._shapes.items():
-            if (data := feed.get(value.name or "")) is not None:
-                if isinstance(value.type, ir.TensorType):
-                    data = np.asarray(data)
-                    wanted = value.type.dtype.numpy()
-                    data = (
-                        data.astype(wanted)
-                        if np.can_cast(data.dtype, wanted, "same_kind")
-                        else data
-                    )
-                    sizes |= dict(zip(shape or (), data.shape))
-                given[value.name or ""] = data
-        return self._fill(given, sizes, signed=True)
+        given = dict(feed)
+        sizes: Sizes = {}
+        for value in self._inputs:
+            if (name := value.name or "") in feed:
+                given[name] = data = typed(value, feed[name])
+                shape = self._workspace.shapes[value].shape or ()
+                sizes |= dict(zip(shape, getattr(data, "shape", ())))
+        if all(value.name in given for value in self._hints):
+            return given
+        return self._fill(given, self.sizes.completed(sizes), Style.ORDINARY, 0)
+
+    def _is_single(self, value: ir.Value) -> bool:
+        shape = self._workspace.shapes[value].shape
+        return shape is not None and all(size == 1 for size in shape)
 
     def _is_overridable(self, value: ir.Value) -> bool:
         tensor = value.const_value
         if tensor is None or self._workspace.editor.const(value):
             return False
-        return tensor.dtype.is_floating_point() and tensor.size <= 4096
+        return tensor.dtype.is_floating_point() and tensor.size <= _MAX_OVERRIDDEN
 
     def _varied(self, value: ir.Value) -> Array:
         assert value.const_value is not None
         default = value.const_value.numpy()
         return np.asarray(default * 1.25 + 0.125).astype(default.dtype)
 
-    def _choose_sizes(self, leading: int, other: int, distinct: bool) -> dict[Dim, int]:
-        sizes: dict[Dim, int] = {}
-        others = 0
-        for dim, axis in self._symbols.items():
-            low, high = dims.bounds(dim)
-            size = leading if axis == 0 else other + others * (32 if other % 32 == 0 else 2)
-            others += distinct and axis > 0
-            sizes[dim] = self._sizes.get(repr(dim), min(size if size >= low else low + size, high))
-        return sizes
-
-    def _fill(self, given: Feed, sizes: Mapping[Dim, int], signed: bool) -> dict[str, Any]:
+    def _fill(self, given: Feed, sizes: Sizes, style: Style, turn: int) -> dict[str, Any]:
         feed = dict(given)
-        for value, shape in self._shapes.items():
-            name = value.name or ""
-            if name in feed or value.is_initializer():
+        length = max((sizes[dim] for dim, axis in self.sizes.axes.items() if axis), default=1)
+        for value, hints in self._hints.items():
+            name, shape = value.name or "", self._workspace.shapes[value].shape
+            if name in feed:
                 continue
             if not isinstance(value.type, ir.TensorType) or shape is None:
                 raise CannotCheck(f"cannot make up input {name!r}; give it with --feed FILE.npz")
             static = [dim if isinstance(dim, int) else sizes[dim] for dim in shape]
             if math.prod(static) > MAX_ELEMENTS:
                 raise CannotCheck(f"input {name!r} would be too large; use --dim or --feed")
-            length = max((n for d, n in sizes.items() if self._symbols.get(d)), default=1)
-            feed[name] = self._data(value, static, length, signed)
+            dtype = value.type.dtype.numpy()
+            if value in self._switches:
+                data = np.full(static, self._setting(value, turn))
+            else:
+                data = self._data(dtype, hints, static, length, style, turn)
+            with np.errstate(all="ignore"):
+                feed[name] = np.asarray(data).astype(dtype)
         return feed
 
-    def _data(self, value: ir.Value, shape: list[int], length: int, signed: bool) -> Array:
-        assert value.dtype is not None
-        rng, dtype, name = self._rng, value.dtype.numpy(), (value.name or "").lower()
-        if value.dtype == ir.DataType.STRING:
-            return np.asarray(rng.choice(["a", "b", "cat", ""], shape)).astype(object)
-        if "mask" in name and len(shape) >= 2:
-            return _padded(shape).astype(dtype)
+    def _settings(self, switch: ir.Value) -> list[float]:
+        if switch.dtype == ir.DataType.BOOL:
+            return [1, 0]
+        codes = list(dict.fromkeys(self._hints[switch].equals))
+        return [*codes, 0 if 0 not in codes else max(codes) + 1]
+
+    def _setting(self, switch: ir.Value, turn: int) -> float:
+        """The switches count through their settings like the digits of a number."""
+        for earlier in self._switches[: self._switches.index(switch)]:
+            turn = turn // len(self._settings(earlier)) + turn
+        settings = self._settings(switch)
+        return settings[turn % len(settings)]
+
+    def _data(
+        self,
+        dtype: np.dtype[Any],
+        hints: Hints,
+        shape: list[int],
+        length: int,
+        style: Style,
+        turn: int,
+    ) -> Any:
+        rng, is_text = self._rng, dtype.kind == "O"
+        categories = [each for each in hints.categories if isinstance(each, str) == is_text]
+        if is_text:
+            unknown = ["a", "b", "cat", ""] if style is Style.WIDE or not categories else []
+            return rng.choice([*categories, *unknown], shape)
+        if categories and style is not Style.WIDE:
+            return rng.choice(categories, shape)
+        if hints.is_mask and shape:
+            return _padded(shape, turn)
         if dtype.kind == "b":
-            return np.asarray(rng.integers(0, 2, shape)).astype(dtype)
-        if dtype.kind not in "iu":
-            data = rng.standard_normal(shape) if signed else rng.uniform(0.1, 0.9, shape)
-            return np.asarray(data).astype(dtype)
-        use = self._use(value)
-        if use.table is not None:
-            low, high = 0, min(use.table, np.iinfo(dtype).max)
-        elif use.positive or "len" in name:
-            low, high = (length + 1) // 2, length + 1
-        elif use.compared and math.prod(shape) == 1:
-            return np.full(shape, rng.choice([*use.compared, *use.compared, 0])).astype(dtype)
+            is_uniform = style in (Style.ABOVE, Style.BELOW)
+            return np.full(shape, style is Style.ABOVE) if is_uniform else rng.integers(0, 2, shape)
+        if dtype.kind in "iu":
+            return self._integers(np.iinfo(dtype), hints, shape, length, style)
+        return self._floats(
+            hints,
+            shape,
+            Style.POSITIVE if hints.sets_sizes and style is not Style.ORDINARY else style,
+        )
+
+    def _floats(self, hints: Hints, shape: list[int], style: Style) -> Any:
+        normal = self._rng.standard_normal(shape, np.float32)
+        points = [*hints.thresholds, *hints.equals]
+        reach = max(4 * hints.deeper_threshold, _WIDE_SCALE)
+        match style:
+            case Style.POSITIVE:
+                return self._rng.uniform(0.1, 0.9, shape)
+            case Style.WIDE:
+                return normal * _WIDE_SCALE
+            case Style.AROUND if points:
+                centres = self._rng.choice(points, shape)
+                spread = self._rng.choice([0, 0.1, 1], shape) * (np.abs(centres) + 1)
+                return centres + spread * normal
+            case Style.AROUND:
+                return normal * reach
+            case Style.ABOVE:
+                return max(points, default=0) + (np.abs(normal) + 0.5) * reach
+            case Style.BELOW:
+                return min(points, default=0) - (np.abs(normal) + 0.5) * reach
+        return normal
+
+    def _integers(
+        self, limits: np.iinfo[Any], hints: Hints, shape: list[int], length: int, style: Style
+    ) -> Any:
+        points = [round(each) for each in (*hints.thresholds, *hints.equals)]
+        if hints.rows is not None:
+            low, high = 0, hints.rows - 1
+        elif hints.is_length:
+            low, high = (length + 1) // 2, length
+        elif hints.sets_sizes or style in (Style.ORDINARY, Style.POSITIVE):
+            is_byte = limits.bits == 8 and not hints.sets_sizes
+            low, high = (limits.min, limits.max) if is_byte else (-100, 100)
+            low = 0 if style is Style.POSITIVE else low
+        elif points and style is not Style.WIDE:
+            low = max(points) + 1 if style is Style.ABOVE else min(points) - 100
+            high = min(points) - 1 if style is Style.BELOW else max(points) + 100
         else:
-            low, high = (-100 if signed and dtype.kind == "i" else 0), 100
-        return np.asarray(rng.integers(low, max(high, low + 1), shape)).astype(dtype)
-
-    def _use(self, start: ir.Value) -> _Use:
-        shapes, use = self._workspace.shapes, _Use()
-        pending, seen = [start], {start}
-        while pending:
-            for node, index in pending.pop().uses():
-                op = node.op_type
-                if op in ("Gather", "GatherElements") and index == 1 and node.inputs[0] is not None:
-                    table = shapes[node.inputs[0]].shape
-                    rows = table[node.attributes.get_int("axis", 0)] if table else 1
-                    rows = rows if isinstance(rows, int) else 1
-                    use.table = min(rows, use.table or rows)
-                elif op in _PASSES_ON and (index == 0 or op == "Concat"):
-                    pending += [value for value in node.outputs if value not in seen]
-                    seen.update(node.outputs)
-                elif op in _TAKES_SIZES or (op in ("Div", "Mod", "Pow") and index == 1):
-                    use.positive = True
-                elif op == "Equal" and (other := node.inputs[1 - index]) is not None:
-                    use.compared += [n for n in shapes[other].content or () if isinstance(n, int)]
-        return use
+            low, high = -_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE
+        low, high = (min(max(end, limits.min), limits.max) for end in (low, high))
+        data = self._rng.integers(low, max(low, high), shape, endpoint=True)
+        if style is Style.WIDE and hints.rows is None and not hints.is_length:
+            data = data >> self._rng.integers(0, 3, shape) * min(limits.bits, 54) // 3
+        near = [n for point in points for n in (point - 1, point, point + 1) if low <= n <= high]
+        if near and style is Style.AROUND:
+            data = np.where(self._rng.random(shape) < 0.5, self._rng.choice(near, shape), data)
+        return data
 
 
-def _padded(shape: list[int]) -> Array:
+def _padded(shape: list[int], turn: int) -> Array:
     """A mask whose rows are in turn padded on the right, padded on the left, and full."""
-    mask = np.ones(shape, np.int64)
-    if shape[0] > 1:
-        mask[0::3, ..., (shape[-1] + 1) // 2 :] = 0
-        mask[1::3, ..., : shape[-1] // 3] = 0
-    return mask
+    mask = np.ones(shape if len(shape) > 1 else [1, *shape], np.int64)
+    mask[-turn % 3 :: 3, ..., (shape[-1] + 1) // 2 :] = 0
+    mask[(1 - turn) % 3 :: 3, ..., : shape[-1] // 3] = 0
+    return mask.reshape(shape)

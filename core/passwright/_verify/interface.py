@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 
 import onnx_ir as ir
@@ -10,9 +11,7 @@ import onnx_ir as ir
 def interface_change(first: ir.Model, second: ir.Model, *, any_float: bool = False) -> str | None:
     def described(model: ir.Model, side: str) -> list[str]:
         found = []
-        for value in getattr(model.graph, side):
-            if model.ir_version < 4 and side == "inputs" and value.is_initializer():
-                continue
+        for value in _fed(model) if side == "inputs" else model.graph.outputs:
             is_float = (
                 isinstance(value.type, ir.TensorType) and value.type.dtype.is_floating_point()
             )
@@ -29,3 +28,41 @@ def interface_change(first: ir.Model, second: ir.Model, *, any_float: bool = Fal
             if old != new:
                 return f"among the {side}, {old} became {new}"
     return None
+
+
+class InterfaceEdit(enum.Enum):
+    FLOAT_TYPES = enum.auto()
+    NARROWER_SHAPES = enum.auto()  # the first model takes whatever the second does
+    WIDER_SHAPES = enum.auto()
+    OTHER = enum.auto()
+
+
+def interface_edit(first: ir.Model, second: ir.Model) -> InterfaceEdit:
+    """What a pass that is meant to change the interface has done to it."""
+
+    def typed_names(model: ir.Model) -> list[object]:
+        return [(value.name, value.type) for value in (*_fed(model), *model.graph.outputs)]
+
+    if interface_change(first, second) is None:
+        return InterfaceEdit.OTHER
+    if interface_change(first, second, any_float=True) is None:
+        return InterfaceEdit.FLOAT_TYPES
+    if typed_names(first) == typed_names(second):
+        pairs = list(zip(_fed(first), _fed(second)))
+        if all(_takes(old.shape, new.shape) for old, new in pairs):
+            return InterfaceEdit.NARROWER_SHAPES
+        if all(_takes(new.shape, old.shape) for old, new in pairs):
+            return InterfaceEdit.WIDER_SHAPES
+    return InterfaceEdit.OTHER
+
+
+def _fed(model: ir.Model) -> list[ir.Value]:
+    """The inputs, without the weights that IR version 3 lists among them."""
+    return [v for v in model.graph.inputs if model.ir_version >= 4 or not v.is_initializer()]
+
+
+def _takes(wide: ir.Shape | None, narrow: ir.Shape | None) -> bool:
+    if wide is None or narrow is None:
+        return wide is None
+    is_free = [not isinstance(size, int) or size < 0 for size in wide]
+    return len(wide) == len(narrow) and all(f or a == b for f, a, b in zip(is_free, wide, narrow))

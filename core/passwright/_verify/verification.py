@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from passwright._verify.session import Feed
+from passwright._runtime.runtime import Feed
+
+
+class CannotCheck(Exception):
+    """Neither equal nor different can be said, for this reason."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +23,20 @@ class Verification:
     errors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     feed: Feed | None = dataclasses.field(default=None, repr=False)
     """The inputs on which the models differ."""
+    tolerance: str = ""
+    """What was allowed, in words."""
+    not_exercised: Sequence[str] = ()
+    """The branches and outputs about which the inputs showed nothing."""
 
     def __bool__(self) -> bool:
         return self.verdict == "equal"
 
-    def _as_json(self) -> dict[str, Any]:
-        errors = {name: e if math.isfinite(e) else None for name, e in self.errors.items()}
-        return {"verdict": self.verdict, "reason": self.reason, "errors": errors}
+
+def as_json(verification: Verification) -> dict[str, Any]:
+    return {
+        "verdict": verification.verdict,
+        "reason": verification.reason,
+        "errors": {n: e if math.isfinite(e) else None for n, e in verification.errors.items()},
+        "tolerance": verification.tolerance,
+        "not_exercised": list(verification.not_exercised),
+    }

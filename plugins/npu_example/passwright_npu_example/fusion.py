@@ -20,11 +20,13 @@ class FuseConvActivation(RulePass, name="npu.fuse_conv_activation", kind="fuse",
 
     @rule(f"{CONV}; Relu(y)")
     def relu(self, op: Builder, x: Value, w: Const, b: Const | None, conv: Attrs) -> Value:
+        """Relu(Conv(x, w, b)) → ConvActivation(x, w, b)"""
         self.need_support("relu", w)
         return op.call(ConvActivation, x, w, b, activation="relu", **conv)
 
     @rule(f"{CONV}; HardSwish(y) | Mul(y, HardSigmoid(y, alpha={1 / 6}, beta=0.5))")
     def hard_swish(self, op: Builder, x: Value, w: Const, b: Const | None, conv: Attrs) -> Value:
+        """HardSwish(Conv(x, w, b)) → ConvActivation(x, w, b)"""
         self.need_support("hard_swish", w)
         return op.call(ConvActivation, x, w, b, activation="hard_swish", **conv)
 

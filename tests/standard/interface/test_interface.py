@@ -171,6 +171,17 @@ def test_minus_one_leaves_a_size_of_the_only_input(parse):
     }
 
 
+@pytest.mark.parametrize("name", ["None", "dynamic"])
+def test_a_placeholder_name_ties_no_sizes(parse, run, name):
+    text = "(float[N] x, float[N] z) => (float[N] y) { y = Concat<axis=0>(x, z) }"
+    model = parse(text.replace("[N]", f"[{name}]"))
+    result = passwright.optimize(model, input_shapes={"x": [2]})
+    assert shapes(result.graph.input) == {"x": [2], "z": [name]}
+    assert run(result, x=np.float32([1, 2]), z=np.float32([3]))[0].tolist() == [1, 2, 3]
+    both = passwright.optimize(model, input_shapes={"x": [2], "z": [3]})
+    assert shapes(both.graph.output) == {"y": [5]}
+
+
 @pytest.mark.parametrize(
     ("text", "choice"),
     [
@@ -185,6 +196,18 @@ def test_minus_one_leaves_a_size_of_the_only_input(parse):
 def test_a_second_run_changes_nothing(parse, text, choice):
     once = passwright.optimize(parse(text), **choice)
     assert passwright.optimize(once, **choice) == once
+
+
+STALE = """(float[N,3] x) => (float[1,3] y) <float[1,3] a>
+    { a = com.microsoft.Gelu(x)  s = Shape(a)  r = Reshape(a, s)  y = Neg(r) }"""
+
+
+@pytest.mark.parametrize("choice", [{"pin": {"N": 4}}, {"outputs": "r"}, {"inputs": "a"}])
+def test_a_stale_stored_shape_is_not_trusted(parse, run, choice):
+    result = passwright.optimize(parse(STALE, imports=', "com.microsoft" : 1'), **choice)
+    [y] = run(result, **{result.graph.input[0].name: np.ones((4, 3), np.float32)})
+    assert y.shape == (4, 3)
+    assert all(sizes[0] != 1 for sizes in shapes(result.graph.output).values())
 
 
 def renamed(model, **names):

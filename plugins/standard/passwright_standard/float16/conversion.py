@@ -12,6 +12,8 @@ from passwright_standard.float16.precision import Precision
 from passwright_standard.float16.retyping import Retyping
 from passwright_standard.opset.ir_version import require_ir_version
 
+_ERROR_BOUND = 2e-2  # relative, in L2: what some hundred layers of 11-bit arithmetic come to
+
 
 class ConvertToFloat16(
     Pass,
@@ -43,6 +45,8 @@ class ConvertToFloat16(
         for node in precision.halved:
             if node.op_type == "Gemm" and not node.domain and node.graph is not None:
                 context.rewrite(node, functools.partial(_with_separate_bias, node))
+        if editor.count:
+            context.declare_error(_ERROR_BOUND)
         return count + editor.count
 
 

@@ -1,11 +1,8 @@
-"""Starting quickly: no garbage collection, and no sympy, which is half of onnx-ir's import."""
+"""Importing onnx-ir without sympy, which is half of its import time and seldom needed."""
 
-import contextlib
-import gc
 import importlib
 import sys
 import types
-from collections.abc import Iterator
 from typing import Any
 
 # onnx-ir puts these in a table as it is imported, and only ever calls them.
@@ -21,29 +18,7 @@ class _DeferredSympy(types.ModuleType):
         return getattr(importlib.import_module("sympy"), name)
 
 
-@contextlib.contextmanager
-def quick_imports() -> Iterator[None]:
-    with _no_collections():
-        _import_onnx_ir()
-        yield
-
-
-@contextlib.contextmanager
-def _no_collections() -> Iterator[None]:
-    """Importing makes no garbage, yet would set off many collections."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():  # there and back makes it all old, without looking at it
-            gc.freeze()
-            gc.unfreeze()
-        if was_collecting:
-            gc.enable()
-
-
-def _import_onnx_ir() -> None:
+def import_onnx_ir() -> None:
     """It gets a stand-in that imports the real sympy on first use. No other code sees that."""
     stand_in = sys.modules.setdefault("sympy", _DeferredSympy("sympy"))
     try:

@@ -46,7 +46,7 @@ def count_operators(model: ir.Model) -> Census:
 
 @dataclasses.dataclass
 class Report:
-    """The fields are the keys of the JSON report."""
+    """The fields are the keys of the JSON report, and so are the keys of `details`."""
 
     before: Census
     after: Census
@@ -57,13 +57,19 @@ class Report:
     warnings: list[str]
     verification: dict[str, Any] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def changes(self) -> int:
         return sum(each["changes"] for each in self.passes)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
+        fields = dataclasses.asdict(self)
+        details = fields.pop("details")
+        return json.dumps({"format": FORMAT, **fields, **details}, indent=2) + "\n"
+
+
+RESERVED_KEYS = frozenset({"format", *(field.name for field in dataclasses.fields(Report))})
 
 
 def pass_rows(journal: Journal, packs: Mapping[str, str | None]) -> list[dict[str, Any]]:

@@ -1,0 +1,103 @@
+"""Which nodes the chosen targets can run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import onnx_ir as ir
+
+from passwright._ir import walk
+from passwright._ir.editor import Editor
+from passwright._shapes.dims import Undecided
+from passwright._support.errors import Refusal
+
+INTERMEDIATE_DOMAIN = "passwright"  # of operators that exist only during a run
+
+
+@dataclasses.dataclass(frozen=True)
+class Support:
+    """What one target runs. Operators go by `Name` or `domain::Name`."""
+
+    owner: str
+    runs: Collection[str] | None = None  # None for all that it does not avoid
+    avoids: Mapping[str, str] = dataclasses.field(default_factory=dict)  # each with the reason
+    conditions: Mapping[str, Sequence[Callable[[ir.Node], object]]] = dataclasses.field(
+        default_factory=dict
+    )
+    tensors: Callable[[ir.Value], object] | None = None
+
+
+class Legality:
+    """A node is legal if every one of the targets runs it. Conditions need an active workspace."""
+
+    def __init__(self, supports: Sequence[Support], editor: Editor) -> None:
+        self._supports, self._editor = supports, editor
+
+    def is_placeholder(self, node: ir.Node) -> bool:
+        """Whether the node stands for others, which are judged once they are spelled out."""
+        functions = self._editor.model.functions
+        return node.domain == INTERMEDIATE_DOMAIN or node.op_identifier() in functions
+
+    def objection(self, node: ir.Node) -> str | None:
+        """Why a target cannot run the node, or None if all can."""
+        return self.objection_to_operator(node) or self._objection_to_tensors(node)
+
+    def objection_to_name(self, operator: str) -> str | None:
+        """Why a target runs no node at all of this operator."""
+        for support in self._supports:
+            if operator in support.avoids:
+                return support.avoids[operator]
+            if support.runs is not None and operator not in support.runs:
+                return f"{support.owner} does not run {operator}"
+        return None
+
+    def objection_to_operator(self, node: ir.Node) -> str | None:
+        """As `objection`, but whatever the targets ask of all tensors alike."""
+        if self._is_exempt(node):
+            return None
+        operator = walk.operator_name(node)
+        checks = [check for each in self._supports for check in each.conditions.get(operator, ())]
+        return self.objection_to_name(operator) or _first_refusal(checks, [node])
+
+    def _objection_to_tensors(self, node: ir.Node) -> str | None:
+        checks = [each.tensors for each in self._supports if each.tensors]
+        if not checks or self._is_exempt(node):
+            return None
+        inputs = [value for value in node.inputs if value and not self._editor.const(value)]
+        return _first_refusal(checks, [*inputs, *(v for v in node.outputs if v.name != "")])
+
+    def _is_exempt(self, node: ir.Node) -> bool:
+        return walk.operator_name(node) == "Constant" or self.is_placeholder(node)
+
+    def harm(self, old: Sequence[ir.Node], new: Sequence[ir.Node]) -> str | None:
+        """Why replacing `old` by `new` would leave the targets less that they can run."""
+        illegal = {node: why for node in new if (why := self.objection(node))}
+        if not illegal or any(map(self.is_placeholder, old)):
+            return None
+        old = [
+            *old,
+            *(n for each in old for g in walk.subgraphs(each) for n in walk.nodes_under(g)),
+        ]
+        if not any(map(self.objection, old)):
+            return next(iter(illegal.values()))
+        # What was illegal may stay so, but no further node may become of an illegal kind.
+        allowed = [walk.operator_name(node) for node in old if self.objection_to_operator(node)]
+        for node in filter(self.objection_to_operator, illegal):
+            if walk.operator_name(node) not in allowed:
+                return illegal[node]
+            allowed.remove(walk.operator_name(node))
+        return None
+
+
+def _first_refusal(
+    checks: Sequence[Callable[..., object]], subjects: Sequence[ir.Node | ir.Value]
+) -> str | None:
+    try:
+        for check in checks:
+            for subject in subjects:
+                if check(subject) is False:
+                    return f"the condition {getattr(check, '__name__', check)!r} does not hold"
+    except (Refusal, Undecided) as refusal:
+        return str(refusal)
+    return None

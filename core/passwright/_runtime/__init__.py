@@ -1,0 +1,1 @@
+"""Running models, for verification, calibration and timing."""

@@ -1,0 +1,139 @@
+"""What a graph says about the values that each of its inputs should take."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from passwright._analysis.workspace import Workspace
+from passwright._ir import walk
+from passwright._ir.canonical_ops import CanonicalOp
+from passwright._ir.traits import Trait
+
+_COMPARING = frozenset(
+    {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Clip", "Min", "Max"}
+)
+_KEEP_THE_RANGE = frozenset(
+    {"Cast", "ReduceMax", "ReduceMin", "ReduceMean", "MaxPool", "Relu", "Abs"}
+)
+_SIZE_INPUTS = {"Reshape": 1, "Expand": 1, "Tile": 1, "TopK": 1, "OneHot": 1, "Pad": 1, "Resize": 1}
+_SIZE_INPUTS |= {"Range": 0, "ConstantOfShape": 0, "Loop": 0, "Upsample": 1}  # from this input on
+_CATEGORIES = (
+    "cats_strings",
+    "cats_int64s",
+    "keys_strings",
+    "keys_int64s",
+    "keys_floats",
+    "classes_strings",
+    "pool_strings",
+    "pool_int64s",
+)
+_MAX_THRESHOLD = 1e6  # larger bounds stand for "none", or fill a mask
+
+
+@dataclasses.dataclass
+class Hints:
+    is_mask: bool = False
+    is_length: bool = False
+    sets_sizes: bool = False  # large values would exhaust memory or time
+    rows: int | None = None  # the fewest of any table that it indexes
+    equals: list[float] = dataclasses.field(default_factory=list)
+    thresholds: list[float] = dataclasses.field(default_factory=list)  # in the input's own units
+    deeper_threshold: float = 0.0  # the largest one behind operators that change the range
+    categories: list[Any] = dataclasses.field(default_factory=list)
+
+
+class _Affine(NamedTuple):
+    """A value is `scale * input + shift`."""
+
+    scale: float = 1.0
+    shift: float = 0.0
+
+
+def hints_for(workspace: Workspace, start: ir.Value) -> Hints:
+    words = re.split(r"[^a-z]+", re.sub(r"([a-z])([A-Z])", r"\1_\2", start.name or "").lower())
+    hints = Hints(
+        is_mask=any(word.endswith(("mask", "masks")) for word in words),
+        is_length=any(re.fullmatch(r"(seq)?(len|length)s?", word) for word in words),
+    )
+    reached: dict[ir.Value, _Affine | None] = {start: _Affine()}
+    pending = [start]
+    while pending:
+        value = pending.pop()
+        for node, index in value.uses():
+            form = workspace.forms.of(node)
+            if form is None or form.op in ("Shape", "Size"):
+                continue
+            _note(workspace, hints, form, index, reached[value])
+            if form.op.startswith("Gather") and index == 1:
+                continue  # what a table holds is not the input any more
+            for output in (each for each in node.outputs if each not in reached):
+                reached[output] = _through(workspace, form, index, reached[value])
+                pending.append(output)
+    return hints
+
+
+def _number(workspace: Workspace, value: ir.Value | None) -> float | None:
+    const = None if value is None else workspace.editor.const(value)
+    if const is None or const.size != 1 or const.dtype.kind == "c":
+        return None
+    return float(const.item()) if math.isfinite(const.item()) else None
+
+
+def _through(
+    workspace: Workspace, form: CanonicalOp, index: int, known: _Affine | None
+) -> _Affine | None:
+    moves = Trait.MOVES_DATA in workspace.traits(form.node) or form.op in _KEEP_THE_RANGE
+    if known is None or (moves and (index == 0 or form.op == "Concat")):
+        return known
+    number = _number(workspace, form.inputs[1 - index]) if len(form.inputs) == 2 else None
+    match form.op, index:
+        case "Neg", _:
+            return _Affine(-known.scale, -known.shift)
+        case _ if number is None:
+            return None
+        case "Add", _:
+            return _Affine(known.scale, known.shift + number)
+        case "Sub", 0:
+            return _Affine(known.scale, known.shift - number)
+        case "Sub", 1:
+            return _Affine(-known.scale, number - known.shift)
+        case "Mul", _ if number:
+            return _Affine(known.scale * number, known.shift * number)
+        case "Div", 0 if number:
+            return _Affine(known.scale / number, known.shift / number)
+    return None
+
+
+def _note(
+    workspace: Workspace, hints: Hints, form: CanonicalOp, index: int, known: _Affine | None
+) -> None:
+    op, is_direct = form.op, known == _Affine()
+    if index >= _SIZE_INPUTS.get(op, math.inf) and not (op == "Loop" and index > 0):
+        hints.sets_sizes = True
+        hints.is_length |= is_direct
+    elif op in ("Gather", "GatherElements") and index == 1 and known and form.inputs[0]:
+        table = workspace.shapes[form.inputs[0]].shape or ()
+        rows = table[form.attr("axis")] if -len(table) <= form.attr("axis") < len(table) else 1
+        rows = rows if isinstance(rows, int) else 1
+        hints.rows = min(rows, hints.rows or rows)
+    elif op in ("Div", "Mod", "Pow") and index == 1:
+        hints.is_length |= is_direct
+    elif op in _COMPARING:
+        numbers = [_number(workspace, each) for each in form.inputs]
+        for number in (n for n in numbers if n is not None):
+            if known is not None and known.scale:
+                found = hints.equals if op == "Equal" else hints.thresholds
+                found.append((number - known.shift) / known.scale)
+            elif abs(number) < _MAX_THRESHOLD:
+                hints.deeper_threshold = max(hints.deeper_threshold, abs(number))
+        hints.thresholds[:] = [each for each in hints.thresholds if abs(each) < _MAX_THRESHOLD]
+    elif is_direct and op == "Cast" and form.attr("to") == ir.DataType.BOOL:
+        hints.is_mask |= len(workspace.shapes[form.node.outputs[0]].shape or ()) >= 2
+    elif not walk.subgraphs(form.node):
+        for name in _CATEGORIES:
+            hints.categories += form.given.get(name, ())

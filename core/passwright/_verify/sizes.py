@@ -1,0 +1,157 @@
+"""Sizes for a model's dynamic dimensions: unequal if they may be, and related if they must."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import onnx_ir as ir
+
+from passwright._analysis.workspace import Workspace
+from passwright._ir.traits import Trait
+from passwright._shapes import dims
+from passwright._shapes.dims import Dim
+from passwright._support.errors import UsageError, suggest
+
+Sizes = dict[Dim, int]
+
+# A size for batches, and one for lengths. Many models want lengths that are multiples of 32.
+_PLANS = [(3, 17), (1, 32), (2, 5), (2, 64), (1, 1), (3, 3), (1, 256), (2, 512), (1, 224)]
+_MAX_SEARCHED = 1100  # sizes that are tried in order to solve one equation
+_MAX_SYMBOLS_GUESSED = 4
+
+
+class SizeChooser:
+    def __init__(
+        self, workspace: Workspace, fixed: Mapping[str, int], masks: list[ir.Value]
+    ) -> None:
+        self._workspace = workspace
+        self.axes: dict[Dim, int] = {}  # each symbol, with the first axis that has it
+        names: dict[str, list[Dim]] = {}
+        for value in workspace.model.graph.inputs:
+            for axis, dim in enumerate(self._shape(value)):
+                if not isinstance(dim, int):
+                    self.axes[dim] = min(axis, self.axes.get(dim, axis))
+                    declared = (
+                        None if value.shape is None else getattr(value.shape[axis], "value", None)
+                    )
+                    for name in {repr(dim), declared} - {None}:
+                        names.setdefault(str(name), []).append(dim)
+        for name in fixed.keys() - names.keys():
+            hint = suggest(name, names) or f"; it has {', '.join(sorted(names)) or 'none'}"
+            raise UsageError(f"the model has no dynamic dimension {name!r}{hint}")
+        self._fixed = {dim: size for name, size in fixed.items() for dim in names[name]}
+        found = [*self._needed_by_nodes(), *self._covering_caches(masks)] if self.axes else []
+        self._equations = list(
+            dict.fromkeys((a, b) for a, b in found if a != b and 1 not in (a, b))
+        )
+
+    def candidates(self) -> Iterator[Sizes]:
+        """Ever less likely guesses, none of them twice."""
+        seen = []
+        for guess in self._guesses():
+            sizes = self.completed({}, guess)
+            if sizes not in seen:
+                seen.append(sizes)
+                yield sizes
+
+    def completed(self, given: Sizes, guess: Sizes | None = None) -> Sizes:
+        """Sizes for all symbols, with these given ones, which satisfy the model's equations."""
+        locked = self._fixed | given
+        sizes = (guess or next(self._guesses())) | locked
+        for _ in range(3):  # solving one equation may unsettle an earlier one
+            violated = [pair for pair in self._equations if not _holds(pair, sizes)]
+            for pair in violated:
+                if not _holds(pair, sizes):
+                    sizes |= self._solution(pair, sizes, locked)
+        return sizes
+
+    def _guesses(self) -> Iterator[Sizes]:
+        batches = {dim for dim, axis in self.axes.items() if axis == 0}
+        for plan in _PLANS[:3]:
+            yield self._guess(plan, batches, distinct=True)
+        for plan in _PLANS:
+            yield self._guess(plan, batches, distinct=False)
+        # An operator that the analysis cannot see through may relate the sizes in any way.
+        symbols = list(self.axes)[:_MAX_SYMBOLS_GUESSED]
+        for flipped, plan in itertools.product(symbols, _PLANS):
+            yield self._guess(plan, batches ^ {flipped}, distinct=False)
+        for total, first, second in itertools.permutations(symbols, 3):
+            guess = self._guess(_PLANS[2], batches, distinct=True)
+            yield guess | {total: guess[first] + guess[second]}
+
+    def _guess(self, plan: tuple[int, int], batches: set[Dim], *, distinct: bool) -> Sizes:
+        batch, length = plan
+        step = 32 if length % 32 == 0 else 2
+        next_batch = itertools.count(batch, 1 if distinct else 0)
+        next_length = itertools.count(length, step if distinct else 0)
+        sizes = {}
+        for dim in self.axes:
+            low, high = dims.bounds(dim)
+            size = next(next_batch if dim in batches else next_length)
+            sizes[dim] = min(size if size >= low else low + size, high)
+        return sizes
+
+    def _solution(self, pair: tuple[Dim, Dim], sizes: Sizes, locked: Sizes) -> Sizes:
+        """A new size for one symbol. One that stands alone on its side is changed first."""
+        involved = dims.symbols_in(pair[0]) | dims.symbols_in(pair[1])
+        free = [dim for dim in reversed(self.axes) if dim in involved and dim not in locked]
+        for symbol in sorted(free, key=lambda dim: dim not in pair):
+            low, high = dims.bounds(symbol)
+            others = [size for side in pair if (size := dims.evaluate(side, sizes)) is not None]
+            nearby = sorted(range(1, _MAX_SEARCHED), key=lambda size: abs(size - sizes[symbol]))
+            for size in (*others, *nearby):
+                if low <= size <= high and _holds(pair, sizes | {symbol: size}):
+                    return {symbol: size}
+        return {}
+
+    def _shape(self, value: ir.Value | None) -> tuple[Dim, ...]:
+        return () if value is None else self._workspace.shapes[value].shape or ()
+
+    def _needed_by_nodes(self) -> Iterator[tuple[Dim, Dim]]:
+        for node in self._workspace.model.graph:
+            form = self._workspace.forms.of(node)
+            shapes = [self._shape(value) for value in node.inputs]
+            if form is None or len(shapes) < 2:
+                continue
+            first, second = shapes[:2]
+            if Trait.ELEMENTWISE in self._workspace.traits(node):
+                for a, b in itertools.combinations(shapes[:3], 2):
+                    yield from zip(a[::-1], b[::-1])
+            elif form.op == "Expand" and node.inputs[1] is not None:
+                yield from zip(
+                    first[::-1], (self._workspace.shapes[node.inputs[1]].content or ())[::-1]
+                )
+            elif form.op == "MatMul" and first and len(second) > 1:
+                yield first[-1], second[-2]
+                yield from zip(first[-3::-1], second[-3::-1])
+            elif form.op == "Concat" and first:
+                joined = form.attr("axis") % len(first)
+                for other in shapes[1:]:
+                    yield from (pair for i, pair in enumerate(zip(first, other)) if i != joined)
+            elif form.op == "Gather" and -len(first) <= form.attr("axis") < len(first):
+                size, source = (
+                    first[form.attr("axis")],
+                    node.inputs[1] and node.inputs[1].producer(),
+                )
+                if size in self.axes and source and source.op_type == "Range" and len(second) == 1:
+                    yield size, second[0]
+
+    def _covering_caches(self, masks: list[ir.Value]) -> Iterator[tuple[Dim, Dim]]:
+        """A mask with a length of its own covers both a cache and what is appended to it."""
+        graph = self._workspace.model.graph
+        others = {dim for value in graph.inputs if value not in masks for dim in self._shape(value)}
+        grown = [
+            dim
+            for value in graph.outputs
+            for dim in self._shape(value)
+            if len(parts := dims.symbols_in(dim)) == 2 and dim == sum(parts) and parts <= others
+        ]
+        for length in (shape[-1] for mask in masks if (shape := self._shape(mask))):
+            if grown and length in self.axes and length not in others:
+                yield length, grown[0]
+
+
+def _holds(pair: tuple[Dim, Dim], sizes: Sizes) -> bool:
+    first, second = (dims.evaluate(side, sizes) for side in pair)
+    return first is None or second is None or first == second
