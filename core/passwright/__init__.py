@@ -25,6 +25,8 @@ from passwright._io.saving import save
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, operators_with
 from passwright._ir.walk import describe
+from passwright._kernels.declaration import kernel
+from passwright._kernels.signature import NHWC, Attrs
 from passwright._passes.base import Pass
 from passwright._passes.context import Context, analysis
 from passwright._passes.instrument import Instrument
@@ -65,6 +67,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "FOLDED_FROM_KEY",
+    "NHWC",
+    "Attrs",
     "Builder",
     "Const",
     "Context",
@@ -113,6 +117,7 @@ __all__ = [
     "inline",
     "inputs",
     "is_scalar",
+    "kernel",
     "load",
     "merge_heads",
     "need",

@@ -37,6 +37,8 @@ class OperatorDefinition:
             raise UsageError(f"{self.label}: a custom operator needs a domain of its own")
         types = attributes.annotations_of(self.label, body)
         _, *parameters = inspect.signature(body).parameters.values()
+        self._takes_any_attribute = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        parameters = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
         self._inputs = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
         self._optional = {
             each.name
@@ -79,6 +81,8 @@ class OperatorDefinition:
             value = ir.DataType.from_numpy(value)
         elif isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
+        if name not in self._attributes:
+            return ir.convenience.convert_attribute(name, value)
         # A list gets its declared type, which its elements may not show.
         elements = {
             element
@@ -104,11 +108,14 @@ class OperatorDefinition:
         """Every attribute's value, in its declared type."""
         values = dict(self.defaults)
         for name, value in given.items():
+            if self._takes_any_attribute and name not in self._attributes:
+                values[name] = value
+                continue
             attribute = attributes.find(self._attributes, self.label, name)
             values[name] = attributes.restore(attribute, self.label, value)
         if missing := [name for name in self._attributes if name not in values]:
             raise UsageError(f"{self.label} needs the attribute {missing[0]!r}")
-        return {name: values[name] for name in self._attributes}
+        return {name: values[name] for name in self._attributes} | values
 
 
 class Operator:

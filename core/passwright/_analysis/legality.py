@@ -26,6 +26,11 @@ class Support:
         default_factory=dict
     )
     tensors: Callable[[ir.Value], object] | None = None
+    by_kernels: Mapping[str, Callable[[ir.Node], object]] = dataclasses.field(default_factory=dict)
+    """The operators that it runs only as kernels, with the test of whether one takes a node."""
+
+    def runs_itself(self, operator: str) -> bool:
+        return self.runs is None or operator in self.runs
 
 
 class Legality:
@@ -48,7 +53,7 @@ class Legality:
         for support in self._supports:
             if operator in support.avoids:
                 return support.avoids[operator]
-            if support.runs is not None and operator not in support.runs:
+            if not support.runs_itself(operator) and operator not in support.by_kernels:
                 return f"{support.owner} does not run {operator}"
         return None
 
@@ -58,6 +63,7 @@ class Legality:
             return None
         operator = walk.operator_name(node)
         checks = [check for each in self._supports for check in each.conditions.get(operator, ())]
+        checks += [s.by_kernels[operator] for s in self._supports if operator in s.by_kernels]
         return self.objection_to_name(operator) or _first_refusal(checks, [node])
 
     def _objection_to_tensors(self, node: ir.Node) -> str | None:

@@ -281,6 +281,7 @@ class _NoPipeline:
         self._info, self._workspace = info, open_workspace(model, info.operators)
         self.evaluator = Evaluator()
         self.targets: Sequence[Any] = ()
+        self.kernel_rules: Sequence[CompiledRule] = ()
         self.decompositions: Sequence[CompiledRule] = ()
 
     def context(self, instance: Pass) -> Context:

@@ -47,6 +47,9 @@ class Host(Protocol):
     @property
     def decompositions(self) -> Sequence[CompiledRule]: ...
 
+    @property
+    def kernel_rules(self) -> Sequence[CompiledRule]: ...
+
     def simplify(self) -> int: ...
 
     def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int: ...
@@ -171,6 +174,11 @@ class Context:
     def targets(self) -> Sequence[Any]:
         """Each `Target` that the user has chosen."""
         return self._host.targets
+
+    def select_kernels(self) -> int:
+        """Put the chosen targets' kernels in place of what they match, the largest first."""
+        entries = [driver.Entry(self._pass_name, None, rule) for rule in self._host.kernel_rules]
+        return driver.sweep(self._workspace, entries, largest_first=True).total()
 
     def why_illegal(self, node: ir.Node) -> str | None:
         """Why a chosen target cannot run the node, or None if all of them can."""

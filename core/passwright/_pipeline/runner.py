@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from passwright._pipeline.checkpoints import Checkpoints
 from passwright._pipeline.failures import PassFailed, blaming, failure
 from passwright._pipeline.grouping import Group, grouped, shares_sweeps
 from passwright._pipeline.plan import Plan
+from passwright._plugins.target import kernels_of
 from passwright._rewrite import driver
 from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.rules import compiled
@@ -58,6 +60,7 @@ class Runner:
         self._workspace.listeners = [each.on_rewrite for each in instruments]
         self.decompositions = [compiled(rule) for rule in plan.decompositions()]
         self._workspace.context = Context(self._workspace, "", self)
+        self.kernel_rules = [rule for each in plan.targets for rule in kernels_of(each).rules]
         self._checkpoints = Checkpoints(self._workspace, evaluator)
         self._checks: Sequence[str] = ()
         self._done: dict[Pass, None] = {}
@@ -105,6 +108,10 @@ class Runner:
         for group in self._groups["lower"]:
             self._lowered = set(walk.nodes(self._model)) - fused
             self._run_group(group)
+        # A node that no kernel has taken by now stays as it is.
+        self._workspace.supports = [
+            dataclasses.replace(each, by_kernels={}) for each in self._workspace.supports
+        ]
         self._workspace.forget_removed()  # `finish` must see just what a second run would
         for group in self._groups["finish"]:
             self._lowered = set(walk.nodes(self._model)) - fused

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ import onnx_ir as ir
 from passwright._analysis.custom_ops import Operator
 from passwright._analysis.legality import Support
 from passwright._ir.canonical_ops import suggest_operator
+from passwright._kernels.declaration import Kernel
+from passwright._kernels.selection import KernelSet
 from passwright._passes.base import class_options
 from passwright._support.errors import UsageError
 
@@ -67,6 +70,7 @@ class Target:
             raise self._mistake("conditions and tensors take functions that call need(...)")
         for name in _operator_names([*(self.runs or ()), *self.avoids, *self.conditions]):
             check_operator(name, f"target {self.name!r}")
+        kernels_of(self)  # a mistake in a kernel shows as its pack is loaded
 
     def _pass_name(self, given: Any) -> str:
         name = class_options(given).get("name") if isinstance(given, type) else given
@@ -102,10 +106,21 @@ def support_of(target: Target) -> Support | None:
     for key, check in target.conditions.items():
         for name in _operator_names([key]):
             conditions[name].append(check)
+    runs = None if target.runs is None else frozenset(_operator_names(target.runs))
+    kernels = kernels_of(target)
     return Support(
         target.name,
-        None if target.runs is None else frozenset(_operator_names(target.runs)),
+        runs,
         {name: why for key, why in target.avoids.items() for name in _operator_names([key])},
         dict(conditions),
         target.tensors,
+        {name: kernels.check_alone for name in kernels.operators if name not in (runs or ())},
     )
+
+
+def kernels_of(target: Target) -> KernelSet:
+    kernels = tuple(each for each in target.runs or () if isinstance(each, Kernel))
+    return _kernel_set(kernels, tuple(target.quantized))
+
+
+_kernel_set = functools.cache(KernelSet)

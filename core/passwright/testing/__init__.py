@@ -2,5 +2,7 @@
 
 from passwright.testing._contract import check_pass
 from passwright.testing._golden import GoldenCase, golden_cases
+from passwright.testing._probe import ProbeFault, probe
+from passwright.testing._probe_cases import probe_cases
 
-__all__ = ["GoldenCase", "check_pass", "golden_cases"]
+__all__ = ["GoldenCase", "ProbeFault", "check_pass", "golden_cases", "probe", "probe_cases"]

@@ -1,0 +1,1 @@
+"""Kernels: operators of a device, each declared once by the patterns that it replaces."""

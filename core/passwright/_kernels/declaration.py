@@ -1,0 +1,126 @@
+"""The decorator `@kernel`."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from passwright._analysis.custom_ops import Operator, OperatorDefinition
+from passwright._ir.traits import NO_TRAITS
+from passwright._kernels.bodies import BodyBuilder, check_buildable
+from passwright._kernels.signature import QUANTIZED, TO_NCHW, TO_NHWC, Signature
+from passwright._rewrite import patterns
+from passwright._rewrite.builder import Builder
+from passwright._support.errors import Refusal, UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """One `@kernel` line: a pattern, and the attributes that a node made from it gets."""
+
+    text: str
+    pattern: patterns.Pattern
+    attrs: Mapping[str, Any]
+    tolerance: float
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelDefinition:
+    conditions: Callable[..., Any]
+    signature: Signature
+    variants: Sequence[Variant]
+
+    def body(self, op: Builder, *inputs: ir.Value | None, **attrs: Any) -> ir.Value:
+        """What the kernel computes, in the operators of the pattern that it was made from."""
+        tensors, count = self.signature.inputs, len(self.signature.inputs)
+        padded = [*inputs, *[None] * (3 * count + 2 - len(inputs))]
+        is_quantized = attrs.pop(QUANTIZED, False)
+        arguments: dict[str, Any] = {}
+        for index, tensor in enumerate(tensors):
+            value, (scale, zero) = padded[index], padded[count + 2 * index :][:2]
+            axis = attrs.pop(f"{tensor.name}_axis", None) if is_quantized else None
+            if value is not None and tensor.is_nhwc:
+                value = op.Transpose(value, perm=TO_NCHW)
+            if scale is not None:
+                value = op.DequantizeLinear(value, scale, zero, axis=axis)
+            arguments[tensor.name] = value
+        result: ir.Value = self._of_variant(op, arguments, attrs)
+        if is_quantized:
+            result = op.QuantizeLinear(result, *padded[-2:])
+        return op.Transpose(result, perm=TO_NHWC) if self.signature.gives_nhwc else result
+
+    def _of_variant(self, op: Builder, tensors: Mapping[str, Any], attrs: dict[str, Any]) -> Any:
+        keys = {key for variant in self.variants for key in variant.attrs}
+        choice = {key: attrs.pop(key) for key in keys if key in attrs}
+        arguments = {**tensors, **self.signature.unflattened(attrs)}
+        refusal = Refusal(f"{self.signature.label} has no pattern for {choice}")
+        for variant in (each for each in self.variants if _is_choice(each.attrs, choice)):
+            mentioned = {each.name for each in patterns.names_in(variant.pattern)}
+            if all(value is None or name in mentioned for name, value in tensors.items()):
+                try:
+                    return BodyBuilder(op, arguments).build(variant.pattern)
+                except Refusal as error:
+                    refusal = error
+        raise refusal
+
+
+def _is_choice(declared: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
+    """A node holds a float in single precision, and a tuple as a list."""
+    as_stored = {key: ir.convenience.convert_attribute(key, v) for key, v in declared.items()}
+    return declared.keys() == stored.keys() and all(
+        ir.serde.serialize_attribute(attr)
+        == ir.serde.serialize_attribute(ir.convenience.convert_attribute(key, stored[key]))
+        for key, attr in as_stored.items()
+    )
+
+
+class Kernel(Operator):
+    """An operator that also knows which nodes it replaces. List it in a target's `runs`."""
+
+    def __init__(self, definition: KernelDefinition, domain: str) -> None:
+        name = definition.conditions.__name__
+        super().__init__(OperatorDefinition(definition.body, domain, name, 1, NO_TRAITS))
+        self._kernel = definition
+        self.__doc__ = inspect.getdoc(definition.conditions)
+
+
+def kernel_definition(operator: Kernel) -> KernelDefinition:
+    return operator._kernel  # noqa: SLF001
+
+
+def kernel(
+    pattern: str, /, *, domain: str | None = None, tolerance: float = 0.0, **attrs: Any
+) -> Callable[[Callable[..., Any]], Operator]:
+    """Declare a device's operator by a pattern, over a function that states its conditions.
+
+    The matched nodes are its reference body. The function's parameters are the pattern's names.
+    Several `@kernel` lines give one operator several patterns, and `attrs` tell their nodes apart.
+    The domain is by default the name of the function's package, without `passwright_`.
+    """
+    if not isinstance(pattern, str):
+        raise UsageError('@kernel takes a pattern, as in @kernel("Relu(Conv(x, w, b, **conv))")')
+    text = inspect.cleandoc(pattern).strip()
+    results = patterns.parse(text)
+    if len(results) != 1:
+        raise UsageError(f"a kernel's pattern has one result, and {text!r} has {len(results)}")
+
+    def decorate(below: Callable[..., Any]) -> Operator:
+        if isinstance(below, Kernel):
+            definition, default = kernel_definition(below), below.domain
+        else:
+            definition = KernelDefinition(below, Signature(below), ())
+            default = below.__module__.partition(".")[0].removeprefix("passwright_").strip("_")
+        signature = definition.signature
+        check_buildable(results[0], signature.names, signature.label)
+        mentioned = {each.name for each in patterns.names_in(results[0])}
+        for each in signature.inputs:
+            if not each.is_optional and each.name not in mentioned:
+                raise UsageError(f"{signature.label}: {text!r} has no {each.name!r}")
+        variants = [Variant(text, results[0], attrs, tolerance), *definition.variants]
+        return Kernel(dataclasses.replace(definition, variants=variants), domain or default)
+
+    return decorate

@@ -1,0 +1,185 @@
+"""The rules that put a target's kernels in place of the nodes that they match."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from passwright._analysis.workspace import Workspace
+from passwright._ir import walk
+from passwright._ir.const import Const
+from passwright._kernels.declaration import Kernel, Variant, kernel_definition
+from passwright._kernels.signature import QUANTIZED, TO_NCHW, TO_NHWC, Input
+from passwright._rewrite import patterns
+from passwright._rewrite.builder import Builder
+from passwright._rewrite.matching import Matcher
+from passwright._rewrite.queries import const, dtype, need, rank
+from passwright._rewrite.rules import CompiledRule
+from passwright._shapes.dims import Undecided
+from passwright._support.errors import Refusal
+
+_SCALE, _ZERO = "result_scale_", "result_zero_point_"  # names that no author's pattern has
+
+
+class _Codes(NamedTuple):
+    """The operands of a DequantizeLinear."""
+
+    data: ir.Value
+    scale: Const
+    zero: ir.Value | None
+    axis: int
+
+
+class KernelSet:
+    """The kernels of one target. `quantized` holds the integer types in which they also compute."""
+
+    def __init__(self, kernels: Sequence[Kernel], quantized: Collection[str]) -> None:
+        self._float = [
+            _Selector(each, variant, ())
+            for each in kernels
+            for variant in kernel_definition(each).variants
+        ]
+        in_integers = [_Selector(each.kernel, each.variant, quantized) for each in self._float]
+        self.rules = [each.rule for each in (*(in_integers if quantized else ()), *self._float)]
+        self._alone: dict[str, list[_Selector]] = {}
+        for each in (each for each in self._float if each.rule.size == 1):
+            self._alone.setdefault(each.rule.calls[0].operators[0], []).append(each)
+
+    @property
+    def operators(self) -> Collection[str]:
+        """Those of which a kernel can take a node by itself."""
+        return self._alone.keys()
+
+    def check_alone(self, node: ir.Node) -> None:
+        """Refuse unless some kernel could take this node, with no other."""
+        workspace, name = Workspace.active(), walk.operator_name(node)
+        refusal: Exception = Refusal(f"no kernel takes a {name} with these inputs and attributes")
+        for selector in self._alone[name]:
+            for match in Matcher(workspace, selector.rule, explaining=False).matches(node):
+                try:
+                    return selector.check(match.arguments(workspace.editor))
+                except (Refusal, Undecided) as error:
+                    refusal = error
+        raise refusal
+
+
+class _Selector:
+    """One pattern of a kernel, in floats or, with `quantized` types, before a QuantizeLinear."""
+
+    def __init__(self, kernel: Kernel, variant: Variant, quantized: Collection[str]) -> None:
+        self.kernel, self.variant, self._quantized = kernel, variant, quantized
+        definition = kernel_definition(kernel)
+        self._signature, self._conditions = definition.signature, definition.conditions
+
+        def replace(op: Builder, **arguments: Any) -> ir.Value:
+            return self._replace(op, arguments)
+
+        types = dict(self._parameter_types())
+        names = ["op", *types]
+        replace.__dict__["__signature__"] = inspect.Signature(
+            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        )
+        replace.__annotations__ = types
+        details = [*map(str, variant.attrs.values()), *([QUANTIZED] if quantized else [])]
+        replace.__name__ = f"{kernel.name}({', '.join(details)})" if details else kernel.name
+        text = _before_quantizer(variant.text) if quantized else variant.text
+        self.rule = CompiledRule(text, replace, tolerance=variant.tolerance, may_grow=True)
+
+    def _parameter_types(self) -> Iterator[tuple[str, Any]]:
+        """A weight may come through a DequantizeLinear, so the match takes any value for it."""
+        signature = self._signature
+        types: dict[str, Any] = {
+            each.name: ir.Value | None if each.is_optional else ir.Value
+            for each in signature.inputs
+        }
+        types |= signature.numbers | dict.fromkeys(signature.dictionaries, dict)
+        mentioned = {each.name for each in patterns.names_in(self.variant.pattern)}
+        yield from ((name, kind) for name, kind in types.items() if name in mentioned)
+        if self._quantized:
+            yield from ((_SCALE, Const), (_ZERO, Const | None))
+
+    def check(self, matched: Mapping[str, Any]) -> None:
+        """Refuse unless the kernel's own conditions hold."""
+        arguments = {name: matched.get(name) for name in self._signature.names}
+        for each in self._signature.inputs:
+            if (value := arguments[each.name]) is None:
+                continue
+            if each.is_constant:
+                codes = _codes_of(value)
+                arguments[each.name] = const(value if codes is None else codes.data)
+                need(arguments[each.name], f"{self.kernel.name} needs a constant for {each.name}")
+            elif each.is_nhwc:
+                need(rank(value) == 4, f"{self.kernel.name} takes only 4 axes for {each.name}")
+        self._conditions(**arguments)
+
+    def _replace(self, op: Builder, matched: dict[str, Any]) -> ir.Value:
+        self.check(matched)
+        signature = self._signature
+        attrs = {
+            **self.variant.attrs,
+            **signature.flattened(dict.fromkeys(signature.names) | matched),
+        }
+        tensors = [matched.get(each.name) for each in signature.inputs]
+        extras: list[Any] = []
+        if self._quantized:
+            for index, each in enumerate(signature.inputs):
+                codes = self._quantized_input(each, tensors[index])
+                extras += [None, None] if codes is None else [codes.scale, codes.zero]
+                if codes is not None:
+                    tensors[index] = codes.data
+                    attrs |= {f"{each.name}_axis": codes.axis} if codes.scale.size > 1 else {}
+            extras += self._quantized_result(matched[_SCALE], matched[_ZERO])
+            attrs[QUANTIZED] = 1
+        for index, each in enumerate(signature.inputs):
+            if each.is_nhwc and tensors[index] is not None:
+                tensors[index] = op.Transpose(tensors[index], perm=TO_NHWC)
+        result: ir.Value = op.call(self.kernel, *tensors, *extras, **attrs)
+        node = result.producer()
+        assert node is not None
+        if objection := Workspace.active().legality.objection(node):
+            raise Refusal(objection)
+        return op.Transpose(result, perm=TO_NCHW) if signature.gives_nhwc else result
+
+    def _quantized_input(self, parameter: Input, value: ir.Value | None) -> _Codes | None:
+        """None for an input that is left out, and for a bias or a mask that stays in floats."""
+        codes = None if value is None else _codes_of(value)
+        if codes is None:
+            need(value is None or parameter.is_optional, f"{parameter.name} is not quantized")
+            return None
+        name = dtype(codes.data).name
+        is_bias = parameter.is_constant and name == "int32"
+        need(name in self._quantized or is_bias, f"the target has no kernels for {name}")
+        need(parameter.is_constant or codes.scale.size == 1, f"{parameter.name} has several scales")
+        return codes
+
+    def _quantized_result(self, scale: Const, zero: Const | None) -> list[Const | None]:
+        name = "uint8" if zero is None else zero.dtype.name
+        need(name in self._quantized, f"the target has no kernels for {name}")
+        need(scale.size == 1, "the result has several scales")
+        return [scale, zero]
+
+
+def _codes_of(value: ir.Value) -> _Codes | None:
+    node = value.producer()
+    form = None if node is None or node.graph is None else Workspace.active().forms.of(node)
+    if form is None or form.op != "DequantizeLinear" or form.attr("block_size"):
+        return None
+    data, scale, zero = (*form.inputs, None)[:3]
+    scales = const(scale)
+    if data is None or scales is None or (zero is not None and const(zero) is None):
+        return None
+    return _Codes(data, scales, zero, form.attr("axis"))
+
+
+def _before_quantizer(text: str) -> str:
+    """The pattern with a QuantizeLinear after its result."""
+    *earlier, last = ast.parse(text).body
+    statements = [ast.unparse(each) for each in earlier]
+    if isinstance(last, ast.Assign):
+        statements.append(ast.unparse(last))
+    result = ast.unparse(last.targets[0] if isinstance(last, ast.Assign) else last)
+    return "\n".join([*statements, f"QuantizeLinear(({result}), {_SCALE}, {_ZERO}, axis=_)"])
