@@ -1,7 +1,10 @@
 """The standard pack's hooks. `pipeline` lists its passes, in order."""
 
+from collections.abc import Sequence
+
 import passwright
 from passwright_standard import pipeline
+from passwright_standard.legalize.table import DECOMPOSITIONS
 from passwright_standard.onnxoptimizer_names import ONNXOPTIMIZER
 from passwright_standard.transformers.operators import OPERATORS
 
@@ -20,3 +23,8 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
 @passwright.hookimpl
 def passwright_operators() -> list[passwright.Operator]:
     return OPERATORS
+
+
+@passwright.hookimpl
+def passwright_decompositions() -> Sequence[object]:
+    return DECOMPOSITIONS

@@ -31,6 +31,7 @@ from passwright_standard.layout import broadcasting, padding, reshapes, slicing,
 from passwright_standard.layout.reordering.move_transposes import MoveTransposes
 from passwright_standard.layout.selecting.last_position import KeepLastPosition
 from passwright_standard.layout.selecting.move_slices import MoveSlices
+from passwright_standard.legalize.legalization import Legalize
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.opset.ir_version import LowerIrVersion
 from passwright_standard.transformers import (
@@ -146,6 +147,7 @@ OPTIONAL: list[type[Pass]] = [
     elementwise.RecognizeLayerNormalization,
     elementwise.RecognizeRmsNormalization,
     residuals.SumResiduals,
+    Legalize,
     ConvertToFloat16,
     EmbedOperatorBodies,
 ]

@@ -31,18 +31,25 @@ def _trailing_axes(old: SourceNode) -> list[int]:
     return list(range(axis, 0 if axis < 0 else rank(old.inputs[0])))
 
 
-def _deviation(op: Builder, old: SourceNode, x: Value) -> Value:
-    mean_square = op.ReduceMean(_power(op, x, 2), _trailing_axes(old))
-    return op.Sqrt(op.Add(mean_square, old.attrs["epsilon"]))
+def _deviation(op: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    return op.Sqrt(op.Add(op.ReduceMean(_power(op, x, 2), axes), epsilon))
 
 
-def layer_normalization(op: Builder, old: SourceNode) -> Any:
+def standardized(
+    op: Builder, x: Value, axes: list[int], epsilon: float
+) -> tuple[Value, Value, Value]:
+    """`(x - mean) / deviation` over some axes, then the mean and the deviation."""
+    mean = op.ReduceMean(x, axes)
+    centred = op.Sub(x, mean)
+    deviation = _deviation(op, centred, axes, epsilon)
+    return op.Div(centred, deviation), mean, deviation
+
+
+def layer_normalization(op: Builder, old: SourceNode) -> list[Value]:
     """LayerNormalization(x) → (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
     x, scale, bias = _widened(op, old), old.inputs[1], old.input(2)
-    mean = op.ReduceMean(x, _trailing_axes(old))
-    centred = op.Sub(x, mean)
-    deviation = _deviation(op, old, centred)
-    y = op.Mul(_cast(op, op.Div(centred, deviation), dtype(scale)), scale)
+    plain, mean, deviation = standardized(op, x, _trailing_axes(old), old.attrs["epsilon"])
+    y = op.Mul(_cast(op, plain, dtype(scale)), scale)
     stash = ir.DataType(old.attrs["stash_type"]).numpy()
     statistics = (_cast(op, each, stash) for each in (mean, op.Reciprocal(deviation)))
     return [y if bias is None else op.Add(y, bias), *statistics]
@@ -51,19 +58,33 @@ def layer_normalization(op: Builder, old: SourceNode) -> Any:
 def rms_normalization(op: Builder, old: SourceNode) -> Value:
     """RMSNormalization(x) → x / Sqrt(ReduceMean(x²) + epsilon) * scale"""
     x, scale = _widened(op, old), old.inputs[1]
-    return op.Mul(_cast(op, op.Div(x, _deviation(op, old, x)), dtype(scale)), scale)
+    deviation = _deviation(op, x, _trailing_axes(old), old.attrs["epsilon"])
+    return op.Mul(_cast(op, op.Div(x, deviation), dtype(scale)), scale)
 
 
-def group_normalization(op: Builder, old: SourceNode) -> Value:
+def _channel_weights(op: Builder, old: SourceNode) -> tuple[Value, Value]:
     """Version 18, which ONNX has withdrawn, has a scale for each group, not for each channel."""
     (x, scale, bias), groups = old.inputs, old.attrs["num_groups"]
-    epsilon = old.attrs["epsilon"]
     if old.opset < 21:
         channels = static_size(x, 1)
         owners = np.arange(channels, dtype=np.int64) // (channels // groups)
         scale, bias = op.Gather(scale, owners), op.Gather(bias, owners)
-    if op.opset >= 21:
-        return op.GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon)
+    return scale, bias
+
+
+def group_normalization(op: Builder, old: SourceNode) -> Value:
+    """GroupNormalization(x) → its version 21, or else its decomposition"""
+    if op.opset < 21:
+        return normalized_groups(op, old)
+    groups, epsilon = old.attrs["num_groups"], old.attrs["epsilon"]
+    weights = _channel_weights(op, old)
+    return op.GroupNormalization(old.inputs[0], *weights, num_groups=groups, epsilon=epsilon)
+
+
+def normalized_groups(op: Builder, old: SourceNode) -> Value:
+    """GroupNormalization(x) → InstanceNormalization(x, with a channel per group) * scale + bias"""
+    x, groups, epsilon = old.inputs[0], old.attrs["num_groups"], old.attrs["epsilon"]
+    scale, bias = _channel_weights(op, old)
     assume(NONEMPTY)
     stash = ir.DataType(old.attrs.get("stash_type") or 1).numpy()
     grouped = op.Reshape(_cast(op, x, stash), [0, groups, -1])

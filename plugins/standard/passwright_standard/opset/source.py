@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from passwright import Builder, Context
+from passwright import Builder, Context, attr, inputs
 from passwright_standard.opset.schemas import REVIEWED, schema_at
 
 
@@ -22,11 +22,15 @@ class SourceNode:
 
     @classmethod
     def read(cls, node: ir.Node, opset: int, context: Context) -> "SourceNode":
-        schema = schema_at(node.op_type, opset)
-        names = schema.attributes if schema else node.attributes
-        attrs = {name: context.attr(node, name) for name in names}
+        attrs = {name: context.attr(node, name) for name in _attribute_names(node, opset)}
         needed = [bool(value.uses()) or context.is_exposed(value) for value in node.outputs]
         return cls(node, opset, context.inputs(node), attrs, needed)
+
+    @classmethod
+    def matched(cls, node: ir.Node, opset: int) -> "SourceNode":
+        """As `read`, within a rule, where the engine drops the results that nothing needs."""
+        attrs = {name: attr(node, name) for name in _attribute_names(node, opset)}
+        return cls(node, opset, inputs(node), attrs, [True] * len(node.outputs))
 
     @property
     def op_type(self) -> str:
@@ -41,6 +45,11 @@ class SourceNode:
         assert newest is not None
         kept = {n: self.attrs.get(n) for n in self.node.attributes if n in newest.attributes}
         return getattr(op, self.op_type)(*inputs, outputs=len(self.node.outputs), **kept | changed)
+
+
+def _attribute_names(node: ir.Node, opset: int) -> list[str]:
+    schema = schema_at(node.op_type, opset)
+    return list(schema.attributes if schema else node.attributes)
 
 
 Convert = Callable[[Builder, SourceNode], Any]

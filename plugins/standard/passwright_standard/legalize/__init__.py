@@ -1,0 +1,1 @@
+"""Rewriting the nodes that a target cannot run into nodes that it can."""

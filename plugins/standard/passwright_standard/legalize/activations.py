@@ -1,0 +1,118 @@
+"""Activation functions, in terms of simpler ones."""
+
+import onnx_ir as ir
+
+from passwright import Builder, Value, dtype, rule
+from passwright_standard.legalize.operands import need_floats, scaled
+from passwright_standard.opset import decompositions as shared
+from passwright_standard.opset.source import SourceNode
+
+
+@rule("node = Gelu(_, **_)")
+def gelu(op: Builder, node: ir.Node) -> Value:
+    """Gelu(x) → x * 0.5 * (Erf(x / √2) + 1), or the form with Tanh if the node asks for it"""
+    return shared.gelu(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = HardSwish(_)")
+def hard_swish(op: Builder, node: ir.Node) -> Value:
+    """HardSwish(x) → x * HardSigmoid(x)"""
+    return shared.hard_swish(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = Swish(_, **_)")
+def swish(op: Builder, node: ir.Node) -> Value:
+    """Swish(x) → x * Sigmoid(alpha * x)"""
+    return shared.swish(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = Celu(_, **_)")
+def celu(op: Builder, node: ir.Node) -> Value:
+    """Celu(x) → alpha * Elu(x / alpha)"""
+    return shared.celu(op, SourceNode.matched(node, op.opset))
+
+
+@rule("HardSigmoid(x, alpha=alpha, beta=beta)")
+def hard_sigmoid(op: Builder, x: Value, alpha: float, beta: float) -> Value:
+    """HardSigmoid(x) → Clip(alpha * x + beta, 0, 1)"""
+    return op.Clip(op.Add(scaled(op, x, alpha), beta), 0, 1)
+
+
+@rule("Softplus(x)")
+def softplus(op: Builder, x: Value) -> Value:
+    """Softplus(x) → Relu(x) + Log(1 + Exp(-Abs(x))), which cannot overflow"""
+    return op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Neg(op.Abs(x))), 1)))
+
+
+@rule("Mish(x) | Mul(x, Tanh(Softplus(x)))")
+def mish(op: Builder, x: Value) -> Value:
+    """Mish(x) → x * n / (n + 2), where n = Exp(x) * (Exp(x) + 2)"""
+    # From this limit on the fraction rounds to 1, and soon after it n would overflow.
+    e = op.Exp(op.Min(x, 5 if dtype(x).itemsize < 4 else 20))
+    n = op.Mul(e, op.Add(e, 2))
+    return op.Mul(x, op.Div(n, op.Add(n, 2)))
+
+
+@rule("Elu(x, alpha=alpha)")
+def elu(op: Builder, x: Value, alpha: float) -> Value:
+    """Elu(x) → Relu(x) + alpha * (Exp(Min(x, 0)) - 1)"""
+    return op.Add(op.Relu(x), scaled(op, op.Sub(op.Exp(op.Min(x, 0)), 1), alpha))
+
+
+@rule("Selu(x, alpha=alpha, gamma=gamma)")
+def selu(op: Builder, x: Value, alpha: float, gamma: float) -> Value:
+    """Selu(x) → gamma * Elu(x)"""
+    return scaled(op, op.Elu(x, alpha=alpha), gamma)
+
+
+@rule("LeakyRelu(x, alpha=alpha)")
+def leaky_relu(op: Builder, x: Value, alpha: float) -> Value:
+    """LeakyRelu(x) → Max(x, alpha * x), or Relu(x) + alpha * Min(x, 0)"""
+    if 0 < alpha <= 1 and op.has("Max"):
+        return op.Max(x, op.Mul(x, alpha))
+    return op.Add(op.Relu(x), op.Mul(op.Min(x, 0), alpha))
+
+
+@rule("PRelu(x, slope)")
+def prelu(op: Builder, x: Value, slope: Value) -> Value:
+    """PRelu(x, slope) → Relu(x) + slope * Min(x, 0)"""
+    need_floats(x, "PRelu")
+    return op.Add(op.Relu(x), op.Mul(op.Min(x, 0), slope))
+
+
+@rule("Sigmoid(x)")
+def sigmoid(op: Builder, x: Value) -> Value:
+    """Sigmoid(x) → 1 / (1 + Exp(-x))"""
+    return op.Div(1, op.Add(op.Exp(op.Neg(x)), 1))
+
+
+@rule("Softmax(x, axis=axis)")
+def softmax(op: Builder, x: Value, axis: int) -> Value:
+    """Softmax(x) → e / ReduceSum(e), where e = Exp(x - ReduceMax(x))"""
+    e = op.Exp(op.Sub(x, op.ReduceMax(x, [axis])))
+    return op.Div(e, op.ReduceSum(e, [axis]))
+
+
+@rule("LogSoftmax(x, axis=axis)")
+def log_softmax(op: Builder, x: Value, axis: int) -> Value:
+    """LogSoftmax(x) → d - Log(ReduceSum(Exp(d))), where d = x - ReduceMax(x)"""
+    shifted = op.Sub(x, op.ReduceMax(x, [axis]))
+    return op.Sub(shifted, op.Log(op.ReduceSum(op.Exp(shifted), [axis])))
+
+
+DECOMPOSITIONS = [
+    gelu,
+    hard_swish,
+    swish,
+    celu,
+    hard_sigmoid,
+    softplus,
+    mish,
+    elu,
+    selu,
+    leaky_relu,
+    prelu,
+    sigmoid,
+    softmax,
+    log_softmax,
+]

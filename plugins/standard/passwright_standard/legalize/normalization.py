@@ -1,0 +1,63 @@
+"""Normalizations, as reductions and arithmetic."""
+
+import onnx_ir as ir
+
+from passwright import Builder, Value, dtype, need, rank, rule, shape
+from passwright_standard.legalize.operands import reshaped
+from passwright_standard.opset import decompositions as shared
+from passwright_standard.opset.source import SourceNode
+
+
+@rule("node = LayerNormalization(*_, **_)")
+def layer_normalization(op: Builder, node: ir.Node) -> list[Value]:
+    """LayerNormalization(x) → (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
+    need(op.opset >= 17, "ONNX defines LayerNormalization only from opset 17")
+    return shared.layer_normalization(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = RMSNormalization(*_, **_)")
+def rms_normalization(op: Builder, node: ir.Node) -> Value:
+    """RMSNormalization(x) → x / Sqrt(ReduceMean(x²) + epsilon) * scale"""
+    return shared.rms_normalization(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = GroupNormalization(*_, **_)")
+def group_normalization(op: Builder, node: ir.Node) -> Value:
+    """GroupNormalization(x) → InstanceNormalization(x, with a channel per group) * scale + bias"""
+    return shared.normalized_groups(op, SourceNode.matched(node, op.opset))
+
+
+@rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)")
+def instance_normalization(
+    op: Builder, x: Value, scale: Value, bias: Value, epsilon: float
+) -> Value:
+    """InstanceNormalization(x) → (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
+    need(rank(x) > 2, "InstanceNormalization's input has no spatial axis")
+    is_narrow = dtype(x).itemsize < 4  # its squares would overflow
+    wide = op.Cast(x, to=ir.DataType.FLOAT) if is_narrow else x
+    y = shared.standardized(op, wide, list(range(2, rank(x))), epsilon)[0]
+    y = op.Cast(y, to=dtype(x)) if is_narrow else y
+    return op.Add(op.Mul(y, _per_channel(op, scale, x)), _per_channel(op, bias, x))
+
+
+@rule("y, = BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon, momentum=_)")
+def batch_normalization(
+    op: Builder, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
+) -> Value:
+    """BatchNormalization(x) → x * factor + offset, outside training"""
+    factor = op.Div(scale, op.Sqrt(op.Add(variance, epsilon)))
+    offset = op.Sub(bias, op.Mul(mean, factor))
+    return op.Add(op.Mul(x, _per_channel(op, factor, x)), _per_channel(op, offset, x))
+
+
+def _per_channel(op: Builder, vector: Value, x: Value) -> Value:
+    return reshaped(op, vector, [*shape(vector), *[1] * (rank(x) - 2)])
+
+
+DECOMPOSITIONS = [
+    layer_normalization,
+    rms_normalization,
+    group_normalization,
+    instance_normalization,
+    batch_normalization,
+]
