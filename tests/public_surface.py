@@ -1,19 +1,24 @@
 """Lists all that later releases must keep. Run it to add new names to the pinned list."""
 
 import inspect
+import itertools
 from pathlib import Path
 
 import passwright
 import passwright.testing
-from passwright._api import keywords
+from passwright._analysis.custom_ops import definition_of
+from passwright._api.options import FileOptions
 from passwright._cli import grammar
 from passwright._debug.bisection import Blame
 from passwright._debug.explanation import Finding
+from passwright._passes.registrar import OPTIONS
 from passwright._plugins import hooks
+from passwright._plugins.registry import catalog_of
 
 PINNED = Path(__file__).parent / "project" / "public-surface.txt"
 # Users call these classes themselves. Objects of the others come from Passwright.
 CONSTRUCTED = {"Fact", "PassRegistry", "PassResult", "Pipeline", "Target"}
+PROTOCOLS = ("__iter__", "__contains__", "__getitem__", "__len__", "__bool__", "__enter__")
 
 
 def signature(function):
@@ -40,7 +45,9 @@ def samples():
 
 def members(cls, sample):
     fields = dict.fromkeys([*inspect.get_annotations(cls), *getattr(sample, "__dict__", ())])
-    for name in sorted(each for each in {*fields, *vars(cls)} if not each.startswith("_")):
+    for name in sorted(
+        each for each in {*fields, *vars(cls)} if not each.startswith("_") or each in PROTOCOLS
+    ):
         found = getattr(cls, name, None)
         yield f"    {cls.__name__}.{name}{signature(found) if inspect.isroutine(found) else ''}"
 
@@ -57,16 +64,19 @@ def python_names():
     for cls, sample in others.items():
         yield f"handed out: {cls.__name__}"
         yield from members(cls, sample)
-    yield from (f"keyword {name}" for name in keywords.CHOOSING | keywords.RUNNING)
-    options = inspect.signature(passwright.PassRegistrar).parameters
-    yield from (f"option {name}" for name in options if name != "create")
+    yield from (f"keyword {name}" for name in FileOptions.__annotations__)
+    yield from (f"option {name}" for name in OPTIONS)
     for name, hook in vars(hooks).items():
         if name.startswith("passwright_"):
             yield f"hook {name}{signature(hook)}"
 
 
 def flags():
-    [commands] = [action.choices for action in grammar.parser()._actions if action.choices]
+    [commands] = [
+        action.choices
+        for action in grammar.parser(catalog_of(passwright.default_registry()))._actions
+        if action.choices
+    ]
     for command, parser in commands.items():
         yield f"passwright {command}"
         for flag in (flag for action in parser._actions for flag in action.option_strings):
@@ -76,10 +86,11 @@ def flags():
 
 def packs():
     registry = passwright.default_registry()
-    for pack in (each for each in registry.packs if each.name in ("standard", "ort")):
+    for pack in (each for each in registry.packs if each.name != "npu"):
         yield from (f"target {target.name}" for target in pack.targets)
+        yield from (f"runtime {runtime.name}" for runtime in pack.runtimes)
         for each in (each for each in pack.operators if each.domain == "passwright"):
-            yield f"operator {each.name} {each.version}{signature(each._body).replace('op, ', '', 1)}"
+            yield f"operator {each.name} {each.version}{signature(definition_of(each).body).replace('op, ', '', 1)}"
         for name in (name for name in registry if registry[name].pack == pack.name):
             yield f"pass {name}({', '.join(registry[name].attributes)})"
 
@@ -88,7 +99,40 @@ def surface():
     return [*python_names(), *flags(), *packs()]
 
 
+def broken_promises(promised, current):
+    """The lines of `promised` that are gone, or whose calls could now mean something else."""
+
+    def split(line):
+        name, _, parameters = line.strip().partition("(")
+        return name, [
+            each.strip() for each in parameters.removesuffix(")").split(",") if each.strip()
+        ]
+
+    def positional(parameters):
+        return list(itertools.takewhile(lambda each: not each.startswith("*"), parameters))
+
+    def keeps(old, new):
+        named = {each for each in old if not each.startswith("**")} - {"*"}
+        added = {each for each in new if "=" not in each and each[0] not in "*/"} - set(old)
+        return (
+            named <= set(new)
+            and positional(new)[: len(positional(old))] == positional(old)
+            and not added
+        )
+
+    now = dict(map(split, current))
+    lost = []
+    for line in promised:
+        name, old = split(line)
+        is_pass = name.startswith("pass ")
+        if name not in now or not (
+            set(old) <= set(now[name]) if is_pass else keeps(old, now[name])
+        ):
+            lost.append(line)
+    return lost
+
+
 if __name__ == "__main__":
-    if lost := set(PINNED.read_text().splitlines()) - set(surface()):
-        raise SystemExit("\n".join(["These are promised, and would go:", *sorted(lost)]))
+    if lost := broken_promises(PINNED.read_text().splitlines(), surface()):
+        raise SystemExit("\n".join(["These are promised, and would go:", *lost]))
     PINNED.write_text("\n".join(surface()) + "\n")

@@ -9,6 +9,7 @@ from passwright._analysis.custom_ops import Operator, operator
 from passwright._analysis.report import Report
 from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, optimize_file, verify
+from passwright._api.looking import bench, diff, inspect
 from passwright._api.onnxscript_compat import (
     basic_constant_propagation,
     fold_constants,
@@ -103,11 +104,13 @@ __all__ = [
     "attr",
     "axis",
     "basic_constant_propagation",
+    "bench",
     "build_pipeline",
     "can_merge_heads",
     "const",
     "default_registry",
     "describe",
+    "diff",
     "dtype",
     "explain",
     "fact",
@@ -116,6 +119,7 @@ __all__ = [
     "hookimpl",
     "inline",
     "inputs",
+    "inspect",
     "is_scalar",
     "kernel",
     "load",

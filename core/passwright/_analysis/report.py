@@ -86,3 +86,12 @@ def pass_rows(journal: Journal, packs: Mapping[str, str | None]) -> list[dict[st
         }
         for name, tally in journal.passes.items()
     ]
+
+
+def size_text(count: int | None) -> str:
+    size = float(count or 0)
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"

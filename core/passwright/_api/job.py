@@ -14,6 +14,8 @@ from passwright._api.result_check import InvalidResult, check_result, refuse_if_
 from passwright._api.verifying import ResultVerifier, VerificationError, backend_named
 from passwright._debug.bisection import Blame, Replay
 from passwright._debug.reproducer import NoReproducer, write_reproducer
+from passwright._html import page
+from passwright._html.drawings import Examples
 from passwright._io import destinations
 from passwright._io.atomic import write_atomically
 from passwright._io.checking import problem_with
@@ -47,6 +49,8 @@ class Job:
         backend = backend_named(options.get("runtime") or of_targets, plan.catalog)
         self._evaluator = Evaluator(self._samples, backend, replays=True)
         self._journal = Journal()
+        is_page = Path(options.get("report") or "").suffix.lower() in (".html", ".htm")
+        self._examples = Examples() if is_page else None
         self._original: ir.Model | None = None
 
     @property
@@ -81,9 +85,20 @@ class Job:
     def write_report(self, report: Report) -> None:
         if (path := self._options.get("report")) is not None:
             try:
-                write_atomically(destinations.for_report(path), [report.to_json().encode()])
+                write_atomically(destinations.for_report(path), [self._rendered(report).encode()])
             except OSError as error:
                 raise UsageError(f"cannot write {path}: {cause_of(error)}") from None
+
+    def _rendered(self, report: Report) -> str:
+        if self._examples is None:
+            return report.to_json()
+        infos = [self._plan.info(each["name"]) for each in report.passes]
+        docs = {
+            info.name: " ".join(info.declared.doc.partition("\n\n")[0].split()) for info in infos
+        }
+        title = Path(self._file).name or "model"
+        title += f" → {self._output.name}" if self._output else ""
+        return page.render(report, title, self._examples.by_pass, docs)
 
     def _optimize(self, model: ir.Model, *, check: bool = True) -> Report:
         options = self._options
@@ -94,7 +109,7 @@ class Job:
                 self._journal,
                 self._evaluator,
                 options.get("check_each", False),
-                options.get("instruments", ()),
+                [*options.get("instruments", ()), *filter(None, [self._examples])],
                 options.get("dump_dir"),
             )
         except PassFailed as error:

@@ -132,7 +132,7 @@ class PipelineOptions(PassOptions, DeploymentOptions, total=False):
 
 
 class VerifyOptions(TypedDict, total=False):
-    """comparing outputs"""
+    """running the model"""
 
     runtime: Annotated[
         str | None,

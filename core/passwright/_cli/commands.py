@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from passwright._api import looking
 from passwright._api.building import build_pipeline
-from passwright._api.commands import explain, optimize_file, verify
-from passwright._api.job import ONLY_WITH_VERIFY
-from passwright._api.options import FileOptions, PipelineOptions, VerifyOptions
-from passwright._cli import catalogue, display, grammar, scaffold, summary
+from passwright._api.commands import explain, verify
+from passwright._api.options import PipelineOptions, VerifyOptions
+from passwright._cli import catalogue, display, grammar, scaffold, summary, views
 from passwright._cli.display import say
+from passwright._cli.optimizing import optimize
+from passwright._cli.status import DONE, FAULT, OF_VERDICT
 from passwright._plugins.catalog import Catalog
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
 from passwright._support.errors import UsageError
 from passwright._verify.verification import as_json
 
-DONE, FAULT, BAD_USAGE, UNCHECKED = range(4)
-_STATUS = {"equal": DONE, "different": FAULT, "could not check": UNCHECKED}
 _SHOWN_PLACES, _SHOWN_MISSES = 3, 8
 
 
@@ -29,27 +31,40 @@ def _catalog() -> Catalog:
     return catalog_of(default_registry())
 
 
-def _optimize(args: Namespace) -> int:
-    keywords = grammar.keywords_of(args, FileOptions, _catalog())
-    if not args.verify and keywords.keys() & ONLY_WITH_VERIFY:
-        raise UsageError("--feed, --dim, --seed, --rtol and --atol work only with --verify")
-    with display.progress() as instruments:
-        report = optimize_file(args.model, args.output, instruments=instruments, **keywords)
-    if args.profile:
-        summary.profile(report)
-        say()
-    summary.totals(report)
-    return _STATUS[report.verification["verdict"]] if report.verification else DONE
+def _show_as(args: Namespace, found: Any, for_people: Callable[[Any], None]) -> None:
+    if args.json:
+        print(json.dumps(found, indent=2))
+    else:
+        for_people(found)
 
 
 def _verify(args: Namespace) -> int:
     keywords = grammar.keywords_of(args, VerifyOptions, _catalog())
     found = as_json(verify(args.first, args.second, **keywords))
-    if args.json:
-        print(json.dumps(found, indent=2))
-    else:
-        summary.verdict(found)
-    return _STATUS[found["verdict"]]
+    _show_as(args, found, summary.verdict)
+    return OF_VERDICT[found["verdict"]]
+
+
+def _inspect(args: Namespace) -> int:
+    found = looking.inspect(args.model, find=args.find, target=",".join(args.target or ()))
+    _show_as(args, found, views.inspection)
+    return DONE
+
+
+def _diff(args: Namespace) -> int:
+    found = looking.diff(args.first, args.second)
+    _show_as(args, found, functools.partial(views.differences, in_full=args.all))
+    return FAULT if any(found.values()) else DONE
+
+
+def _bench(args: Namespace) -> int:
+    keywords = grammar.keywords_of(args, VerifyOptions, _catalog())
+    keywords["feeds"] = [*keywords.get("feeds", ()), *keywords.pop("samples", ())]
+    found = looking.bench(
+        args.first, args.second, threads=args.threads, seconds=args.seconds, **keywords
+    )
+    _show_as(args, found, views.timings)
+    return DONE
 
 
 def _list(args: Namespace) -> int:
@@ -135,8 +150,11 @@ def _new_pack(args: Namespace) -> int:
 
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
-    "optimize": _optimize,
+    "optimize": lambda args: optimize(args, _catalog()),
     "verify": _verify,
+    "inspect": _inspect,
+    "diff": _diff,
+    "bench": _bench,
     "list": _list,
     "show": _show,
     "packs": _packs,

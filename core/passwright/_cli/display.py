@@ -44,9 +44,9 @@ def table(
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[list[Instrument]]:
+def progress(*, is_wanted: bool) -> Iterator[list[Instrument]]:
     """Instruments that name the running pass, if there is a terminal to name it on."""
-    if not sys.stderr.isatty():
+    if not (is_wanted and sys.stderr.isatty()):
         yield []
         return
     from rich.console import Console
@@ -55,6 +55,9 @@ def progress() -> Iterator[list[Instrument]]:
     class Spinner(Instrument):
         def before_pass(self, name: str, model: ir.Model) -> None:
             status.update(Text(f"{plain(name)} ({len(model.graph)} nodes)"))
+
+        def on_progress(self, name: str, message: str) -> None:
+            status.update(Text(f"{plain(name)}: {plain(message)}"))
 
         def after_pass(self, name: str, model: ir.Model, changes: int) -> None:
             status.update(Text(f"finishing ({len(model.graph)} nodes)"))

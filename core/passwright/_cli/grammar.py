@@ -117,16 +117,35 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
             sub.add_argument(dest, metavar=metavar)
         return sub
 
-    sub = command("optimize", "optimize a model", model="IN")
-    sub.add_argument("-o", "--output", required=True, metavar="OUT")
+    sub = command("optimize", "optimize a model, or several into a folder")
+    sub.add_argument("models", nargs="+", metavar="IN")
+    sub.add_argument("-o", "--output", required=True, metavar="OUT", help="a file, or a FOLDER/")
+    sub.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
     _add_option(sub, "external_data", options_of(options.FileOptions)["external_data"])
     sub.add_argument("--profile", action="store_true", help="show time and counts for each pass")
     _add_groups(sub, options.RunOptions, *_CHOOSING, options.VerifyOptions)
     _add_target_flags(sub, catalog)
 
-    sub = command("verify", "compare two models", first="A", second="B")
+    sub = command("verify", "compare the outputs of two models", first="A", second="B")
     sub.add_argument("--json", action="store_true")
     _add_groups(sub, options.VerifyOptions)
+
+    sub = command("inspect", "show a model's interface, operators, size and FLOPs", model="MODEL")
+    sub.add_argument("--json", action="store_true")
+    sub.add_argument("--find", metavar="TEXT", help="list the values whose names hold this text")
+    sub.add_argument("--target", action="append", metavar="NAME", help="list what it cannot run")
+
+    sub = command("diff", "show how two models differ", first="A", second="B")
+    sub.add_argument("--json", action="store_true")
+    sub.add_argument("--all", action="store_true", help="list every node that differs")
+
+    sub = command("bench", "time two models against each other", first="A", second="B")
+    sub.add_argument("--json", action="store_true")
+    sub.add_argument(
+        "--threads", type=int, default=1, help="0 lets the runtime choose (default: 1)"
+    )
+    sub.add_argument("--seconds", type=float, default=3.0, help="how long to measure (default: 3)")
+    _add_groups(sub, options.VerifyOptions, only=("runtime", "samples", "feeds", "dims"))
 
     sub = command("explain", "show where a pass fires, and why not", model="IN", name="PASS")
     sub.add_argument("--all", action="store_true", help="list every place and every miss")

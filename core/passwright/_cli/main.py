@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
-import traceback
 from collections.abc import Sequence
 
 import importlib_metadata
-import onnx_ir as ir
 
-from passwright._api.verifying import VerificationError
-from passwright._cli import display, grammar
-from passwright._cli.commands import BAD_USAGE, COMMANDS, DONE, FAULT
+from passwright._cli import grammar
+from passwright._cli.commands import COMMANDS
 from passwright._cli.display import say
+from passwright._cli.status import BAD_USAGE, DONE, report_error
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
-from passwright._support.errors import UsageError, one_line, root_cause
-
-_TRACEBACK_HINT = "PASSWRIGHT_TRACEBACK=1 shows where"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,22 +30,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.print_help(sys.stderr)
             return BAD_USAGE
         return COMMANDS[args.command](args)
-    except (KeyboardInterrupt, BrokenPipeError):
-        raise
     except Exception as error:
-        if os.environ.get("PASSWRIGHT_TRACEBACK"):
-            traceback.print_exc()
-        if isinstance(root_cause(error), MemoryError):
-            say("error: there is not enough memory for this model", sys.stderr)
-            return BAD_USAGE
-        if isinstance(error, UsageError):
-            say(f"error: {display.plain(error)}", sys.stderr)
-            return BAD_USAGE
-        if isinstance(error, VerificationError):
-            say(f"{error}\nThe output was not written.", sys.stderr)
-        elif isinstance(error, ir.passes.PassError):
-            hint = f"\n{_TRACEBACK_HINT}." if error.__cause__ else ""
-            say(f"error: {error}{hint}", sys.stderr)
-        else:
-            say(f"error: {one_line(error)} ({_TRACEBACK_HINT})", sys.stderr)
-        return FAULT
+        return report_error(error)

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from passwright._analysis.report import Report
+from passwright._analysis.report import Report, size_text
 from passwright._cli.display import plain, say, table
 from passwright._support.errors import some_of
-
-
-def _size_text(count: int | None) -> str:
-    size = float(count or 0)
-    for unit in ("B", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
-        size /= 1024
-    return f"{size:.2f} GiB"
 
 
 def totals(report: Report) -> None:
@@ -29,7 +21,7 @@ def totals(report: Report) -> None:
     if same := sum(a for a, b in counts.values() if a == b):
         rows.append(("(unchanged)", same, same))
     rows.append(("nodes", before.nodes, after.nodes))
-    rows.append(("size", _size_text(before.bytes), _size_text(after.bytes)))
+    rows.append(("size", size_text(before.bytes), size_text(after.bytes)))
     rows.append(("time", "", f"{report.seconds:.2f} s"))
     table(("operator", "before", "after"), rows, right=(1, 2))
     for assumption in report.assumptions:
@@ -42,6 +34,14 @@ def totals(report: Report) -> None:
         say("Outputs were not compared; --verify does that.")
     else:
         verdict(report.verification)
+
+
+def concerns(report: Report) -> None:
+    """What even a quiet run must say."""
+    for warning in report.warnings:
+        say(f"warning: {plain(warning)}", sys.stderr)
+    if report.verification and report.verification["verdict"] != "equal":
+        say(f"{report.verification['verdict']}: {plain(report.verification['reason'])}", sys.stderr)
 
 
 def verdict(found: Mapping[str, Any]) -> None:

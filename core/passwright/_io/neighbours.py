@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from passwright._io import text, unsupported_types, wire
 from passwright._support.errors import ModelError
 
+SCRATCH_PREFIX = ".passwright-"
 _MAX_LINKS = 40  # in a row, as in Linux
 _MAX_TEXT_BYTES = 64 << 20  # a text model that has external data holds no weights itself
 
@@ -42,7 +43,8 @@ def data_files(folder: Path, *, ignoring: Path | None = None) -> dict[Path, Path
     """
     found: dict[Path, Path] = {}
     for path in sorted(folder.iterdir()):
-        proto = None if ignoring in link_chain(path) else _read_graph(path)
+        is_ignored = path.name.startswith(SCRATCH_PREFIX) or ignoring in link_chain(path)
+        proto = None if is_ignored else _read_graph(path)
         for location in set(_locations(proto)) if proto else ():
             found |= dict.fromkeys(link_chain(folder / location), path)
     return found

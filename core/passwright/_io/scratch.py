@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from passwright._io import neighbours
+from passwright._io.neighbours import SCRATCH_PREFIX
 from passwright._tensors.source import release
 
-_NAME = re.compile(r"(\.passwright-[0-9a-f]{8})\.(lock|data|(\w+\.)?tmp)")
+_NAME = re.compile(rf"({re.escape(SCRATCH_PREFIX)}[0-9a-f]{{8}})\.(lock|data|(\w+\.)?tmp)")
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def scratch_files(folder: Path) -> Iterator[Callable[[str], Path]]:
 
 def _new_lock(folder: Path) -> BinaryIO:
     while True:
-        path = folder / f".passwright-{secrets.token_hex(4)}.lock"
+        path = folder / f"{SCRATCH_PREFIX}{secrets.token_hex(4)}.lock"
         file = path.open("xb")
         # Another run may take it for a leftover in the moment before it is locked.
         if _try_to_lock(file) and path.exists():
@@ -63,7 +64,7 @@ def _has_ended(lock: Path) -> bool:
 
 
 def _remove_leftovers(folder: Path) -> None:
-    for path in list(folder.glob(".passwright-*")):
+    for path in list(folder.glob(f"{SCRATCH_PREFIX}*")):
         match = _NAME.fullmatch(path.name)
         with contextlib.suppress(OSError):  # not ours to remove, or removed meanwhile
             if not match or not _has_ended(folder / f"{match[1]}.lock"):

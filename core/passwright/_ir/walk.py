@@ -71,10 +71,13 @@ def operator_name(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
+def name_of(node: ir.Node) -> str:
+    return node.name or next((value.name for value in node.outputs if value.name), "")
+
+
 def describe(node: ir.Node) -> str:
-    """A node as messages name it: by its own name, or else by its result's."""
-    name = node.name or next((value.name for value in node.outputs if value.name), "")
-    return f"{operator_name(node)} {name!r}"
+    """A node as messages name it: its operator, and its own name or else its result's."""
+    return f"{operator_name(node)} {name_of(node)!r}"
 
 
 def tensor_slots(model: ir.Model) -> Iterator[tuple[Tensor, Callable[[Tensor], None]]]:

@@ -287,6 +287,12 @@ class _NoPipeline:
     def context(self, instance: Pass) -> Context:
         return Context(self._workspace, instance.name, self)
 
+    def skip(self, names: Sequence[str]) -> None:
+        pass
+
+    def progress(self, name: str, message: str) -> None:
+        pass
+
     def simplify(self) -> int:
         return 0
 

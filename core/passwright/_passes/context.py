@@ -25,6 +25,7 @@ from passwright._rewrite.replacement import Replacement
 from passwright._rewrite.rules import CompiledRule, Rule, compiled
 from passwright._runtime.evaluation import Evaluator
 from passwright._runtime.runtime import Feed
+from passwright._runtime.samples import Samples
 from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, Undecided
 from passwright._shapes.facts import Fact
@@ -49,6 +50,10 @@ class Host(Protocol):
 
     @property
     def kernel_rules(self) -> Sequence[CompiledRule]: ...
+
+    def skip(self, names: Sequence[str]) -> None: ...
+
+    def progress(self, name: str, message: str) -> None: ...
 
     def simplify(self) -> int: ...
 
@@ -202,9 +207,14 @@ class Context:
         return count_flops(self._workspace, node)
 
     @property
-    def samples(self) -> Sequence[Feed]:
-        """The inputs of `--samples`. Each is read from its file when it is asked for."""
+    def samples(self) -> Samples:
+        """The inputs of `--samples`. Each is read when it is asked for; `label(i)` names it."""
         return self._host.evaluator.samples
+
+    @property
+    def runtime(self) -> str:
+        """The runtime that the result is for, as `NAME` or `NAME:DEVICE`."""
+        return str(self._host.evaluator.backend)
 
     def evaluate(
         self, values: Sequence[ir.Value], samples: Iterable[Feed] | None = None
@@ -214,12 +224,20 @@ class Context:
         return self._host.evaluator.values(self._workspace, values, chosen)
 
     def load(
-        self, model: ir.Model | None = None, *, optimize: bool = True, threads: int | None = None
+        self,
+        model: ir.Model | None = None,
+        *,
+        optimize: bool = True,
+        threads: int | None = None,
+        reference: bool = False,
     ) -> Session:
-        """The model, or an edited copy of it, loaded in the runtime that the result is for."""
+        """The model, or an edited copy of it, loaded in the runtime that the result is for.
+
+        With `reference`, it is loaded in onnxruntime on the CPU instead.
+        """
         chosen = self._workspace.model if model is None else model
         return self._host.evaluator.load(
-            self._workspace, chosen, optimize=optimize, threads=threads
+            self._workspace, chosen, optimize=optimize, threads=threads, reference=reference
         )
 
     def declare_error(self, bound: float) -> None:
@@ -262,6 +280,8 @@ class Context:
         """
         editor = self._workspace.editor
         new = editor.replace(old, new, inherit=is_detached(new))
+        for listener in self._workspace.listeners if old.producer() else ():
+            listener(self._pass_name, None, list(filter(None, [old.producer()])), [])
         if (rounding := self._workspace.rounding_so_far) is not None:
             rounding.inherit(old, new)
         if (producer := old.producer()) is not None:
@@ -295,6 +315,14 @@ class Context:
         """Run another pass now, unless the user has skipped it, and return its changes."""
         self.refresh()
         return self._host.run_pass(name, attrs)
+
+    def skip(self, *names: str) -> None:
+        """Leave these passes out of the rest of this run. It is meant for the stage `prepare`."""
+        self._host.skip(names)
+
+    def progress(self, message: str) -> None:
+        """Say what a pass that takes long is doing."""
+        self._host.progress(self._pass_name, message)
 
     def refuse(self, node: ir.Node, reason: str) -> None:
         """Say why the pass left a node alone, for `explain`."""

@@ -29,6 +29,9 @@ class Instrument:
     ) -> None:
         """Called when `new` nodes have taken over from `old` ones, which are still in the graph."""
 
+    def on_progress(self, name: str, message: str) -> None:
+        """Called when a pass that takes long says what it is doing."""
+
     def after_pass(self, name: str, model: ir.Model, changes: int) -> None:
         """Called when a pass has ended."""
 

@@ -53,8 +53,8 @@ class Runner:
         self.targets = plan.targets
         self._plan, self._model, self._journal = plan, model, journal
         self._instruments, self._check_each = instruments, check_each
-        separate = any(each.separates_passes for each in instruments)
-        self._groups = {stage: grouped(passes, separate) for stage, passes in plan.stages.items()}
+        self._skipped: set[str] = set()  # by passes, as the run goes
+        self._groups = self._grouped()
         self._workspace = open_workspace(model, plan.operators(), journal)
         self._workspace.supports = plan.supports()
         self._workspace.listeners = [each.on_rewrite for each in instruments]
@@ -84,6 +84,21 @@ class Runner:
             if self._journal.rewrites:
                 names.uniquify(self._model)
 
+    def _grouped(self) -> dict[str, list[Group]]:
+        separate = any(each.separates_passes for each in self._instruments)
+        return {
+            stage: grouped([each for each in passes if each.name not in self._skipped], separate)
+            for stage, passes in self._plan.stages.items()
+        }
+
+    def skip(self, names: Sequence[str]) -> None:
+        self._skipped.update(names)
+        self._groups = self._grouped()
+
+    def progress(self, name: str, message: str) -> None:
+        for instrument in self._instruments:
+            instrument.on_progress(name, message)
+
     def _check_plan(self) -> None:
         earlier = set(applied_passes(self._model))
         for each in self._plan:
@@ -100,7 +115,8 @@ class Runner:
         # An opset or an interface that the user has asked for comes before what a target prefers.
         self._workspace.enforces_legality = False
         for group in self._groups["prepare"]:
-            self._run_group(group)
+            if group[0].name not in self._skipped:
+                self._run_group(group)
         self._workspace.enforces_legality = True
         self.simplify()
         self._converge(self._groups["fuse"], followers=self._groups["simplify"])
@@ -131,7 +147,7 @@ class Runner:
         return len(self._journal.rewrites) - before
 
     def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int:
-        if name in self._plan.skipped:
+        if name in self._plan.skipped or name in self._skipped:
             return 0
         if name in self._running:
             raise RecursionError(f"passes run each other: {' -> '.join([*self._running, name])}")

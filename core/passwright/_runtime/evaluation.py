@@ -32,12 +32,18 @@ class Evaluator:
         self.checkpoints: dict[int, Any] | None = {} if replays else None
 
     def load(
-        self, workspace: Workspace, model: ir.Model, *, optimize: bool, threads: int | None
+        self,
+        workspace: Workspace,
+        model: ir.Model,
+        *,
+        optimize: bool,
+        threads: int | None,
+        reference: bool,
     ) -> Session:
-        """A session in the runtime that the result is meant for."""
         self.loads += 1
-        prepared = runnable(model, workspace.operators, self.backend)
-        return Session(prepared, self.backend, optimize=optimize, threads=threads)
+        backend = REFERENCE if reference else self.backend
+        prepared = runnable(model, workspace.operators, backend)
+        return Session(prepared, backend, optimize=optimize, threads=threads)
 
     def values(
         self, workspace: Workspace, values: Sequence[ir.Value], samples: Iterable[Feed]

@@ -126,17 +126,18 @@ def small_size(sizes: Array) -> Array:
     """For each element, the size of the small ones around it, however large the others are.
 
     That is the least of the mean size in each row, column or channel that holds it, and of the
-    tenth percentile of the distinct sizes in the whole tensor.
+    tenth percentile of its cluster. Wide gaps between the tensor's sizes set the clusters apart.
     """
     sample = np.unique(sizes.reshape(-1)[:: max(1, sizes.size // _SAMPLE) | 1])
     sample = sample[sample > 0]
     if not sample.size:
         return np.zeros((), sizes.dtype)
-    gaps = np.flatnonzero(sample[2:] > _GAP * sample[1:-1])
-    sample = sample[: gaps[0] + 2] if gaps.size else sample
+    starts = np.flatnonzero(sample[2:] / _GAP > sample[1:-1]) + 2
+    percentiles = np.array([each[len(each) // 10] for each in np.split(sample, starts)])
+    of_cluster = percentiles[np.searchsorted(sample[starts] / _GAP, sizes) if starts.size else 0]
     means = _slice_means(sizes)
     # A channel that is all zeros, as after a Relu, says nothing of the rounding in it.
-    return np.asarray(np.minimum(sample[len(sample) // 10], np.where(means > 0, means, np.inf)))
+    return np.asarray(np.minimum(of_cluster, np.where(means > 0, means, np.inf)))
 
 
 def _slice_means(array: Array) -> Array:

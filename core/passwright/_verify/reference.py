@@ -30,6 +30,7 @@ from passwright._verify.verification import CannotCheck
 
 HELP = "give inputs that suit the model with --feed FILE.npz, or sizes with --dim NAME=N"
 _ORDINARY_FEEDS = 3
+_LARGE_FEED = 100_000  # elements
 _MAX_TURNS = 8  # through the settings of switches
 _KEPT_BYTES = 512 << 20  # of inputs and outputs; further samples are read and run again
 
@@ -162,7 +163,9 @@ class Reference:
     def _generated(self) -> list[Case]:
         accepted = self._ordinary()
         cases = [case for case, _ in accepted]
-        sizes = accepted[0][1]
+        # Further feeds have the first one's sizes, or the smallest if that one is slow to run.
+        is_large = _feed_size(cases[0]) > _LARGE_FEED
+        sizes = min(accepted if is_large else accepted[:1], key=lambda each: _feed_size(each[0]))[1]
         turns = itertools.count(len(cases))
 
         def attempt(style: Style, chosen: Sizes, *, always: bool) -> None:
@@ -218,6 +221,10 @@ class Reference:
         if not accepted:
             raise CannotCheck(f"the first model rejects the inputs ({failures[0]}); {HELP}")
         return accepted
+
+
+def _feed_size(case: Case) -> int:
+    return sum(array.size for array in arrays_in(list(case.feed.values())))
 
 
 def _has_nan(case: Case) -> bool:

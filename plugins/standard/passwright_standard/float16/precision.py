@@ -1,4 +1,4 @@
-"""Which nodes can compute in float16, judged without running the model."""
+"""Which nodes can compute in float16."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from passwright import Context, Trait, Value, traits
 from passwright_standard.float16.magnitudes import SINGLE, WEIGHT_SIZE
+from passwright_standard.float16.measuring import out_of_range_nodes
 from passwright_standard.float16.risks import Risks, stored
 from passwright_standard.float16.sensitivity import EXACT_INPUTS, sensitive_nodes
 
@@ -50,16 +51,17 @@ class Precision:
         self.halved: dict[ir.Node, Slots] = {}
         self.rounded: set[tuple[ir.Node, int]] = set()
         sensitive = sensitive_nodes(nodes, context)
+        unfit = out_of_range_nodes(model, context)
         for node in nodes:
             if node not in sensitive and node.op_type not in keep and node.name not in keep:
-                self._choose(node)
+                self._choose(node, fits=node not in unfit)
         for node in nodes:
             if node in self.halved and self._is_stranded(node):
                 del self.halved[node]
 
-    def _choose(self, node: ir.Node) -> None:
+    def _choose(self, node: ir.Node, *, fits: bool) -> None:
         risks = self._risks.of_inputs[node]
-        is_safe = not self._risks.of_results[node] and not any(risks.values())
+        is_safe = fits and not self._risks.of_results[node] and not any(risks.values())
         if is_safe and (slots := self._slots(node)) is not None:
             self.halved[node] = slots
         elif not _is_quantization(node):

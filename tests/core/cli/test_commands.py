@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 
 import onnx
@@ -39,7 +38,7 @@ def test_the_summary_and_the_report(tmp_path, cli):
 
 
 def test_progress_shows_on_a_terminal(tmp_path):
-    ours, theirs = pty.openpty()
+    ours, theirs = pytest.importorskip("pty").openpty()
     argv = [PASSWRIGHT, "optimize", EXAMPLE, "-o", tmp_path / "b.onnx"]
     subprocess.run(
         argv,

@@ -1,7 +1,6 @@
 """Odd and hostile models get a quick refusal or are left alone, under a cap on memory."""
 
 import os
-import resource
 
 import onnx
 import onnx_ir as ir
@@ -25,6 +24,8 @@ def calling(*functions):
 
 @pytest.fixture
 def capped(tmp_path):
+    resource = pytest.importorskip("resource")
+
     def optimize(model):
         data = model if isinstance(model, bytes) else model.SerializeToString()
         (tmp_path / "a.onnx").write_bytes(data)
@@ -149,6 +150,7 @@ def test_an_endless_constant_loop(capped):
     assert operators(capped(model)) == ["Loop"]
 
 
+@pytest.mark.slow
 def test_a_chain_of_100_000_nodes(capped):
     kinds = ["Sin", "Identity", "Neg", "Neg"]
     model = proto("g (float[2] v0) => (float[2] v100000) {}")

@@ -1,5 +1,4 @@
 import os
-import resource
 import subprocess
 import sys
 import tracemalloc
@@ -122,6 +121,7 @@ def test_weights_are_never_held(tmp_path, monkeypatch, external):
 
 
 def test_more_data_files_than_may_be_open(tmp_path):
+    resource = pytest.importorskip("resource")
     weights = {f"w{i}": normal(300, seed=i) for i in range(200)}
     model = proto(
         f"g (float[300] x) => (float[300] y) {{ y = Sum(x, {', '.join(weights)}) }}", **weights
@@ -264,7 +264,9 @@ def moved_outside(path, data):
 BAD_FILES = {
     "no such file": lambda path: None,
     "is a directory": lambda path: path.mkdir(),
-    "not a regular file": os.mkfifo,
+    "not a regular file": lambda path: getattr(os, "mkfifo", lambda _: pytest.skip("no pipes"))(
+        path
+    ),
     "is empty": lambda path: path.write_bytes(b""),
     "truncated": lambda path: path.write_bytes(scaled().SerializeToString()[:3000]),
     "not an ONNX model": lambda path: path.write_text("<html>Not found</html>"),

@@ -10,7 +10,6 @@ import pytest
 
 import passwright
 from passwright import Builder, Const, RulePass, Value, need, rule
-from passwright._plugins.registry import catalog_of
 from support import PASSWRIGHT, ROOT, normal, operators, proto
 
 IO = "g (float[N,M] x) => (float[N,M] y)"
@@ -137,14 +136,6 @@ def tower():
     return proto(
         f"g (float[4] x) => (float[1200] y) <{constants}> {{ {body} y = Concat<axis = 0>({parts}) }}"
     )
-
-
-@pytest.fixture
-def registry(monkeypatch):
-    """The default registry, for as long as the test adds to it."""
-    shared = passwright.default_registry()
-    monkeypatch.setattr(catalog_of(shared), "passes", dict(catalog_of(shared).passes))
-    return shared
 
 
 def test_one_bad_rewrite_among_hundreds(tmp_path, cli, registry, monkeypatch):

@@ -1,0 +1,102 @@
+"""The commands `inspect`, `diff` and `bench`, from Python. Each returns what `--json` prints."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from passwright._analysis.workspace import Workspace
+from passwright._api.building import build_pipeline
+from passwright._api.options import Feeds, Names, PipelineOptions, VerifyOptions, kinds_of
+from passwright._api.verifying import backend_named
+from passwright._io.loading import MODEL_FILE, ModelSource, as_model, size_on_disk
+from passwright._pipeline.pipeline import plan_of
+from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import catalog_of
+from passwright._rewrite.body_inference import open_workspace
+from passwright._runtime.runnable import runnable
+from passwright._runtime.runtime import RuntimeFailure
+from passwright._runtime.samples import Samples
+from passwright._runtime.session import Session
+from passwright._support.argument_checks import AMOUNT, COUNT, MODEL_OR_PATH, Kind, accepts
+from passwright._support.errors import UsageError
+from passwright._tools import inspection, timing
+from passwright._tools.differences import differences
+from passwright._verify.feeds import FeedMaker
+from passwright._verify.verification import CannotCheck
+
+_CHOICES, _INPUTS = kinds_of(PipelineOptions), kinds_of(VerifyOptions)
+
+
+def _opened(source: ModelSource) -> Workspace:
+    return open_workspace(as_model(source), catalog_of(default_registry()).operators())
+
+
+@accepts(model=MODEL_OR_PATH, find=Kind("text", str), target=_CHOICES["target"])
+def inspect(model: ModelSource, *, find: str | None = None, target: Names = ()) -> dict[str, Any]:
+    """A model's interface, operators, size and arithmetic. No weight is read.
+
+    `find` adds the `values` whose names hold that text, and `target` the `unsupported` nodes.
+    """
+    workspace = _opened(model)
+    found = inspection.summary(workspace)
+    if isinstance(model, str | os.PathLike) and MODEL_FILE in workspace.model.graph.meta:
+        found["bytes"] = size_on_disk(workspace.model)
+    if find is not None:
+        found["values"] = inspection.values_named(workspace, find)
+    if target:
+        workspace.supports = plan_of(build_pipeline(target=target)).supports()
+        found["unsupported"] = inspection.unsupported(workspace)
+    return found
+
+
+@accepts(first=MODEL_OR_PATH, second=MODEL_OR_PATH)
+def diff(first: ModelSource, second: ModelSource) -> dict[str, Any]:
+    """What differs between two models. Nodes are matched by structure, and not by name."""
+    return differences(_opened(first), _opened(second))
+
+
+@accepts(
+    first=MODEL_OR_PATH,
+    second=MODEL_OR_PATH,
+    threads=COUNT,
+    seconds=AMOUNT,
+    **{name: _INPUTS[name] for name in ("runtime", "feeds", "dims")},
+)
+def bench(
+    first: ModelSource,
+    second: ModelSource,
+    *,
+    runtime: str | None = None,
+    feeds: Feeds = (),
+    dims: Mapping[str, int] | None = None,
+    threads: int = 1,
+    seconds: float = 3.0,
+) -> dict[str, Any]:
+    """The second model's time over the first's, from runs that alternate for about `seconds`.
+
+    The inputs are the first of `feeds`, or else generated. With 0 `threads`, the runtime chooses.
+    """
+    backend = backend_named(runtime, catalog_of(default_registry()))
+    workspaces, given = (_opened(first), _opened(second)), Samples(feeds)
+    maker = FeedMaker(workspaces[0], dims or {}, seed=0)
+    with contextlib.ExitStack() as stack:
+        try:
+            a, b = (
+                stack.enter_context(
+                    Session(
+                        runnable(w.model, w.operators, backend), backend, threads=threads or None
+                    )
+                )
+                for w in workspaces
+            )
+            feed = maker.completed(given[0]) if given else timing.accepted_feed(maker, a)
+            found = timing.paired_times(a, b, feed, seconds)
+        except (RuntimeFailure, CannotCheck) as error:
+            raise UsageError(f"cannot time the models in {backend}: {error}") from None
+    shapes = {name: list(np.shape(data)) for name, data in feed.items()}
+    return found | {"runtime": str(backend), "threads": threads, "inputs": shapes}

@@ -1,0 +1,1 @@
+"""Looking at models: what one holds, how two differ, and which is faster."""

@@ -1,0 +1,123 @@
+"""How two models differ in their interfaces, operators, nodes and weights."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright._analysis.report import count_operators
+from passwright._analysis.workspace import Workspace
+from passwright._ir.const import Const
+from passwright._ir.traits import Trait, known_traits
+from passwright._tools.inspection import described, named
+from passwright._tools.pairing import Pairing, Side
+
+_SHOWN_ELEMENTS = 8
+
+
+def differences(first: Workspace, second: Workspace) -> dict[str, Any]:
+    a, b = Side(first), Side(second)
+    pairing = Pairing(a, b)
+    paired = set(pairing.nodes.values())
+    counts = [count_operators(each.model).operators for each in (first, second)]
+    changes = {
+        node: list(_changes(a, b, pairing, node)) for node in a.nodes if node in pairing.nodes
+    }
+    return {
+        "interface": list(_interface(first, second, pairing)),
+        "operators": {
+            name: pair
+            for name in sorted({*counts[0], *counts[1]})
+            if len(set(pair := [each.get(name, 0) for each in counts])) > 1
+        },
+        "removed": [named(node) for node in a.nodes if node not in pairing.nodes],
+        "added": [named(node) for node in b.nodes if node not in paired],
+        "changed": [{**named(node), "changes": found} for node, found in changes.items() if found],
+    }
+
+
+def value_text(value: dict[str, Any]) -> str:
+    return f"{value['name']}: {type_text(value)}"
+
+
+def type_text(value: dict[str, Any]) -> str:
+    sizes = ", ".join("?" if size is None else str(size) for size in value["shape"] or ())
+    return f"{value['type'] or '?'}" + ("" if value["shape"] is None else f"[{sizes}]")
+
+
+def _interface(first: Workspace, second: Workspace, pairing: Pairing) -> Iterator[str]:
+    for side in ("inputs", "outputs"):
+        lists = [
+            [
+                value_text(described(w, v))
+                for v in getattr(w.model.graph, side)
+                if not (side == "inputs" and w.editor.const(v))
+            ]
+            for w in (first, second)
+        ]
+        for old, new in itertools.zip_longest(*lists, fillvalue="nothing"):
+            if old != new:
+                yield f"{side.removesuffix('s')} {old} became {new}"
+    for x, y in zip(first.model.graph.outputs, second.model.graph.outputs):
+        if x.name == y.name and _is_rewired(pairing, x, y):
+            yield f"output {x.name} comes from another node"
+    before, after = first.model.opset_imports, second.model.opset_imports
+    for domain in sorted({*before, *after}):
+        if before.get(domain) != after.get(domain):
+            yield f"opset {domain or 'ai.onnx'} {before.get(domain)} became {after.get(domain)}"
+
+
+def _is_rewired(pairing: Pairing, x: ir.Value | None, y: ir.Value | None) -> bool:
+    """Whether `y` is something other than what `x` has become. A node that went explains itself."""
+    if x is None or y is None:
+        return x is not y
+    source = x.producer()
+    if source in pairing.nodes:
+        twin = pairing.nodes[source]
+        is_elsewhere = y.producer() is not twin or x.index() != y.index()
+        return is_elsewhere and (y.producer() is None or pairing.is_paired(y.producer()))
+    return source is None and y.producer() is None and pairing.values.get(x, y) is not y
+
+
+def _changes(first: Side, second: Side, pairing: Pairing, node: ir.Node) -> Iterator[str]:
+    twin = pairing.nodes[node]
+    old, new = first.contents[node], second.contents[twin]
+    before, after = dict(old.attributes), dict(new.attributes)
+    for name in sorted({*before, *after}):
+        if before.get(name) != after.get(name):
+            values = [each.get(name, "the default") for each in (before, after)]
+            yield f"{name} was {values[0]}, and is {values[1]}"
+    found = list(_input_changes(first, second, pairing, node, second.inputs(twin)))
+    if found and Trait.COMMUTATIVE in known_traits(old.operator):
+        swapped = list(_input_changes(first, second, pairing, node, second.inputs(twin)[::-1]))
+        found = min(found, swapped, key=len)
+    yield from found
+
+
+def _input_changes(
+    first: Side, second: Side, pairing: Pairing, node: ir.Node, others: Sequence[ir.Value | None]
+) -> Iterator[str]:
+    for index, (x, y) in enumerate(itertools.zip_longest(first.inputs(node), others)):
+        old, new = first.const(x), second.const(y)
+        if old and new:
+            if first.digest(old) != second.digest(new):
+                yield _weight_change(old, new, index)
+        elif old or new or _is_rewired(pairing, x, y):
+            names = [repr(value.name) if value else "nothing" for value in (x, y)]
+            yield f"input {index} was {names[0]}, and is {names[1]}"
+
+
+def _weight_change(old: Const, new: Const, index: int) -> str:
+    label = f"weight {old.value.name!r}" if old.value.name else f"input {index}"
+    if (old.dtype, old.shape) != (new.dtype, new.shape):
+        return f"{label} was {old.dtype}{list(old.shape)}, and is {new.dtype}{list(new.shape)}"
+    if old.size <= _SHOWN_ELEMENTS:
+        return f"{label} was {old.numpy().ravel()}, and is {new.numpy().ravel()}"
+    a, b = old.numpy(), new.numpy()
+    wrong = a != b
+    largest = np.abs(a[wrong].astype(np.complex128) - b[wrong]).max(initial=0)
+    return f"{label} differs in {wrong.sum()} of {old.size} elements, by at most {largest:.3g}"
