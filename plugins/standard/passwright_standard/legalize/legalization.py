@@ -5,8 +5,19 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from passwright import Context, Pass
+from passwright import Context, Pass, applied_passes
 from passwright_standard._common.messages import listed, named
+
+# The passes after the `simplify` stage that would otherwise change the result in a second run.
+_FUSIONS = (
+    "fuse_consecutive_log_softmax",
+    "fuse_leaky_relu",
+    "fuse_matmul_add_bias_into_gemm",
+    "fuse_softmax",
+    "fuse_transpose_into_gemm",
+    "move_scales_to_weights",
+    "fuse_slices_into_split",
+)
 
 
 class Legalize(
@@ -26,7 +37,7 @@ class Legalize(
             if not count:
                 break
             total += count
-            context.simplify()  # which may find the constants that another decomposition needs
+            _tidy_up(model, context)  # which may find the constants that a decomposition needs
         for node, reason in staying.items():
             context.refuse(node, reason)
         is_partitioned = any(each.runs is not None and each.partitions for each in context.targets)
@@ -47,6 +58,13 @@ def _decompose_illegal_nodes(context: Context) -> tuple[int, dict[ir.Node, str]]
         else:
             staying[node] = f"{objection} ({obstacle})"
     return count, dict(reversed(staying.items()))
+
+
+def _tidy_up(model: ir.Model, context: Context) -> None:
+    context.simplify()
+    fusions = [name for name in _FUSIONS if name in applied_passes(model)]
+    while sum(map(context.run, fusions)) and context.simplify():
+        pass
 
 
 def _summary(staying: Mapping[ir.Node, str]) -> str:

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Value, dtype, need, rank, rule, shape
-from passwright_standard.legalize.operands import reshaped
+from passwright import Builder, Value, need, rank, rule, shape
+from passwright_standard.legalize.operands import in_float32, reshaped
 from passwright_standard.opset import decompositions as shared
 from passwright_standard.opset.source import SourceNode
 
@@ -33,10 +33,8 @@ def instance_normalization(
 ) -> Value:
     """InstanceNormalization(x) → (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
     need(rank(x) > 2, "InstanceNormalization's input has no spatial axis")
-    is_narrow = dtype(x).itemsize < 4  # its squares would overflow
-    wide = op.Cast(x, to=ir.DataType.FLOAT) if is_narrow else x
-    y = shared.standardized(op, wide, list(range(2, rank(x))), epsilon)[0]
-    y = op.Cast(y, to=dtype(x)) if is_narrow else y
+    axes = list(range(2, rank(x)))
+    y = in_float32(op, x, lambda wide: shared.standardized(op, wide, axes, epsilon)[0])
     return op.Add(op.Mul(y, _per_channel(op, scale, x)), _per_channel(op, bias, x))
 
 
