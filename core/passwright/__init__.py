@@ -59,7 +59,7 @@ from passwright._rewrite.queries import (
 from passwright._rewrite.rules import rule
 from passwright._runtime.runtime import LoadOptions, Runtime, RuntimeFailure
 from passwright._runtime.session import Session
-from passwright._shapes.dims import Dim, at_least
+from passwright._shapes.dims import Dim, at_least, estimate
 from passwright._shapes.facts import Fact
 from passwright._support.errors import ModelError, Refusal, UsageError
 from passwright._verify.verification import Verification
@@ -112,6 +112,7 @@ __all__ = [
     "describe",
     "diff",
     "dtype",
+    "estimate",
     "explain",
     "fact",
     "fold_constants",

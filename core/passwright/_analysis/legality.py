@@ -36,8 +36,10 @@ class Support:
 class Legality:
     """A node is legal if every one of the targets runs it. Conditions need an active workspace."""
 
-    def __init__(self, supports: Sequence[Support], editor: Editor) -> None:
-        self._supports, self._editor = supports, editor
+    def __init__(
+        self, supports: Sequence[Support], editor: Editor, sealed: Collection[ir.Graph]
+    ) -> None:
+        self._supports, self._editor, self._sealed = supports, editor, sealed
 
     def is_placeholder(self, node: ir.Node) -> bool:
         """Whether the node stands for others, which are judged once they are spelled out."""
@@ -74,7 +76,8 @@ class Legality:
         return _first_refusal(checks, [*inputs, *(v for v in node.outputs if v.name != "")])
 
     def _is_exempt(self, node: ir.Node) -> bool:
-        return walk.operator_name(node) == "Constant" or self.is_placeholder(node)
+        is_constant = walk.operator_name(node) == "Constant"
+        return is_constant or node.graph in self._sealed or self.is_placeholder(node)
 
     def harm(self, old: Sequence[ir.Node], new: Sequence[ir.Node]) -> str | None:
         """Why replacing `old` by `new` would leave the targets less that they can run."""

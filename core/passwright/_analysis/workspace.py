@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import onnx_ir as ir
@@ -25,7 +25,7 @@ from passwright._ir.canonical_ops import CanonicalOp, CanonicalOps
 from passwright._ir.const import Const
 from passwright._ir.editor import Editor
 from passwright._ir.traits import NO_TRAITS, Trait, known_traits
-from passwright._shapes.facts import Fact
+from passwright._shapes.facts import Fact, is_static
 from passwright._shapes.inference import Shapes
 from passwright._shapes.input_sizes import InputSizes
 
@@ -54,6 +54,7 @@ class Workspace:
         self.assumed: list[str] = []  # by the rewrite under way, and recorded only if it fires
         self.nonempty: frozenset[object] = frozenset()  # input sizes that are assumed so
         self.protected: Collection[ir.Node] = ()  # nodes that no rewrite may replace just now
+        self.sealed: Collection[ir.Graph] = ()  # partitions that an earlier run has finished
         self.strict = False  # whether the model is known to be valid, so that no error is its fault
         self.supports: Sequence[Support] = ()
         self.enforces_legality = True
@@ -64,6 +65,7 @@ class Workspace:
         self._infer_body = infer_body
         self._sizes: tuple[object, InputSizes] | None = None
         self._consts: dict[ir.Value, Const] = {}
+        self._body_facts: dict[Hashable, Sequence[Fact]] = {}
         self._pack_analyses: dict[object, tuple[int, Any]] = {}
         self.reset()
 
@@ -138,7 +140,7 @@ class Workspace:
 
     @property
     def legality(self) -> Legality:
-        return Legality(self.supports, self.editor)
+        return Legality(self.supports, self.editor, self.sealed)
 
     @property
     def edits(self) -> int:
@@ -183,4 +185,12 @@ class Workspace:
         operator = self.operator(form.node, form.opset)
         if operator is None:
             return None
-        return self._infer_body(self, definition_of(operator), form, graph)
+        # Building a body is dear, and each new analysis asks again. Only symbols would go stale.
+        given = [None if v is None else self.editor.const(v) or self.shapes[v] for v in form.inputs]
+        question = form.node, operator, repr(form.given), *given
+        if (known := self._body_facts.get(question)) is not None:
+            return known
+        found = self._infer_body(self, definition_of(operator), form, graph)
+        if found is not None and all(map(is_static, found)):
+            self._body_facts[question] = found
+        return found

@@ -50,6 +50,7 @@ def adopt(
         sparse = unsupported_types.encode(proto)
         with _quietly():
             model = ir.serde.deserialize_model(proto)
+            _type_parameters(model, proto)
         for tensor, put in walk.tensor_slots(model):
             if is_kind(tensor, ir.TensorProtoTensor):
                 # onnx-ir writes these twice, from the proto and from its own copy.
@@ -73,6 +74,16 @@ def adopt(
     _check_text(model)
     validation.put_in_order(model)
     return model
+
+
+def _type_parameters(model: ir.Model, proto: onnx.ModelProto) -> None:
+    """onnx-ir writes the types of a function's inputs, but does not read them."""
+    for source in proto.functions:
+        stated = {info.name: info for info in source.value_info}
+        function = model.functions.get((source.domain, source.name, source.overload))
+        for value in function.inputs if function is not None else ():
+            if value.name in stated:
+                ir.serde.deserialize_value_info_proto(stated[value.name], value)
 
 
 def _explained(what: str, error: Exception) -> BaseException:

@@ -10,6 +10,8 @@ import onnx_ir as ir
 
 from passwright._tensors.lazy import Tensor
 
+PARTITION_DOMAIN = "passwright.partition"  # of the functions that a device runs
+
 _HOLD_GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
@@ -25,6 +27,14 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 def roots(model: ir.Model) -> list[ir.Graph]:
     """The main graph and the bodies of the functions."""
     return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def partitions(model: ir.Model) -> set[ir.Graph]:
+    """The bodies of the functions that a device runs, and of those that they call."""
+    functions = model.functions
+    bodies = [each.graph for each in functions.values() if each.domain == PARTITION_DOMAIN]
+    called = {node.op_identifier() for body in bodies for node in body} & functions.keys()
+    return {*bodies, *(functions[key].graph for key in called)}
 
 
 def graphs_under(graph: ir.Graph) -> Iterator[ir.Graph]:

@@ -118,6 +118,7 @@ class Runner:
             if group[0].name not in self._skipped:
                 self._run_group(group)
         self._workspace.enforces_legality = True
+        self._workspace.sealed = walk.partitions(self._model)
         self.simplify()
         self._converge(self._groups["fuse"], followers=self._groups["simplify"])
         fused = set(walk.nodes(self._model))

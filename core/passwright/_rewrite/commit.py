@@ -95,6 +95,8 @@ def _pair_up(
 def check_unprotected(workspace: Workspace, nodes: Sequence[ir.Node]) -> None:
     if any(node in workspace.protected for node in nodes):
         raise Refusal("an earlier pass has lowered the model to this form")
+    if any(node.graph in workspace.sealed for node in nodes):
+        raise Refusal("an earlier run has placed the node on a device")
 
 
 def _check_new_reads(editor: Editor, new: Replacement, old_nodes: Sequence[ir.Node]) -> None:

@@ -257,6 +257,11 @@ def evaluate(dim: Dim, sizes: Mapping[Dim, int]) -> int | None:
     return total
 
 
+def estimate(dim: Dim) -> int:
+    """A number for weighing costs: the size, if each dynamic size in it were 32."""
+    return max(evaluate(dim, dict.fromkeys(symbols_in(dim), 32)) or 0, 0)
+
+
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b for every input."""
     if bounds(a - b)[0] >= 0:

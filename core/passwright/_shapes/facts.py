@@ -56,6 +56,11 @@ def numbers(dims: tuple[Dim, ...] | None) -> tuple[int, ...] | None:
     return dims  # type: ignore[return-value]
 
 
+def is_static(fact: Fact) -> bool:
+    """Whether the shape is known, and the fact holds no symbol."""
+    return fact.shape is not None and numbers((*fact.shape, *(fact.content or ()))) is not None
+
+
 def contradiction(old: Fact, new: Fact) -> str | None:
     """Say why two facts cannot be about the same value."""
     if old.dtype is not None and new.dtype is not None and old.dtype != new.dtype:

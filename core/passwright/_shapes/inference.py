@@ -243,9 +243,21 @@ class Shapes:
                 return [PartialFact(self[value].dtype, None) for value in results]
         except self._excused:
             pass
+        if node.domain == walk.PARTITION_DOMAIN and (results := self._of_partition(node)):
+            return results
         if node.domain and (custom := self._custom(form, graph)) is not None:
             return [PartialFact(*fact[:3]) for fact in custom]
         return onnx_inference.infer(context) or [self._declared(form, v) for v in node.outputs]
+
+    def _of_partition(self, call: ir.Node) -> list[PartialFact] | None:
+        """The results that a partition states, if it is given just what it was made for."""
+        function = self._editor.model.functions.get(call.op_identifier())
+        if function is None or any(
+            given is None or self[given][:2] != _stated(parameter)[:2]
+            for given, parameter in zip(call.inputs, function.inputs)
+        ):
+            return None
+        return list(map(_stated, function.outputs))
 
     def _either_branch(self, context: RuleContext) -> list[PartialFact]:
         branches = [context.attr("else_branch"), context.attr("then_branch")]
@@ -275,3 +287,12 @@ class Shapes:
         operands = [(v, self[v].shape) for v in form.inputs if v and not self._editor.const(v)]
         sizes = stored_shapes.credible_sizes(value.shape, operands, self._inputs)
         return PartialFact(value.type.dtype, sizes)
+
+
+def _stated(value: ir.Value) -> PartialFact:
+    """The stored type of a tensor, with None for each size that is no number."""
+    if not isinstance(value.type, ir.TensorType):
+        return PartialFact(None, None)
+    if value.shape is None:
+        return PartialFact(value.dtype, None)
+    return PartialFact(value.dtype, tuple(n if isinstance(n, int) else None for n in value.shape))

@@ -22,7 +22,7 @@ _TYPES_SINCE = {
 _UNLISTED_WEIGHTS = 4
 _FUNCTIONS = _OPTIONALS = 8
 _ATTRIBUTE_DEFAULTS = 9
-_OVERLOADS = 10
+_OVERLOADS = _TYPED_FUNCTIONS = 10
 _DEVICES = 11
 
 
@@ -64,6 +64,8 @@ def _requirements(model: ir.Model, context: Context) -> Iterator[int]:
             yield _ATTRIBUTE_DEFAULTS
         if function.overload:
             yield _OVERLOADS
+        if any(value.type is not None for value in function.inputs):
+            yield _TYPED_FUNCTIONS
     dtypes = set()
     for graph in context.graphs():
         values = [*graph.inputs, *graph.initializers.values()]
