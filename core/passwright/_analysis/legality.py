@@ -28,9 +28,13 @@ class Support:
     tensors: Callable[[ir.Value], object] | None = None
     by_kernels: Mapping[str, Callable[[ir.Node], object]] = dataclasses.field(default_factory=dict)
     """The operators that it runs only as kernels, with the test of whether one takes a node."""
+    has_selected: bool = False  # so that a node that no kernel has taken stays as it is
 
     def runs_itself(self, operator: str) -> bool:
         return self.runs is None or operator in self.runs
+
+    def may_run(self, operator: str) -> bool:
+        return self.runs_itself(operator) or (operator in self.by_kernels and not self.has_selected)
 
 
 class Legality:
@@ -48,14 +52,26 @@ class Legality:
 
     def objection(self, node: ir.Node) -> str | None:
         """Why a target cannot run the node, or None if all can."""
-        return self.objection_to_operator(node) or self._objection_to_tensors(node)
+        objection = self.objection_to_operator(node)
+        if objection is None:
+            return self._objection_to_tensors(node)
+        return self._why_no_kernel(node) or objection
+
+    def _why_no_kernel(self, node: ir.Node) -> str | None:
+        """A better reason than the name, for an operator that a target runs only as a kernel."""
+        operator = walk.operator_name(node)
+        supports = [each for each in self._supports if each.has_selected]
+        checks = [each.by_kernels[operator] for each in supports if operator in each.by_kernels]
+        if not checks:
+            return None
+        return _first_refusal(checks, [node]) or self._objection_to_tensors(node)
 
     def objection_to_name(self, operator: str) -> str | None:
         """Why a target runs no node at all of this operator."""
         for support in self._supports:
             if operator in support.avoids:
                 return support.avoids[operator]
-            if not support.runs_itself(operator) and operator not in support.by_kernels:
+            if not support.may_run(operator):
                 return f"{support.owner} does not run {operator}"
         return None
 

@@ -125,9 +125,8 @@ class Runner:
         for group in self._groups["lower"]:
             self._lowered = set(walk.nodes(self._model)) - fused
             self._run_group(group)
-        # A node that no kernel has taken by now stays as it is.
         self._workspace.supports = [
-            dataclasses.replace(each, by_kernels={}) for each in self._workspace.supports
+            dataclasses.replace(each, has_selected=True) for each in self._workspace.supports
         ]
         self._workspace.forget_removed()  # `finish` must see just what a second run would
         for group in self._groups["finish"]:
