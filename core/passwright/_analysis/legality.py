@@ -106,9 +106,14 @@ class Legality:
         ]
         if not any(map(self.objection, old)):
             return next(iter(illegal.values()))
+
+        def is_of_illegal_kind(node: ir.Node) -> bool:
+            """A device's own operator counts, since no CPU could run it instead."""
+            return bool(node.domain or self.objection_to_operator(node))
+
         # What was illegal may stay so, but no further node may become of an illegal kind.
-        allowed = [walk.operator_name(node) for node in old if self.objection_to_operator(node)]
-        for node in filter(self.objection_to_operator, illegal):
+        allowed = [walk.operator_name(node) for node in old if is_of_illegal_kind(node)]
+        for node in filter(is_of_illegal_kind, illegal):
             if walk.operator_name(node) not in allowed:
                 return illegal[node]
             allowed.remove(walk.operator_name(node))
