@@ -253,7 +253,7 @@ class Shapes:
         """The results that a partition states, if it is given just what it was made for."""
         function = self._editor.model.functions.get(call.op_identifier())
         if function is None or any(
-            given is None or self[given][:2] != _stated(parameter)[:2]
+            given is None or not _is_as_stated(self[given], _stated(parameter))
             for given, parameter in zip(call.inputs, function.inputs)
         ):
             return None
@@ -287,6 +287,14 @@ class Shapes:
         operands = [(v, self[v].shape) for v in form.inputs if v and not self._editor.const(v)]
         sizes = stored_shapes.credible_sizes(value.shape, operands, self._inputs)
         return PartialFact(value.type.dtype, sizes)
+
+
+def _is_as_stated(fact: Fact, stated: PartialFact) -> bool:
+    if fact.dtype != stated.dtype or stated.shape is None:
+        return fact.dtype == stated.dtype
+    if fact.shape is None or len(fact.shape) != len(stated.shape):
+        return False
+    return all(wanted in (None, size) for size, wanted in zip(fact.shape, stated.shape))
 
 
 def _stated(value: ir.Value) -> PartialFact:
