@@ -64,8 +64,9 @@ def viewed(op: Builder, x: Value, result: Sequence[Dim]) -> Value:
     source = shape(x)
     if tuple(result) == source:
         return x
-    if axes := _unsqueezed_axis(source, result):
+    can_reshape = op.has("Reshape") and _target(source, result) is not None
+    if (axes := _unsqueezed_axis(source, result)) and (op.has("Unsqueeze") or not can_reshape):
         return op.Unsqueeze(x, axes)
-    if axes := _added_axes(result, source):
+    if (axes := _added_axes(result, source)) and (op.has("Squeeze") or not can_reshape):
         return op.Squeeze(x, axes)
     return op.Reshape(x, constant_target(source, result))

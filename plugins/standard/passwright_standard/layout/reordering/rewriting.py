@@ -38,7 +38,18 @@ class Rewriter:
         self._known = {}
         self._built = {}
         with self._context.dry_run(node) as op:
-            self._moved(node, move, op)
+            self._need_legal(node, self._moved(node, move, op))
+
+    def _need_legal(self, old: ir.Node, results: list[Value]) -> None:
+        """If the engine refused one step of a move, the next sweep would undo the others."""
+        excused, pending = self._context.why_illegal(old), list(results)
+        while pending:
+            new = pending.pop().producer()
+            if new is not None and new.graph is None:
+                reason = self._context.why_illegal(new)
+                is_same = excused is not None and new.op_type == old.op_type
+                need(is_same or reason in (None, excused), f"the move would be illegal: {reason}")
+                pending += filter(None, new.inputs)
 
     def move(self, moves: Mapping[ir.Node, Move]) -> int:
         """Move the nodes, and merge the Transposes around them. Returns the number of rewrites."""
@@ -98,7 +109,11 @@ class Rewriter:
             return new
         restored = self._in_order(op, new, inverse(order))
         if added := len(order) - rank(old):
-            restored = op.Squeeze(restored, list(range(added)))
+            restored = (
+                op.Squeeze(restored, list(range(added)))
+                if op.has("Squeeze")
+                else viewed(op, restored, shape(old))
+            )
             self._built[restored, order] = new
         return restored
 
