@@ -3,17 +3,19 @@
 import collections
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, Refusal, Value, need
 from passwright_standard._common.messages import named
+from passwright_standard._common.partitions import is_partition
 from passwright_standard.opset.ir_version import require_ir_version
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 8, 10
 _MAX_DEPTH = 10  # of operators in the bodies of operators
+_UNDECLARED = "no pack that is turned on gives a body for the operator"
 
 
 class EmbedOperatorBodies(
@@ -22,17 +24,17 @@ class EmbedOperatorBodies(
     """Add the reference bodies of packs' operators as functions, so that any runtime can run them.
 
     Nodes keep their domain and type. Where attributes or shapes call for different bodies, each
-    is an overload.
+    is an overload. In a partition each has a type of its own instead, such as `Name_v1`.
     """
 
     def run(self, model: ir.Model, context: Context) -> int:
+        renamed = _embed_in_partitions(model, context)
         bodies = _Bodies(model, context)
         # A caller may supply the shapes or attributes that a body needs.
         if bodies.need_inlining() and context.run("inline_functions", may_grow=True):
             context.run("remove_unused_functions")
             bodies = _Bodies(model, context)
-        for reason, nodes in bodies.missing.items():
-            context.warn(f"no body was embedded for {named(nodes)}: {reason}")
+        _warn_of(context, bodies.missing)
         if unreachable := bodies.unreachable():
             context.warn(
                 f"{named(unreachable)} became standard operators, "
@@ -54,7 +56,7 @@ class EmbedOperatorBodies(
                 f"{named(overloaded)} call overloads, which need onnxruntime 1.27; "
                 "older versions may run another overload without an error"
             )
-        return len(bodies.of_node) + len(unreachable)
+        return renamed + len(bodies.of_node) + len(unreachable)
 
 
 class _Bodies:
@@ -66,12 +68,13 @@ class _Bodies:
         # A function without an overload would also be called by the nodes that got no body.
         self.overloads_only = {key[:2] for key in model.functions if not key[2]}
         self._context = context
+        functions = [each for each in model.functions.values() if not is_partition(each)]
         self.in_functions = dict.fromkeys(
-            node for function in model.functions.values() for node in context.nodes(function.graph)
+            node for function in functions for node in context.nodes(function.graph)
         )
         by_bytes: dict[bytes, ir.Function] = {}
-        for node in context.nodes():
-            if onnx.defs.has(node.op_type, node.domain) or node.op_identifier() in model.functions:
+        for node in (*context.nodes(model.graph), *self.in_functions):
+            if not _needs_body(model, node):
                 continue
             try:
                 function = _function(node, model, context)
@@ -79,8 +82,7 @@ class _Bodies:
                 self.missing[str(refusal)].append(node)
                 self.overloads_only.add((node.domain, node.op_type))
                 continue
-            data = ir.serde.serialize_function(function).SerializeToString()
-            self.of_node[node] = by_bytes.setdefault(data, function)
+            self.of_node[node] = by_bytes.setdefault(_bytes(function), function)
 
     def by_operator(self) -> dict[tuple[str, str], list[ir.Function]]:
         """The variants of each operator. One that is called inside a function comes first."""
@@ -109,6 +111,64 @@ class _Bodies:
         )
 
 
+def _embed_in_partitions(model: ir.Model, context: Context) -> int:
+    """A partition must stay whole, and onnxruntime cannot call an overload from inside it."""
+    bodies: dict[ir.Node, ir.Function] = {}
+    missing: dict[str, list[ir.Node]] = collections.defaultdict(list)
+    for call in filter(is_partition, context.nodes(model.graph)):
+        partition = model.functions.get(call.op_identifier())
+        if partition is None or not any(_needs_body(model, node) for node in partition):
+            continue
+        # Only a copy at the call knows its constants, and it gets shapes only if they are in use.
+        context.fact(call.outputs[0])
+        with context.dry_run(call, opset=model.opset_imports.get(""), fold_weights=False) as op:
+            copies = _copies_of(partition, op.inline(call, partition))
+            for node in (node for node in copies if _needs_body(model, node)):
+                try:
+                    need(context.is_declared(node), _UNDECLARED)
+                    bodies[node] = _Body(copies[node], op, context).function()
+                except Refusal as refusal:
+                    missing[str(refusal)].append(node)
+    _warn_of(context, missing)
+    by_bytes: dict[bytes, ir.Function] = {}
+    numbers: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
+    for node, body in bodies.items():
+        function = by_bytes.setdefault(_bytes(body), body)
+        if function is body:
+            while body.name == node.op_type or body.identifier() in model.functions:
+                body.name = f"{node.op_type}_v{next(numbers[node.op_type])}"
+            model.functions[body.identifier()] = body
+        node.op_type = function.name
+    if bodies:
+        context.refresh()
+    return len(bodies)
+
+
+def _copies_of(function: ir.Function, results: Sequence[Value]) -> dict[ir.Node, ir.Node]:
+    """For each of the function's nodes in order, its copy, given the results of the copies."""
+    copied = dict(zip(function.outputs, results))
+    copies = {}
+    for node in reversed(function):
+        found = (copied[value].producer() for value in node.outputs if value in copied)
+        if (copy := next(found, None)) is not None:
+            copies[node] = copy
+            copied |= {old: new for old, new in zip(node.inputs, copy.inputs) if old and new}
+    return dict(reversed(copies.items()))
+
+
+def _needs_body(model: ir.Model, node: ir.Node) -> bool:
+    return not (onnx.defs.has(node.op_type, node.domain) or node.op_identifier() in model.functions)
+
+
+def _warn_of(context: Context, missing: Mapping[str, Sequence[ir.Node]]) -> None:
+    for reason, nodes in missing.items():
+        context.warn(f"no body was embedded for {named(nodes)}: {reason}")
+
+
+def _bytes(function: ir.Function) -> bytes:
+    return ir.serde.serialize_function(function).SerializeToString()
+
+
 def _inlined(node: ir.Node, function: ir.Function, op: Builder) -> list[Value]:
     return op.inline(node, function)
 
@@ -126,7 +186,7 @@ def _add(model: ir.Model, variants: Sequence[ir.Function], *, first_is_plain: bo
 
 def _function(node: ir.Node, model: ir.Model, context: Context) -> ir.Function:
     """The node's reference body. Weights stay its inputs, so that equal layers share it."""
-    need(context.is_declared(node), "no pack that is turned on gives a body for the operator")
+    need(context.is_declared(node), _UNDECLARED)
     with context.dry_run(node, opset=model.opset_imports.get(""), fold_weights=False) as op:
         return _Body(node, op, context).function()
 

@@ -13,6 +13,8 @@ from passwright_standard.cleanup import (
     sequences,
     stored_shapes,
 )
+from passwright_standard.devices.partition import Partition
+from passwright_standard.devices.select_kernels import SelectKernels
 from passwright_standard.embed_bodies import EmbedOperatorBodies
 from passwright_standard.float16.conversion import ConvertToFloat16
 from passwright_standard.float16.to_float32 import ConvertToFloat32
@@ -149,6 +151,8 @@ OPTIONAL: list[type[Pass]] = [
     residuals.SumResiduals,
     Legalize,
     ConvertToFloat16,
+    SelectKernels,
+    Partition,
     EmbedOperatorBodies,
 ]
 

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Context, Pass
+from passwright_standard._common.partitions import is_partition
 from passwright_standard._common.size_budget import NODE_BYTES, inlining_allowance
 
 MAX_INLINED_NODES = 1_000_000
@@ -26,7 +27,7 @@ class InlineFunctions(
 ):
     """Replace calls of local functions by their bodies.
 
-    A function whose calls would add more than a million nodes is left alone.
+    A function whose calls would add more than a million nodes is left alone, and so is a partition.
     """
 
     may_grow: Annotated[bool, "Also where the copies would make the file larger"] = True
@@ -35,7 +36,11 @@ class InlineFunctions(
         if not model.functions:
             return 0
         chosen, count = self._worth_inlining(model, context), 0
-        staying = [function.graph for key, function in model.functions.items() if key not in chosen]
+        staying = [
+            function.graph
+            for key, function in model.functions.items()
+            if key not in chosen and not is_partition(function)
+        ]
         for graph in [model.graph, *staying]:
             # Callers go first, so that each node is copied once.
             while done := sum(
@@ -55,12 +60,14 @@ class InlineFunctions(
         )
         spare_bytes, spare_nodes = inlining_allowance(weights), MAX_INLINED_NODES
         sample = {node.op_identifier(): node for node in context.nodes()}
+        # A device is given operators, and never calls.
+        may_grow = self.may_grow or any(target.runs is not None for target in context.targets)
         chosen = set()
         for key in reversed(list(graphlib.TopologicalSorter(calls).static_order())):
             function, count = functions[key], copies[key]
             body = list(context.nodes(function.graph))
             growth = _growth(function, body, sample[key], count) if count else 0
-            fits = count * len(body) <= spare_nodes and (self.may_grow or growth <= spare_bytes)
+            fits = count * len(body) <= spare_nodes and (may_grow or growth <= spare_bytes)
             if count and fits and _can_inline(model, context, function):
                 chosen.add(key)
                 spare_bytes -= max(growth, 0)
@@ -108,7 +115,7 @@ def _can_inline(model: ir.Model, context: Context, function: ir.Function) -> boo
     # A body under the name of a real operator is only a fallback for runtimes that lack it.
     if onnx.defs.has(function.name, function.domain) or function.domain == "com.microsoft":
         return False
-    if context.is_declared(function):
+    if context.is_declared(function) or is_partition(function):
         return False
     return all(
         _version(node, function.opset_imports)
