@@ -23,6 +23,12 @@ def test_it_uses_only_public_names():
                 assert not any(s in ast.unparse(node) for s in ("._", "passwright_standard")), path
 
 
+def test_the_channels_last_target_is_short_and_needs_no_onnx_ir():
+    source = (NPU_SOURCE / "passwright_npu_example" / "nhwc.py").read_text(encoding="utf-8")
+    assert len(source.splitlines()) < 100
+    assert "onnx_ir" not in source
+
+
 def test_verify_compares_two_files_by_the_body_only_if_the_pack_is_there(npu, model):
     output = model.with_name("npu.onnx")
     done = npu.passwright("optimize", model, "-o", output, "--target", "npu", "--check-each")

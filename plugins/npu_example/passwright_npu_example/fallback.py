@@ -2,14 +2,18 @@
 
 import onnx_ir as ir
 
-from passwright import Context, Pass
+from passwright import Context, Pass, Value, fact, need
 from passwright_npu_example.operators import ConvActivation
 
 UNSUPPORTED = "npu.unsupported"
 
-_STANDARD = ("Add", "Concat", "Conv", "GlobalAveragePool", "HardSigmoid", "MaxPool", "Mul", "Relu")
-_KERNELS = {("", name) for name in _STANDARD} | {(ConvActivation.domain, ConvActivation.name)}
+STANDARD = ("Add", "Concat", "Conv", "GlobalAveragePool", "HardSigmoid", "MaxPool", "Mul", "Relu")
+_KERNELS = {("", name) for name in STANDARD} | {(ConvActivation.domain, ConvActivation.name)}
 _TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
+
+def is_float(x: Value) -> None:
+    need(fact(x).dtype in _TYPES, "the device has only float32 and float16")
 
 
 class FindUnsupported(

@@ -49,7 +49,22 @@ def test_unsupported_nodes_are_handed_on(extra):
     model = parse(CLASSIFIER)
     report = passwright.build_pipeline(target="npu", add=extra).run(model)
     assert model.graph.meta["npu.unsupported"] == {"ReduceMean": ["pooled"], "Softmax": ["y"]}
-    assert report.warnings == ["the NPU leaves these to the CPU: 1 ReduceMean, 1 Softmax"]
+    assert report.warnings[-1] == "the NPU leaves these to the CPU: 1 ReduceMean, 1 Softmax"
+
+
+def test_the_standard_passes_add_no_unsupported_node():
+    text = """
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (float[N,4] x) => (float[N,4] y) <float slope = {0.25}, float zero = {0}>
+        { t = Tanh(x)  is_above = Greater(t, zero)  low = Mul(t, slope)  y = Where(is_above, t, low) }
+    """
+    assert operators(passwright.optimize(parse(text))) == ["Tanh", "LeakyRelu"]
+    assert "LeakyRelu" not in operators(passwright.optimize(parse(text), target="npu"))
+
+
+def test_the_fusion_needs_a_type_that_the_device_has():
+    model = parse(CLASSIFIER.replace("float", "double"))
+    assert operators(passwright.optimize(model, target="npu"))[:2] == ["Conv", "Relu"]
 
 
 def test_a_known_operator_on_another_type_is_unsupported():
