@@ -13,6 +13,7 @@ from passwright.testing import golden_cases
 from support import ROOT
 
 GUIDE = (ROOT / "docs" / "writing-a-pack.md").read_text(encoding="utf-8")
+EXTENDING = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 RULES = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
 
 
@@ -33,12 +34,24 @@ def loose(page, language):
     return "".join(b.text for b in blocks(page) if b.language == language and not b.file)
 
 
-FILES = [block for block in blocks(GUIDE) if block.file]
+FILES = [block for block in blocks(GUIDE + EXTENDING) if block.file]
 
 
 @pytest.mark.parametrize("block", FILES, ids=lambda block: block.file)
 def test_the_guide_shows_the_example_as_it_is(block):
     assert block.text == (NPU_SOURCE / block.file).read_text(encoding="utf-8")
+
+
+_USE_THE_CONDITION = """
+import onnx_ir
+passwright.default_registry().add_target(SMALL)
+model = onnx_ir.from_onnx_text('''
+    <ir_version: 10, opset_import: ["" : 21]>
+    g (float[2,3] x) => (float[2,3] y) { y = Softmax<axis = 0>(x) }
+''')
+[node] = passwright.build_pipeline(target="small").run(model).details["placement"]["cpu_nodes"]
+assert node["reason"] == "Softmax is not over the last axis"
+"""
 
 
 def test_a_reader_can_follow_the_guide(tmp_path):
@@ -48,7 +61,7 @@ def test_a_reader_can_follow_the_guide(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(block.text, encoding="utf-8")
     site, said = Site(), ""
-    for index, line in enumerate(loose(GUIDE, "sh").splitlines()):
+    for index, line in enumerate(loose(GUIDE + EXTENDING, "sh").splitlines()):
         program, *args = shlex.split(line)
         if program == "pip":  # offline, and into a folder of its own
             project = tmp_path / args[-1].removesuffix("[test]")
@@ -58,12 +71,14 @@ def test_a_reader_can_follow_the_guide(tmp_path):
         else:
             assert program == "passwright"
             said += site.passwright(*args, cwd=tmp_path).stdout
-    assert "acme.fuse_add_relu" in said
+    assert "acme runs" in said
+    assert "npu-nhwc runs 100.0% of the FLOPs, in 1 partition" in said
     assert "relu fired once" in said
     assert "ConvActivation" in [
         node.op_type for node in onnx.load(tmp_path / "npu.onnx").graph.node
     ]
-    printed = site.python("-c", loose(GUIDE, "python"), cwd=tmp_path).stdout
+    site.python("-c", loose(GUIDE, "python") + _USE_THE_CONDITION, cwd=tmp_path)
+    printed = site.python("-c", loose(EXTENDING, "python"), cwd=tmp_path).stdout
     assert printed.splitlines() == ["{'Tanh': ['y']}", "tanh_by_table: 1"]
 
 

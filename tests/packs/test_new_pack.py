@@ -24,7 +24,7 @@ def test_the_new_pack_installs_and_is_listed(site):
 
 
 def test_it_passes_its_own_tests_unedited(site, project):
-    assert "5 passed" in site.python("-m", "pytest", "-q", project, cwd=project.parent).stdout
+    assert "8 passed" in site.python("-m", "pytest", "-q", project, cwd=project.parent).stdout
 
 
 def test_its_tests_catch_a_wrong_body(site, project, tmp_path):
@@ -33,6 +33,14 @@ def test_its_tests_catch_a_wrong_body(site, project, tmp_path):
     body.write_text(body.read_text().replace("op.Add", "op.Sub"))
     done = site.python("-m", "pytest", "-q", project, cwd=tmp_path, status=1)
     assert "different: output 'y'" in done.stdout
+
+
+def test_its_tests_catch_a_wrong_decomposition(site, project, tmp_path):
+    site = Site((shutil.copytree(site.folders[0], tmp_path / "site"),))
+    device = site.folders[0] / "passwright_my_chip" / "device.py"
+    device.write_text(device.read_text().replace("op.Mul(x, -1)", "op.Mul(x, -2)"))
+    done = site.python("-m", "pytest", "-q", project, cwd=tmp_path, status=1)
+    assert "rule 'abs_by_relu'" in done.stdout
 
 
 @pytest.mark.parametrize(
