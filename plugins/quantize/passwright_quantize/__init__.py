@@ -1,0 +1,28 @@
+"""Quantization within an error budget: `passwright optimize IN -o OUT --target int8 ...`."""
+
+import passwright
+from passwright_quantize import operators, passes
+
+PASSWRIGHT_API = 1
+
+_FLAGS = {
+    "--max-error": "quantize.settings.max_error",
+    "--keep-float": "quantize.settings.keep_float",
+    "--plan": "quantize.settings.plan",
+}
+
+
+@passwright.hookimpl
+def passwright_register_passes(registry: passwright.PassRegistry) -> None:
+    own = [registry.add(each).name for each in (passes.Settings, passes.QuantizeLayers)]
+    for bits, doc in [
+        (8, "the fastest 8-bit model within --max-error, measured on --samples"),
+        (4, "block-wise 4-bit weights within --max-error, for decoding one token at a time"),
+    ]:
+        add, settings = [*passes.ORT_PASSES, *own], {"quantize.settings.bits": bits}
+        registry.add_target(passwright.Target(f"int{bits}", doc, add, (), settings, flags=_FLAGS))
+
+
+@passwright.hookimpl
+def passwright_operators() -> list[passwright.Operator]:
+    return operators.OPERATORS

@@ -1,0 +1,1 @@
+"""The nodes that stand for a quantized layer."""

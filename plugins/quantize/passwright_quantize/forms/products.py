@@ -1,0 +1,141 @@
+"""A quantized product, with the steps before it and the node that takes its bias."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright_quantize.forms import qdq, rounding
+from passwright_quantize.forms.writer import Writer
+from passwright_quantize.layers import Array, Numbers, Product, operand
+from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK, Recipe
+
+_BLOCK_BITS = {"blocks4": 4, "blocks8": 8}
+_INT8_ACTIVATIONS = 4  # the `accuracy_level` of MatMulNBits's fastest kernel
+_LEAST_PEAK = np.float32(1e-20)  # of a row, which may be all zeros
+
+
+class QuantizedProduct:
+    """The layer's weights, rounded by a recipe. `matrix` may hold just some of their columns."""
+
+    def __init__(
+        self, layer: Product, recipe: Recipe, numbers: Numbers, signed: bool, matrix: Array
+    ) -> None:
+        self._layer, self._recipe, self._numbers, self._signed = layer, recipe, numbers, signed
+        self._bits = _BLOCK_BITS.get(recipe.kernel)
+        # Block-wise kernels scale their activations in small groups, and gain little by centring.
+        self._is_centred = recipe.balanced and not self._bits
+        self._width = matrix.shape[1]
+        rounded = [
+            self._round(matrix[:, each]) for each in rounding.parts(self._width, layer.depth)
+        ]
+        integers, scales, corrections = zip(*rounded)
+        self._integers = np.concatenate(integers, axis=0 if self._bits else 1)
+        self._scales, self._correction = np.concatenate(scales), np.concatenate(corrections)
+
+    def _round(self, columns: Array) -> tuple[Array, Array, Array]:
+        """Integers, scales, and what the product now lacks on the mean input."""
+        recipe, mean = self._recipe, self._numbers["mean"]
+        columns = np.ascontiguousarray(columns)
+        correction = rounding.weighted_sum(mean, columns)
+        if recipe.balanced:
+            columns, mean = columns / self._factor[:, None], mean * self._factor
+        if recipe.rotated:
+            columns, mean = rounding.rotated(columns), rounding.rotated(mean[:, None])[:, 0]
+        if self._bits:
+            levels, scales = rounding.by_block(columns, self._bits, self._numbers["importance"])
+            restored = (levels * scales).reshape(len(levels), -1)[:, : len(mean)].T
+            correction -= rounding.weighted_sum(mean, restored)
+            return rounding.packed(levels, self._bits), scales.reshape(-1), correction
+        integers, scales = rounding.by_column(columns, in_pairs=recipe.kernel != "uint8")
+        if not self._is_centred:
+            correction -= rounding.weighted_sum(mean, integers) * scales
+        if recipe.kernel == "uint8":
+            integers = integers.view(np.uint8) + np.uint8(128)
+        return integers, scales, correction
+
+    @property
+    def _factor(self) -> Array:
+        return self._numbers["factor"]
+
+    def write(self, writer: Writer) -> ir.Value:
+        """All of the layer."""
+        layer = self._layer
+        bias = self._correction if layer.bias is None else self._correction + layer.bias
+        x = self._input(writer)
+        if layer.tail is None:
+            return self._product(writer, x, bias)
+        kernel_takes_bias = not self._recipe.rows and self._recipe.kernel != "qdq"
+        if kernel_takes_bias and layer.tail.op_type not in ("BiasGelu", "FastGelu"):
+            return self._tail(writer, layer.tail, self._product(writer, x, bias), None)
+        return self._tail(writer, layer.tail, self._product(writer, x, None), bias)
+
+    def write_bare(self, writer: Writer) -> ir.Value:
+        """Only what stands for `x @ matrix`."""
+        return self._product(writer, self._balanced(writer, self._layer.x), self._correction)
+
+    def _input(self, writer: Writer) -> ir.Value:
+        layer = self._layer
+        if layer.head is None or layer.head_weights is None:
+            return self._balanced(writer, layer.x)
+        if not self._recipe.balanced:
+            return writer.copy(layer.head)
+        scale, shift = layer.head_weights
+        shift = shift - self._numbers["mean"] if self._is_centred else shift
+        source = layer.head.inputs[0]
+        return writer.copy(layer.head, source, scale * self._factor, shift * self._factor)
+
+    def _balanced(self, writer: Writer, x: ir.Value) -> ir.Value:
+        if self._is_centred:
+            x = writer.op("Sub", x, self._numbers["mean"])
+        return writer.op("Mul", x, self._factor) if self._recipe.balanced else x
+
+    def _product(self, writer: Writer, x: ir.Value, bias: Array | None) -> ir.Value:
+        if self._recipe.rotated:
+            x = self._rotated(writer, x)
+        if self._bits:
+            sizes = {"K": self._layer.depth, "N": self._width, "block_size": WEIGHT_BLOCK}
+            operands = [x, self._integers, self._scales, None, None, bias]
+            return writer.contrib(
+                "MatMulNBits", *operands, **sizes, bits=self._bits, accuracy_level=_INT8_ACTIVATIONS
+            )
+        if self._recipe.kernel == "qdq":
+            x = qdq.through_bytes(writer, x, self._numbers["ranges"], self._signed)
+            y = writer.op("MatMul", x, qdq.dequantized(writer, self._integers, self._scales, 1))
+        elif self._recipe.rows:
+            peaks = writer.op(
+                "Add", writer.reduce_rows("ReduceMax", writer.op("Abs", x)), _LEAST_PEAK
+            )
+            y = writer.op("Mul", self._dynamic(writer, writer.op("Div", x, peaks), None), peaks)
+        else:
+            return self._dynamic(writer, x, bias)
+        return y if bias is None else writer.op("Add", y, bias)
+
+    def _dynamic(self, writer: Writer, x: ir.Value, bias: Array | None) -> ir.Value:
+        is_unsigned = self._recipe.kernel == "uint8"
+        zero = np.full(self._width, 128, np.uint8) if is_unsigned else None
+        return writer.contrib("DynamicQuantizeMatMul", x, self._integers, self._scales, zero, bias)
+
+    def _rotated(self, writer: Writer, x: ir.Value) -> ir.Value:
+        depth, kept = self._layer.depth, [0] * ((self._layer.rank or 1) - 1)
+        sizes = np.array([*kept, depth // ROTATION_BLOCK, ROTATION_BLOCK], np.int64)
+        mixed = writer.op("MatMul", writer.op("Reshape", x, sizes), rounding.rotation())
+        return writer.op("Reshape", mixed, np.array([*kept, depth], np.int64))
+
+    def _tail(self, writer: Writer, tail: ir.Node, y: ir.Value, bias: Array | None) -> ir.Value:
+        layer = self._layer
+        if tail is layer.node:
+            return _attention(writer, tail, y, bias, layer.width)
+        others = [value for value in tail.inputs if value is not layer.node.outputs[0]]
+        others.remove(layer.tail_bias)
+        operands = [y, *([] if bias is None else [bias]), *others]
+        return writer.copy(tail, *operands) if len(operands) > 1 else y
+
+
+def _attention(
+    writer: Writer, node: ir.Node, projected: ir.Value, bias: Array | None, width: int
+) -> ir.Value:
+    """What a fused Attention does after its projections."""
+    attrs = {name: attr.value for name, attr in node.attributes.items()}
+    parts = writer.split(projected, attrs.pop("qkv_hidden_sizes", None) or [width // 3] * 3)
+    return writer.contrib("MultiHeadAttention", *parts, bias, None, operand(node, 5), **attrs)

@@ -1,0 +1,141 @@
+"""What the activations are like, and the numbers that each recipe takes from that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright import Context
+from passwright_quantize.forms import qdq, rounding
+from passwright_quantize.layers import Array, Convolution, Layer, Numbers, Product
+from passwright_quantize.recipes import Recipe
+
+_FLOOR = 0.1  # of a typical channel's size: one that was quiet in the samples may not stay so
+
+
+class Channels:
+    """Running statistics of each channel of one value. No activation is kept."""
+
+    def __init__(self, axis: int) -> None:
+        self._axis = axis
+        self.low: Array = np.array(np.inf, np.float32)
+        self.high: Array = -self.low
+        self._weight = 0.0
+        self._sum: Array = np.zeros(())
+        self._squares: Array = np.zeros(())
+
+    def add(self, array: Array) -> None:
+        if not array.size:
+            return
+        if self._axis == -1:
+            rows = array.reshape(-1, array.shape[-1])
+            low, high = rows.min(0), rows.max(0)
+            # A few huge rows, such as a transformer's separators, must not speak for all.
+            norms = np.einsum("rc,rc->r", rows, rows) + np.float32(1e-30)
+            weights = np.minimum(np.median(norms) / norms, 1)
+            self._weight += float(weights.sum())
+            self._sum = self._sum + np.einsum("r,rc->c", weights, rows)
+            self._squares = self._squares + np.einsum("r,rc,rc->c", weights, rows, rows)
+        else:
+            planes = (
+                array.reshape(*array.shape[:2], -1) if array.ndim > 1 else array.reshape(1, 1, -1)
+            )
+            low, high = planes.min((0, 2)), planes.max((0, 2))
+            self._weight += planes.shape[0] * planes.shape[2]
+            self._sum = self._sum + planes.sum((0, 2))
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(np.isfinite([self.low, self.high, self._sum]).all()) and self._weight > 0
+
+    @property
+    def mean(self) -> Array:
+        return (self._sum / self._weight).astype(np.float32)
+
+    @property
+    def mean_square(self) -> Array:
+        return (self._squares / self._weight).astype(np.float32)
+
+    @property
+    def bounds(self) -> list[float]:
+        return [float(self.low.min()), float(self.high.max())]
+
+
+class Statistics:
+    """From one run on each calibration sample. `examples` are of the first."""
+
+    def __init__(self, context: Context, layers: Sequence[Layer], places: Iterable[int]) -> None:
+        self._channels = {key: Channels(key[1]) for layer in layers for key in _watched(layer)}
+        self.examples: dict[ir.Value, tuple[np.dtype[np.generic], tuple[int, ...]]] = {}
+        read = (value for layer in layers for value in layer.inputs)
+        values = list(dict.fromkeys([*(value for value, _ in self._channels), *read]))
+        for arrays in context.evaluate(values, (context.samples[index] for index in places)):
+            found = dict(zip(values, arrays))
+            with np.errstate(all="ignore"):
+                for (value, _), channels in self._channels.items():
+                    channels.add(found[value])
+            self.examples = self.examples or {v: (a.dtype, a.shape) for v, a in found.items()}
+        self._row_norms: dict[Layer, Array] = {}
+
+    def planes(self) -> Mapping[ir.Value, Channels]:
+        """Of the values around convolutions."""
+        return {value: each for (value, axis), each in self._channels.items() if axis == 1}
+
+    def covers(self, layer: Layer) -> bool:
+        """Whether the samples have given the layer activations, and only finite ones."""
+        return all(self._channels[key].is_usable for key in _watched(layer))
+
+    def shape(self, value: ir.Value) -> tuple[int, ...]:
+        return self.examples[value][1]
+
+    def numbers(self, layer: Layer, recipe: Recipe) -> Numbers:
+        if isinstance(layer, Convolution):
+            ranges = [self._channels[key].bounds for key in _watched(layer)]
+            mean = self._channels[layer.x, 1].mean
+            return {"mean": mean, "ranges": np.array(ranges, np.float32).reshape(-1)}
+        if not isinstance(layer, Product):
+            return {}
+        channels = self._channels[layer.x, -1]
+        numbers, low, high = {"mean": channels.mean}, channels.low, channels.high
+        importance = channels.mean_square
+        if recipe.balanced:
+            low, high = low - channels.mean, high - channels.mean
+            if recipe.kernel.startswith("blocks"):
+                sizes = np.sqrt(importance)
+            elif recipe.rotated or recipe.rows:
+                sizes = np.sqrt(np.maximum(importance - np.square(channels.mean), 0))
+            else:
+                sizes = np.maximum(-low, high)
+            factor = numbers["factor"] = balance(sizes, self._norms(layer))
+            low, high, importance = low * factor, high * factor, importance * np.square(factor)
+        if recipe.kernel == "qdq":
+            numbers["ranges"] = np.array([low.min(), high.max()], np.float32)
+        if recipe.kernel == "blocks4":
+            numbers["importance"] = floored(importance)
+        return numbers
+
+    def _norms(self, layer: Product) -> Array:
+        if layer not in self._row_norms:
+            matrix = layer.matrix()
+            self._row_norms[layer] = np.sqrt(np.einsum("kn,kn->k", matrix, matrix))
+        return self._row_norms[layer]
+
+
+def floored(sizes: Array) -> Array:
+    return rounding.usable(np.maximum(sizes, _FLOOR * sizes.mean()))
+
+
+def balance(activations: Array, weights: Array) -> Array:
+    """Factors for the channels that share their unevenness between activations and weights."""
+    factors = np.sqrt(floored(weights)) / np.sqrt(floored(activations))
+    return (factors / np.median(factors)).astype(np.float32)
+
+
+def _watched(layer: Layer) -> list[tuple[ir.Value, int]]:
+    """Values, each with the axis of its channels."""
+    if isinstance(layer, Convolution):
+        return [(value, 1) for value in qdq.ranged_values(layer)]
+    return [(layer.x, -1)] if isinstance(layer, Product) else []

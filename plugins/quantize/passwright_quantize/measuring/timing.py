@@ -1,0 +1,173 @@
+"""How long each recipe takes: measured on this machine, or estimated from the arithmetic."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright import Context, Session
+from passwright_quantize.forms.rewriting import Form
+from passwright_quantize.forms.writer import Writer, empty_like
+from passwright_quantize.layers import Convolution, Layer, Product
+from passwright_quantize.measuring.statistics import Statistics
+from passwright_quantize.recipes import ROTATION_BLOCK, Recipe, stored_bytes
+from passwright_quantize.samples import Feed
+
+_MOST_ROUNDS = 40
+_LAYER_ROUNDS, _LAYER_SECONDS = 6, 0.02
+# For estimates, in multiply-adds of floats:
+_INTEGER_KERNEL = {"uint8": 0.62}  # the others take half
+_PASS_OVER_ELEMENT = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Times:
+    """As shares of the float model's time. The recipe None stands for float."""
+
+    layers: Mapping[Layer, Mapping[Recipe | None, float]]
+    conversion: float  # of one element between bytes and floats, at the edge of a Q/DQ region
+
+
+def fastest(runs: Sequence[tuple[Session, Feed]], rounds: int, seconds: float) -> list[float]:
+    """The least time of each. They take turns, so that a busy spell hits them all alike."""
+    least, spent = [math.inf] * len(runs), 0.0
+    for done in range(_MOST_ROUNDS):
+        if done >= rounds and spent >= seconds * len(runs):
+            break
+        for index, (session, feed) in enumerate(runs):
+            taken = session.time(feed)
+            least[index], spent = min(least[index], taken), spent + taken
+    return least
+
+
+def measured_times(
+    model: ir.Model,
+    context: Context,
+    recipes: Mapping[Layer, Sequence[Recipe]],
+    form: Callable[[Layer, Recipe], Form],
+    statistics: Statistics,
+    run_seconds: float,
+) -> Times:
+    """Each layer runs alone. Layers of one structure and size are timed once."""
+    bench = _Bench(model, context, statistics)
+    known: dict[Hashable, dict[Recipe | None, float]] = {}
+    seconds = {}
+    for layer, each in recipes.items():
+        key = _structure(layer, statistics), *each
+        if not isinstance(layer, Product | Convolution):
+            known[key] = dict.fromkeys([None, *each], 0.0)
+        elif key not in known:
+            context.progress(f"timing recipes: {len(seconds) + 1} of {len(recipes)}")
+            known[key] = dict(
+                zip([None, *each], bench.layer(layer, [form(layer, r) for r in each]))
+            )
+        seconds[layer] = known[key]
+    total = max(run_seconds, sum(each[None] for each in seconds.values()))
+    planes = [statistics.shape(layer.x) for layer in recipes if isinstance(layer, Convolution)]
+    return _shares(seconds, bench.conversion(max(planes, key=math.prod)) if planes else 0, total)
+
+
+def estimated_times(
+    recipes: Mapping[Layer, Sequence[Recipe]], statistics: Statistics, *, decoding: bool
+) -> Times:
+    """A step of `decoding` takes as long as reading its weights does."""
+    work = {
+        layer: {
+            r: (_bytes_read if decoding else _work)(layer, r, statistics) for r in [None, *each]
+        }
+        for layer, each in recipes.items()
+    }
+    return _shares(work, _PASS_OVER_ELEMENT, sum(each[None] for each in work.values()) or 1.0)
+
+
+def _shares(
+    costs: Mapping[Layer, Mapping[Recipe | None, float]], conversion: float, total: float
+) -> Times:
+    shares = {layer: {r: c / total for r, c in each.items()} for layer, each in costs.items()}
+    return Times(shares, conversion / total)
+
+
+def _bytes_read(layer: Layer, recipe: Recipe | None, statistics: Statistics) -> float:
+    if not isinstance(layer, Product):
+        return 0.0
+    extra_node = 8192 if recipe and recipe.balanced and layer.head is None else 0
+    return stored_bytes(layer, recipe) + extra_node
+
+
+def _work(layer: Layer, recipe: Recipe | None, statistics: Statistics) -> float:
+    if isinstance(layer, Convolution):
+        positions = math.prod(statistics.shape(layer.output)) / layer.weight.shape[0]
+        return positions * layer.weight.size * (0.5 if recipe else 1)
+    if not isinstance(layer, Product):
+        return 0.0
+    rows = math.prod(statistics.shape(layer.x)[:-1])
+    if recipe is None:
+        return rows * layer.weight.size
+    passes = 2 * (recipe.balanced and layer.head is None) + 3 * recipe.rows + recipe.rotated
+    around = layer.depth * (passes * _PASS_OVER_ELEMENT + recipe.rotated * ROTATION_BLOCK)
+    around += layer.width * _PASS_OVER_ELEMENT * recipe.rows + recipe.balanced
+    return rows * (layer.weight.size * _INTEGER_KERNEL.get(recipe.kernel, 0.5) + around)
+
+
+def _structure(layer: Layer, statistics: Statistics) -> Hashable:
+    attributes = [(name, str(attr.value)) for name, attr in layer.node.attributes.items()]
+    operators = [node.op_type for node in layer.nodes]
+    return layer.weight.shape, *operators, *attributes, *map(statistics.shape, layer.inputs)
+
+
+class _Bench:
+    def __init__(self, model: ir.Model, context: Context, statistics: Statistics) -> None:
+        self._model, self._context, self._statistics = model, context, statistics
+
+    def layer(self, layer: Layer, forms: Sequence[Form]) -> list[float]:
+        """The seconds of the float layer, and then of each form."""
+        writers = [self._alone(layer, form) for form in [None, *forms]]
+        return self._time(writers)
+
+    def conversion(self, shape: Sequence[int]) -> float:
+        """Quantized convolutions have their channels last, so the edge is also transposed."""
+        writer = Writer(empty_like(self._model))
+        moved = writer.op(
+            "Transpose", writer.input(ir.DataType.FLOAT, shape), perm=[0, *range(2, len(shape)), 1]
+        )
+        writer.outputs([writer.op("QuantizeLinear", moved, np.float32(1), np.uint8(0))])
+        return self._time([writer])[0] / max(math.prod(shape), 1)
+
+    def _alone(self, layer: Layer, form: Form | None) -> Writer:
+        """A quantized convolution takes and gives bytes, as it does inside a Q/DQ region."""
+        writer, on_bytes = Writer(empty_like(self._model)), form and isinstance(layer, Convolution)
+        for value in layer.inputs:
+            dtype, shape = self._statistics.examples[value]
+            if on_bytes:
+                operands = writer.input(ir.DataType.UINT8, shape), np.float32(0.1), np.uint8(0)
+                writer.dequantized[value.name] = writer.op("DequantizeLinear", *operands)
+            else:
+                writer.input(ir.DataType.from_numpy(dtype), shape, value.name)
+        result = writer.value(layer.output) if form is None else form(writer)
+        if on_bytes and (last := result.producer()):
+            result = last.inputs[0] or result
+        writer.outputs([result])
+        return writer
+
+    def _time(self, writers: Sequence[Writer]) -> list[float]:
+        with contextlib.ExitStack() as stack:
+            runs = [
+                (stack.enter_context(self._context.load(w.model, threads=1)), _filler(w.graph))
+                for w in writers
+            ]
+            return fastest(runs, _LAYER_ROUNDS, _LAYER_SECONDS)
+
+
+def _filler(graph: ir.Graph) -> dict[str, Any]:
+    """Inputs for timing alone, which does not depend on their values."""
+    return {
+        value.name or "": np.ones(value.shape.numpy(), value.dtype.numpy())
+        for value in graph.inputs
+        if value.shape is not None and value.dtype is not None
+    }

@@ -1,0 +1,157 @@
+"""The pack's two passes: one checks the request early, and the other does the work late."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import onnx_ir as ir
+
+from passwright import Context, Pass, UsageError, applied_passes
+from passwright_quantize import plans, samples
+from passwright_quantize.measuring.accuracy import Metric
+from passwright_quantize.recipes import Style
+from passwright_quantize.search import Goal, search
+
+# What the target ort adds. A model in standard Q/DQ does without it.
+ORT_PASSES = [
+    "fuse_consecutive_unsqueezes",
+    "fuse_rms_normalization",
+    "sum_residuals",
+    "assume_nonempty",
+    "recognize_attention",
+    "recognize_rotary_embedding",
+    "recognize_layer_normalization",
+    "recognize_rms_normalization",
+    "recognize_gelu",
+    "ort.raise_opset",
+    "ort.fuse_rotary_embedding",
+    "ort.fuse_attention",
+    "ort.fuse_skip_rms_normalization",
+    "ort.fuse_gelu",
+    "ort.fuse_quick_gelu",
+    "ort.fuse_integer_matmul",
+    "ort.fuse_matmul",
+]
+_INTERFACE_PASSES = [
+    "convert_opset",
+    "convert_to_float32",
+    "cut_graph",
+    "freeze_initializers",
+    "make_dynamic",
+    "pin_shapes",
+    "rename_values",
+]
+_REQUEST = "quantize.request"  # the graph attribute that takes it from one pass to the other
+_OPSET = 13  # the first with a scale for each channel
+_NAMED = 3  # of the most sensitive layers
+
+
+class Settings(
+    Pass,
+    name="quantize.settings",
+    stage="prepare",
+    after=_INTERFACE_PASSES,
+    before=["ort.raise_opset", "assume_nonempty"],
+):
+    """Take the settings of a quantization, and check its samples or its plan before any work."""
+
+    bits: Annotated[Literal[4, 8], "the width of the weights"] = 8
+    max_error: Annotated[float, "the relative L2 error allowed in each output"] = 0.02
+    keep_float: Annotated[
+        list[str], "nodes, results or operators to leave float; * is a wildcard"
+    ] = []
+    qdq: Annotated[bool, "write only standard operators, with Q/DQ"] = False
+    timed: Annotated[bool, "time recipes on this machine, and do not estimate them"] = True
+    metric: Annotated[Metric | None, "the error of one sample, from float and new outputs"] = None
+    plan: Annotated[Path | dict[str, Any] | None, "an earlier report, to replay"] = None
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        request: Goal | plans.Plan
+        if self.plan is None:
+            request = self._goal(context)
+            samples.check_samples(model, context)
+        else:
+            request = plans.read_plan(self.plan)
+            if request.bits != self.bits:
+                raise UsageError(f"the plan is for the target int{request.bits}")
+            if not request.style.qdq and (self.qdq or _is_for_elsewhere(context)):
+                raise UsageError("the plan has ONNX Runtime's operators, and not standard Q/DQ")
+        context.graph_attrs[_REQUEST] = request
+        if request.style.qdq:
+            asked = {name for t in context.targets if self.name not in t.add for name in t.add}
+            context.skip(*(name for name in ORT_PASSES if name not in asked))
+        if model.opset_imports.get("", _OPSET) < _OPSET:
+            if "convert_opset" in applied_passes(model):
+                raise UsageError(f"quantizing needs opset {_OPSET} or later")
+            context.run("ort.raise_opset")
+            if model.opset_imports[""] < _OPSET:
+                context.run("convert_opset", version=_OPSET)
+        return 0
+
+    def _goal(self, context: Context) -> Goal:
+        if not 0 < self.max_error < (1 if self.metric is None else math.inf):
+            raise UsageError(
+                f"--max-error is a share between 0 and 1, such as 0.05, not {self.max_error:g}"
+            )
+        qdq = self.qdq or _is_for_elsewhere(context)
+        if qdq and self.bits == 4:
+            raise UsageError("int4 writes MatMulNBits, which only ONNX Runtime has; use int8")
+        is_signed = any(t.quantized and "uint8" not in t.quantized for t in context.targets)
+        # Q/DQ is for elsewhere, so only a runtime that the user has named can tell its time.
+        is_timed = self.timed and (not qdq or context.runtime != "onnxruntime")
+        style = Style(self.bits, qdq, is_signed)
+        return Goal(style, self.max_error, self.metric, self.keep_float, is_timed)
+
+
+def _is_for_elsewhere(context: Context) -> bool:
+    return context.runtime != "onnxruntime" or any(t.runs is not None for t in context.targets)
+
+
+class QuantizeLayers(
+    Pass,
+    name="quantize.layers",
+    stage="lower",
+    needs=["quantize.settings"],
+    after=["sum_residuals"],
+    before=["select_kernels", "restore_intermediates"],
+    kind="replace",
+    improves="both",
+):
+    """Quantize products, convolutions and embedding tables, each by the recipe that suits it."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        request = context.graph_attrs.pop(_REQUEST)
+        if not any(target.runs is not None for target in context.targets):
+            context.run("restore_intermediates")  # a device's kernels still want them
+        plan = search(model, context, request) if isinstance(request, Goal) else request
+        context.report(plans.KEY, msgspec.to_builtins(plan))
+        if not plan.quantized:
+            context.warn(_why_float(plan))
+            return 0
+        plans.carry_out(plan, model, context)
+        context.declare_error(plan.declared_error)
+        context.note(_summary(plan))
+        if plan.bits == 4 and (plan.time_ratio or 0) > 1:
+            context.warn(
+                "int4 is slower than float on these samples; it pays for one token at a time"
+            )
+        return len(plan.quantized)
+
+
+def _why_float(plan: plans.Plan) -> str:
+    known = {step.node or step.name: step.sensitivity for step in plan.layers if step.sensitivity}
+    worst = sorted(known, key=known.__getitem__, reverse=True)[:_NAMED]
+    listed = ", ".join(f"{name} ({100 * known[name]:.2g}%)" for name in worst)
+    sensitive = f"; the most sensitive nodes are {listed}" if worst else ""
+    return f"the model stays float: {plan.reason}{sensitive}"
+
+
+def _summary(plan: plans.Plan) -> str:
+    error = f"{plan.error:.2%}" if plan.metric == "relative L2" else f"{plan.error:.3g}"
+    facts = [f"error {error} on {plan.samples.get('held_out')} held-out samples"]
+    agreed = [each["top1"] for each in plan.outputs.values() if each["top1"] is not None]
+    facts += [f"top-1 agreement {min(agreed):.1%}"] if agreed else []
+    facts += [f"{plan.time_ratio:.2f} of the time"] if plan.time_ratio else []
+    facts += [f"{plan.size_ratio:.2f} of the weights' size"]
+    return f"quantized {len(plan.quantized)} of {len(plan.layers)} layers: {', '.join(facts)}"

@@ -1,0 +1,120 @@
+"""A plan: all that a search has decided, as the report holds it and as a replay reads it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import onnx_ir as ir
+
+from passwright import Context, UsageError
+from passwright_quantize import channels
+from passwright_quantize.forms.rewriting import form_of, rewrite
+from passwright_quantize.layers import Array, Layer, find_layers
+from passwright_quantize.recipes import FLOAT, Style
+
+KEY = "quantization"  # of the report's section
+VERSION = 1
+
+
+@dataclasses.dataclass
+class Step:
+    name: str  # of the result of the node with the weights
+    node: str | None
+    operator: str
+    recipe: str
+    sensitivity: float | None  # the outputs' error if only this layer is quantized
+    checksum: int | None  # of the weights
+    numbers: dict[str, bytes]
+
+
+@dataclasses.dataclass(kw_only=True)
+class Plan:
+    version: int = VERSION
+    bits: Literal[4, 8]
+    form: Literal["onnxruntime", "qdq"]
+    signed: bool = False
+    max_error: float
+    metric: str = "relative L2"
+    declared_error: float = 0.0
+    samples: dict[str, int] = dataclasses.field(default_factory=dict)
+    error: float = 0.0
+    calibration_error: float = 0.0
+    outputs: dict[str, dict[str, float | None]] = dataclasses.field(default_factory=dict)
+    time_ratio: float | None = None
+    size_ratio: float = 1.0
+    reason: str | None = None
+    layers: list[Step] = dataclasses.field(default_factory=list)
+    channel_factors: dict[str, bytes] = dataclasses.field(default_factory=dict)
+
+    @property
+    def style(self) -> Style:
+        return Style(self.bits, self.form == "qdq", self.signed)
+
+    @property
+    def quantized(self) -> list[Step]:
+        return [step for step in self.layers if step.recipe != FLOAT]
+
+
+def encoded(arrays: Mapping[str, Array]) -> dict[str, bytes]:
+    return {name: array.astype("<f4").tobytes() for name, array in arrays.items()}
+
+
+def _decoded(data: bytes) -> Array:
+    return np.frombuffer(data, "<f4").astype(np.float32)
+
+
+def read_plan(source: Path | Mapping[str, Any]) -> Plan:
+    """From a report's file, a report as a dictionary, or just its section."""
+    label = str(source) if isinstance(source, Path) else "the plan"
+    try:
+        data = msgspec.json.decode(source.read_bytes()) if isinstance(source, Path) else source
+        section = data.get(KEY, data) if isinstance(data, Mapping) else {}
+        if not isinstance(section, Mapping) or "layers" not in section:
+            raise UsageError(f"{label}: not a report of a quantization")
+        if section.get("version") != VERSION:
+            found = section.get("version")
+            raise UsageError(f"{label}: this pack reads plans of version {VERSION}, not {found}")
+        return msgspec.convert(section, Plan)
+    except OSError as error:
+        raise UsageError(f"{label}: {error.strerror}") from None
+    except msgspec.MsgspecError as error:
+        raise UsageError(f"{label}: not a report of a quantization: {error}") from None
+
+
+def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
+    """Quantize the float model. A search ends here too, so that its replay cannot differ."""
+    layers = find_layers(model.graph, context)
+    _check_match(plan, layers)
+    streams = {each.name: each for each in channels.find_streams(layers, context)}
+    try:
+        for name, factors in plan.channel_factors.items():
+            channels.scale(streams[name], _decoded(factors), {})
+        if plan.channel_factors:
+            context.refresh()
+            layers = find_layers(model.graph, context)
+        steps, forms = {step.name: step for step in plan.quantized}, {}
+        for layer in layers:
+            if step := steps.get(layer.name):
+                context.progress(f"rounding weights: {len(forms) + 1} of {len(steps)}")
+                recipe = {each.name: each for each in plan.style.recipes(layer)}[step.recipe]
+                numbers = {name: _decoded(data) for name, data in step.numbers.items()}
+                forms[layer] = form_of(layer, recipe, numbers, plan.signed)
+        rewrite(model, forms)
+    except (KeyError, ValueError) as error:
+        raise UsageError(f"the plan does not fit this model's layers: {error!r}") from error
+    context.refresh()
+
+
+def _check_match(plan: Plan, layers: Sequence[Layer]) -> None:
+    named = {layer.name: layer for layer in layers}
+    for step in plan.quantized:
+        if step.name not in named or named[step.name].checksum != step.checksum:
+            problem = "has other weights" if step.name in named else "is not in this one"
+            raise UsageError(
+                f"the plan is for another model or other options: layer {step.name!r} {problem}"
+            )
