@@ -8,6 +8,10 @@ from support import ROOT
 
 FOLDERS = sorted([*ROOT.glob("tests/**/golden"), *ROOT.glob("plugins/*/tests/golden")])
 CASES = [case for folder in FOLDERS for case in golden_cases(folder)]
+# Only a target's conditions call for these, so they fire in standard/legalize/test_conditions.py.
+NEED_CONDITIONS = {
+    ("legalize", name) for name in ("convolution_1d", "pool_1d", "explicit_broadcast")
+}
 
 
 def all_rules():
@@ -33,7 +37,7 @@ def test_every_rule_of_every_pack_fires_in_some_case():
         unseen -= {
             (p["name"], r["name"]) for p in report.passes for r in p["rules"] if r["changes"]
         }
-    assert not unseen
+    assert not unseen - NEED_CONDITIONS
 
 
 def test_every_rule_says_what_it_does():

@@ -41,7 +41,10 @@ def hard_sigmoid(op: Builder, x: Value, alpha: float, beta: float) -> Value:
 @rule("Softplus(x)")
 def softplus(op: Builder, x: Value) -> Value:
     """Softplus(x) → Relu(x) + Log(1 + Exp(-Abs(x))), which cannot overflow"""
-    return op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Neg(op.Abs(x))), 1)))
+    e = op.Exp(op.Neg(op.Abs(x)))
+    total = op.Add(e, 1)
+    lost = op.Sub(e, op.Sub(total, 1))  # in rounding the sum, which is all of a tiny result
+    return op.Add(op.Relu(x), op.Add(op.Log(total), op.Div(lost, total)))
 
 
 @rule("Mish(x) | Mul(x, Tanh(Softplus(x)))")

@@ -1,4 +1,4 @@
-"""Where and IsNaN, without a product of 0 and a number that may not be finite."""
+"""Where in masks and guards, without a product of 0 and a number that may not be finite."""
 
 import math
 
@@ -116,10 +116,4 @@ def where_by_indexing(op: Builder, y: Value, condition: Value, a: Value, b: Valu
     return op.Squeeze(op.GatherElements(op.Concat(*sides, axis=0), picks, axis=0), [0])
 
 
-@rule("IsNaN(x)")
-def is_nan(op: Builder, x: Value) -> Value:
-    """IsNaN(x) → Not(Equal(x, x))"""
-    return op.Not(op.Equal(x, x))
-
-
-DECOMPOSITIONS = [softmax_guard, where_by_arithmetic, where_by_indexing, is_nan]
+DECOMPOSITIONS = [softmax_guard, where_by_arithmetic, where_by_indexing]
