@@ -13,6 +13,7 @@ from support import model, normal, operators
 
 def legalized(source, **support):
     registry = passwright.PassRegistry()
+    catalog_of(registry).pack = "standard"
     passwright_standard.passwright_register_passes(registry)
     decompositions = passwright_standard.passwright_decompositions()
     catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
