@@ -57,6 +57,29 @@ def calls(count):
     ]
 
 
+def concat_chain(count):
+    """Each Concat appends one tensor to the one before."""
+    body = "".join(f"t{i} = Tanh(t{i - 1})  c{i} = Concat<axis = 0>(c{i - 1}, t{i})\n" for i in range(1, count))
+    graph = f"g (float[1] t0, float[1] c0) => (float[{count}] c{count - 1}) {{ {body} }}"
+    return onnx.parser.parse_model(f"{HEADER} {graph}"), []
+
+
+def identity_chain(count):
+    return "".join(f"t{i + 1} = Tanh(t{i})  y{i} = Identity(t{i + 1})\n" for i in range(count))
+
+
+def many_outputs(count):
+    outputs = ", ".join(f"float[8] y{i}" for i in range(count))
+    graph = f"g (float[8] t0) => ({outputs}) {{ {identity_chain(count)} }}"
+    return onnx.parser.parse_model(f"{HEADER} {graph}"), []
+
+
+def wide_sum(count):
+    terms = ", ".join(f"y{i}" for i in range(count))
+    graph = f"g (float[8] t0) => (float[8] s) {{ {identity_chain(count)} s = Sum({terms}) }}"
+    return onnx.parser.parse_model(f"{HEADER} {graph}"), []
+
+
 def whole_process(make, count, folder):
     model, flags = make(count)
     onnx.save(model, folder / "in.onnx")
@@ -114,6 +137,9 @@ def main():
             ("layers of 10 nodes", 600, lambda n: whole_process(layers, n, folder)),
             ("such layers with tied weights", 600, lambda n: whole_process(tied_layers, n, folder)),
             ("function calls", 3000, lambda n: whole_process(calls, n, folder)),
+            ("Concats in a chain", 2000, lambda n: whole_process(concat_chain, n, folder)),
+            ("outputs behind an Identity", 2000, lambda n: whole_process(many_outputs, n, folder)),
+            ("Identities into one Sum", 3000, lambda n: whole_process(wide_sum, n, folder)),
             ("registered passes", 100, registered),
         ]:
             seconds = [round(measure(count), 2) for count in (small, 10 * small)]
