@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,8 @@ Cases = Iterator[tuple[str, str]]
 
 _IMAGE = "float[2,4,7,6]"
 _UNARY = """Abs Neg Relu Sigmoid Tanh Exp Erf Floor Ceil Round Sign Sin Cos Softplus Softsign Elu
-    Selu Celu LeakyRelu HardSigmoid HardSwish Mish Reciprocal Identity"""
+    Selu Celu LeakyRelu HardSigmoid HardSwish Mish Reciprocal Identity Tan Atan Sinh Cosh Asinh
+    ThresholdedRelu Shrink"""
 _BROADCASTS = {
     "equal shapes": ("2,3,4", "2,3,4"),
     "a row": ("2,3,4", "4"),
@@ -22,13 +24,16 @@ _BROADCASTS = {
 
 def probe_cases() -> dict[str, str]:
     """The built-in cases of `probe`, by name, as graphs in ONNX text for opsets from 18."""
-    groups = (_elementwise(), _types(), _layers(), _pools(), _reductions(), _movement())
-    return {name: text for group in groups for name, text in group}
+    groups = [_elementwise, _types, _selections, _layers, _recurrent, _quantized, _pools]
+    groups += [_resizes, _reductions, _movement, _lookups, _newer]
+    return {name: text for group in groups for name, text in group()}
 
 
 def _graph(inputs: str, output: str, node: str, *constants: str) -> str:
+    """`node` is one call, or else statements of which the last gives `y`."""
     stored = f"<{', '.join(constants)}>" if constants else ""
-    return f"g ({inputs}) => ({output} y) {stored} {{ y = {node} }}"
+    body = node if re.match(r"[\w, ]+ = ", node) else f"y = {node}"
+    return f"g ({inputs}) => ({output} y) {stored} {{ {body} }}"
 
 
 def _weights(name: str, *shape: int) -> str:
@@ -39,6 +44,12 @@ def _weights(name: str, *shape: int) -> str:
 
 def _ints(name: str, *numbers: int) -> str:
     return f"int64[{len(numbers)}] {name} = {{{', '.join(map(str, numbers))}}}"
+
+
+def _bytes(kind: str, name: str, *shape: int) -> str:
+    limits = np.iinfo(kind)
+    data = np.random.default_rng(len(name) + sum(shape)).integers(limits.min, limits.max, shape)
+    return f"{kind}[{','.join(map(str, shape))}] {name} = {{{', '.join(map(str, data.flat))}}}"
 
 
 def _floats(rank: int) -> str:
@@ -76,11 +87,54 @@ def _types() -> Cases:
             yield f"{op} of {kind}", _graph(inputs, f"{kind}[2,3]", f"{op}(a, b)")
     for op in ("Div", "Mod"):
         yield f"{op} of integers", _graph("int64[8] x", "int64[8]", f"{op}(x, k)", "int64 k = {7}")
+    for op in ("Abs", "Neg", "Sign"):
+        yield f"{op} of integers", _graph("int64[8] x", "int64[8]", f"{op}(x)")
+    for node in ("Clip(x, k, n)", "Min(x, k)", "Pow(x, k)", "BitwiseAnd(x, n)"):
+        constants = "int64 k = {2}", "int64 n = {5}"
+        yield f"{node} of integers", _graph("int64[8] x", "int64[8]", node, *constants)
+    for op in ("Div", "Mod"):
+        negatives = _ints("k", -7, 7, -9, 20, -31, 1, 2, -3)
+        node = f"t = Add(x, n)  y = {op}(k, t)"
+        yield (
+            f"{op} of negative integers",
+            _graph("int64[8] x", "int64[8]", node, negatives, "int64 n = {2}"),
+        )
+    yield (
+        "Mod of floats",
+        _graph("float[8] x", "float[8]", "Mod<fmod = 1>(x, k)", "float k = {0.3}"),
+    )
+    yield "Pow to an integer", _graph("float[8] x", "float[8]", "Pow(x, k)", "int64 k = {2}")
+    yield "CastLike", _graph("int64[8] x, float[2] like", "float[8]", "CastLike(x, like)")
+    yield "Not", _graph("bool[2,4] x", "bool[2,4]", "Not(x)")
+    for op in ("Equal", "LessOrEqual", "GreaterOrEqual"):
+        yield op, _graph("int64[2,1,4] a, int64[1,3,1] b", "bool[2,3,4]", f"{op}(a, b)")
     for op in ("And", "Or", "Xor"):
         yield op, _graph("bool[2,4] a, bool[4] b", "bool[2,4]", f"{op}(a, b)")
     for kind, code in (("int64", 7), ("int32", 6), ("bool", 9)):
         yield f"Cast to {kind}", _graph("float[2,8] x", f"{kind}[2,8]", f"Cast<to = {code}>(x)")
         yield f"Cast from {kind}", _graph(f"{kind}[2,8] x", "float[2,8]", "Cast<to = 1>(x)")
+
+
+def _selections() -> Cases:
+    full, part = "[2,3,4]", "[2,1,4]"
+    for how, (c, a, b) in {
+        "its condition": (part, full, full),
+        "its first choice": (full, part, full),
+        "its last choice": (full, full, part),
+        "its condition and a number": (part, "", full),
+        "its condition and a number last": (part, full, ""),
+        "a number and its first choice": (full, part, ""),
+        "a number and its last choice": (full, "", part),
+        "two numbers": (full, "", ""),
+    }.items():
+        inputs = f"bool{c} c, float{a} a, float{b} b"
+        yield f"Where that broadcasts {how}", _graph(inputs, f"float{full}", "Where(c, a, b)")
+    masked = "Where(c, k, x)", "float k = {-inf}"
+    yield "Where with an infinity", _graph("bool[2,4] c, float[2,4] x", "float[2,4]", *masked)
+    yield (
+        "Where of integers",
+        _graph("bool[8] c, int64[8] a, int64[8] b", "int64[8]", "Where(c, a, b)"),
+    )
 
 
 def _layers() -> Cases:
@@ -91,6 +145,7 @@ def _layers() -> Cases:
         "strides = [2, 1]",
         "dilations = [2, 2]",
         'auto_pad = "SAME_LOWER"',
+        'auto_pad = "SAME_UPPER", strides = [2, 2]',
     ):
         constants = _weights("w", 4, 4, 2, 2), _weights("b", 4)
         for op in ("Conv", "ConvTranspose"):
@@ -103,6 +158,23 @@ def _layers() -> Cases:
         _graph(image, _floats(4), "Conv<group = 2>(x, w)", _weights("w", 4, 2, 3, 3)),
     )
     yield "1-D Conv", _graph("float[2,4,9] x", _floats(3), "Conv(x, w)", _weights("w", 3, 4, 3))
+    yield (
+        "3-D Conv",
+        _graph("float[1,2,4,4,4] x", _floats(5), "Conv(x, w)", _weights("w", 3, 2, 2, 2, 2)),
+    )
+    yield (
+        "Conv with computed weights",
+        _graph(f"{image}, float[3,4,2,2] w", _floats(4), "Conv(x, w)"),
+    )
+    for attrs, channels in (
+        ("strides = [2, 2], output_padding = [1, 1]", 3),
+        ("group = 2", 2),
+        ("group = 4", 1),
+    ):
+        node, weights = f"ConvTranspose<{attrs}>(x, w)", _weights("w", 4, channels, 3, 3)
+        yield f"ConvTranspose with {attrs}", _graph(image, _floats(4), node, weights)
+    node, weights = "ConvTranspose<strides = [2], pads = [1, 1]>(x, w)", _weights("w", 4, 3, 4)
+    yield "1-D ConvTranspose", _graph("float[2,4,9] x", _floats(3), node, weights)
     for attrs in ("transA = 0", "transA = 1", "transB = 1", "alpha = 0.5, beta = 2.0"):
         constants = _weights("w", 4, 4), _weights("b", 4)
         yield (
@@ -125,6 +197,62 @@ def _layers() -> Cases:
     )
     for node in ("LayerNormalization(x, s, bb)", "LayerNormalization(x, s)"):
         yield node, _graph("float[2,3,4] x", "float[2,3,4]", node, *per_channel[:2])
+    node, constants = (
+        "LayerNormalization<axis = 1>(x, s, bb)",
+        [_weights(n, 3, 4) for n in ("s", "bb")],
+    )
+    yield (
+        "LayerNormalization of two axes",
+        _graph("float[2,3,4] x", "float[2,3,4]", node, *constants),
+    )
+    for node in (
+        "LpNormalization(x)",
+        "LRN<size = 3>(x)",
+        "MeanVarianceNormalization<axes = [2, 3]>(x)",
+    ):
+        yield node, _graph(image, _IMAGE, node)
+
+
+def _recurrent() -> Cases:
+    for op, gates in (("LSTM", 4), ("GRU", 3), ("RNN", 1)):
+        choices = {
+            'direction = "forward"': 1,
+            'direction = "reverse"': 1,
+            'direction = "bidirectional"': 2,
+        }
+        if op == "GRU":
+            choices["linear_before_reset = 1"] = 1
+        for attrs, ways in choices.items():
+            sizes = {"w": (3 * gates, 4), "rr": (3 * gates, 3), "bias": (6 * gates,)}
+            constants = [_weights(name, ways, *each) for name, each in sizes.items()]
+            node = f"{op}<hidden_size = 3, {attrs}>(x, w, rr, bias)"
+            yield f"{op} with {attrs}", _graph("float[5,2,4] x", _floats(4), node, *constants)
+
+
+def _quantized() -> Cases:
+    cube, scale = "float[2,3,4] x", "float s = {0.02}"
+    for kind in ("uint8", "int8"):
+        zero = f"{kind} z = {{9}}"
+        nodes = "q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)"
+        yield f"QuantizeLinear to {kind} and back", _graph(cube, "float[2,3,4]", nodes, scale, zero)
+        nodes = "t = DequantizeLinear<axis = 1>(w, s, z)  y = MatMul(x, t)"
+        constants = _bytes(kind, "w", 4, 5), _weights("s", 5), _bytes(kind, "z", 5)
+        yield f"MatMul with {kind} weights", _graph(cube, _floats(3), nodes, *constants)
+        for zeros, how in ((zero, "one zero point"), (_bytes(kind, "z", 5), "one for each column")):
+            nodes = "q, s, qz = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, qz, z)"
+            constants = _bytes(kind, "w", 4, 5), zeros
+            yield (
+                f"MatMulInteger of {kind} with {how}",
+                _graph(cube, "int32[2,3,5]", nodes, *constants),
+            )
+        nodes = "q = Gather(w, i)  y = DequantizeLinear(q, s, z)"
+        constants = _bytes(kind, "w", 16, 4), scale, zero
+        yield f"Gather of {kind} weights", _graph("int64[2,3] i", "float[2,3,4]", nodes, *constants)
+    nodes = "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)"
+    yield "DynamicQuantizeLinear and back", _graph(cube, "float[2,3,4]", nodes)
+    nodes = "q, s, z = DynamicQuantizeLinear(x)  y = ConvInteger(q, w, z, wz)"
+    constants = _bytes("uint8", "w", 3, 4, 2, 2), "uint8 wz = {9}"
+    yield "ConvInteger", _graph(f"{_IMAGE} x", "int32[?,?,?,?]", nodes, *constants)
 
 
 def _pools() -> Cases:
@@ -138,11 +266,37 @@ def _pools() -> Cases:
             yield f"{op} with {attrs}", _graph(image, _floats(4), node)
     for op in ("GlobalAveragePool", "GlobalMaxPool"):
         yield op, _graph(image, _floats(4), f"{op}(x)")
+        yield f"1-D {op}", _graph("float[2,4,9] x", _floats(3), f"{op}(x)")
+    for op in ("MaxPool", "AveragePool"):
+        node = f"{op}<kernel_shape = [3], strides = [2], pads = [1, 1]>(x)"
+        yield f"1-D {op}", _graph("float[2,4,9] x", _floats(3), node)
+        node = f'{op}<kernel_shape = [2, 2], auto_pad = "SAME_UPPER">(x)'
+        yield f"{op} with SAME_UPPER", _graph(image, _floats(4), node)
+    node = "MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(x)"
+    yield "MaxPool with dilations", _graph(image, _floats(4), node)
+
+
+def _resizes() -> Cases:
+    image = f"{_IMAGE} x"
     for mode in ("nearest", "linear", "cubic"):
         for coordinates in ("half_pixel", "asymmetric", "align_corners"):
             attrs = f'mode = "{mode}", coordinate_transformation_mode = "{coordinates}"'
             node, scales = f'Resize<{attrs}>(x, "", s)', "float[4] s = {1, 1, 2, 2}"
             yield f"{mode} Resize with {coordinates}", _graph(image, _floats(4), node, scales)
+    for attrs in (
+        'nearest_mode = "round_prefer_floor"',
+        'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"',
+        'mode = "linear"',
+        'mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"',
+        'mode = "linear", antialias = 1',
+    ):
+        node, sizes = f'Resize<{attrs}>(x, "", "", s)', _ints("s", 2, 4, 4, 11)
+        yield f"Resize to sizes with {attrs}", _graph(image, _floats(4), node, sizes)
+    node, scales = 'Resize<mode = "linear">(x, "", s)', "float[3] s = {1, 1, 2}"
+    yield "1-D Resize", _graph("float[2,4,9] x", _floats(3), node, scales)
+    node, scales = 'Resize<axes = [2, 3], mode = "linear">(x, "", s)', "float[2] s = {2, 3}"
+    yield "Resize with axes", _graph(image, _floats(4), node, scales)
+    yield "GridSample", _graph(f"{image}, float[2,3,3,2] g", _floats(4), "GridSample(x, g)")
 
 
 def _reductions() -> Cases:
@@ -151,7 +305,15 @@ def _reductions() -> Cases:
         yield f"{op} of the last axis", _graph(cube, "float[2,3,1]", f"{op}(x, a)", _ints("a", -1))
         node = f"{op}<keepdims = 0>(x, a)"
         yield f"{op} of two axes apart", _graph(cube, "float[3]", node, _ints("a", 0, 2))
-    for op in ("Softmax", "LogSoftmax"):
+    for op in ("ReduceL1", "ReduceSumSquare", "ReduceLogSumExp"):
+        yield op, _graph(cube, "float[2,1,4]", f"{op}(x, a)", _ints("a", 1))
+    yield "ReduceMax of all axes", _graph(cube, "float", "ReduceMax<keepdims = 0>(x)")
+    yield (
+        "ReduceSum of integers",
+        _graph("int64[2,4] x", "int64[2,1]", "ReduceSum(x, a)", _ints("a", 1)),
+    )
+    yield "TopK", _graph(cube, "int64[2,3,2]", "values, y = TopK(x, k)", _ints("k", 2))
+    for op in ("Softmax", "LogSoftmax", "Hardmax"):
         for axis in (0, 1, -1):
             yield f"{op} along {axis}", _graph(cube, "float[2,3,4]", f"{op}<axis = {axis}>(x)")
     yield "ArgMax", _graph(cube, "int64[2,1,4]", "ArgMax<axis = 1>(x)")
@@ -189,3 +351,52 @@ def _movement() -> Cases:
     for mode in ("DCR", "CRD"):
         node = f'DepthToSpace<blocksize = 2, mode = "{mode}">(x)'
         yield f"DepthToSpace in {mode} order", _graph("float[1,8,2,3] x", _floats(4), node)
+    yield "SpaceToDepth", _graph("float[1,2,4,6] x", _floats(4), "SpaceToDepth<blocksize = 2>(x)")
+    yield "Pad that crops", _graph(cube, _floats(3), "Pad(x, p)", _ints("p", 0, 0, -1, 0, 1, 0))
+    constants = _ints("p", 1, 2), "float k = {0.7}", _ints("a", -1)
+    yield "Pad with axes", _graph(cube, _floats(3), "Pad(x, p, k, a)", *constants)
+    node = "a, b, y = Split<axis = 1, num_outputs = 3>(x)"
+    yield "Split into unequal parts", _graph("float[2,8] x", _floats(2), node)
+    node, sizes = "Reshape<allowzero = 1>(x, s)", _ints("s", -1, 4)
+    yield "Reshape with allowzero", _graph(cube, "float[6,4]", node, sizes)
+    yield "Shape with a start", _graph(cube, "int64[2]", "Shape<start = -2>(x)")
+
+
+def _lookups() -> Cases:
+    cube, places = "float[2,3,4] x", "int64[2,1,4] i = {0, 2, 1, -1, 2, 0, -2, 1}"
+    yield "GatherElements", _graph(cube, "float[2,1,4]", "GatherElements<axis = 1>(x, i)", places)
+    node, rows = "GatherND<batch_dims = 1>(x, i)", "int64[2,1] i = {2, 1}"
+    yield "GatherND with batch_dims", _graph(cube, "float[2,4]", node, rows)
+    yield (
+        "Gather of booleans",
+        _graph("bool[2,4] x", "bool[2,2]", "Gather<axis = 1>(x, i)", _ints("i", 3, 1)),
+    )
+    node = "GatherND(x, i)", "int64[2,2] i = {0, 1, 1, 2}"
+    yield "GatherND of booleans", _graph("bool[2,4] x", "bool[2]", *node)
+    for reduction in ("none", "add"):
+        node = f'ScatterElements<axis = 1, reduction = "{reduction}">(x, i, u)'
+        inputs = f"{cube}, float[2,1,4] u"
+        yield f"ScatterElements with {reduction}", _graph(inputs, "float[2,3,4]", node, places)
+    constants = "int64 n = {20}", "float[2] v = {0, 1}"
+    yield "OneHot", _graph("int64[2,3] i", _floats(3), "OneHot(i, n, v)", *constants)
+    yield "NonZero", _graph("bool[3,4] x", "int64[2,?]", "NonZero(x)")
+
+
+def _newer() -> Cases:
+    """Operators that came after opset 18, each at its first opset."""
+    cube, scales = "float[2,4,6] x", [_weights(name, 4) for name in ("s", "bb")]
+    heads = "float[1,2,3,4] x, float[1,2,5,4] k, float[1,2,5,4] v"
+    tables = "float[1,2,3,4] x, float[1,3,2] cos, float[1,3,2] sin"
+    for opset, inputs, rank, node, *constants in (
+        (20, cube, 3, "Gelu(x)"),
+        (20, cube, 3, 'Gelu<approximate = "tanh">(x)'),
+        (21, cube, 3, "GroupNormalization<num_groups = 2>(x, s, bb)", *scales),
+        (23, cube, 3, "RMSNormalization(x, s)", _weights("s", 6)),
+        (23, heads, 4, "Attention(x, k, v)"),
+        (23, heads, 4, "Attention<is_causal = 1>(x, k, v)"),
+        (23, f"{heads}, float[1,1,3,5] mask", 4, "Attention(x, k, v, mask)"),
+        (23, tables, 4, "RotaryEmbedding(x, cos, sin)"),
+        (24, cube, 3, "Swish(x)"),
+    ):
+        header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
+        yield node, header + _graph(inputs, _floats(rank), node, *constants)
