@@ -1,5 +1,6 @@
 """Decompositions that only a target's conditions call for, since the operator itself stays."""
 
+import numpy as np
 import pytest
 
 import passwright
@@ -19,11 +20,17 @@ def legalized(source, **support):
     catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
     registry.add_target(Target("chip", **support))
     pipeline = passwright.build_pipeline(passes="legalize", target="chip", registry=registry)
-    return check_pass(pipeline, source)
+    result = check_pass(pipeline, source)
+    assert pipeline.run(result).warnings == []  # of illegal nodes that remain
+    return result
 
 
 def is_on_images(node):
     need(rank(node.inputs[0]) == 4, "the input is not an image")
+
+
+def has_few_axes(x):
+    need(rank(x) <= 4, "a tensor has more than 4 axes")
 
 
 def has_equal_shapes(node):
@@ -60,3 +67,20 @@ def test_a_broadcast_becomes_explicit(a, b, expands):
     result = legalized(source, conditions={"Sub": has_equal_shapes})
     assert operators(result).count("Expand") == expands
     assert operators(result)[-1] == "Sub"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_transpose_of_many_axes(seed):
+    random = np.random.default_rng(seed)
+    sizes = random.integers(1, 4, 5 + seed % 3)
+    order, count = random.permutation(len(sizes)).tolist(), sizes.prod()
+    step = ["Tanh(t)", "Softmax<axis = 2>(t)", "Mul(t, t)", "Add(t, row)"][seed % 4]
+    source = model(
+        f"""g (float[{count}] x) => (float[{count}] y) {{
+            r = Reshape(x, sizes)  t = Transpose<perm = {order}>(r)  s = {step}
+            y = Reshape(s, flat) }}""",
+        sizes=sizes,
+        flat=np.array([-1]),
+        row=normal(sizes[order[-2]], 1),
+    )
+    legalized(source, tensors=has_few_axes)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from passwright import Builder, Const, Value, const, dtype, fact, is_scalar, need, rule
-from passwright_standard.legalize.operands import need_floats
+from passwright_standard.legalize.operands import in_float32, need_floats
 
 _MAX_EXPONENT = 16
 
@@ -36,6 +36,21 @@ def power(op: Builder, x: Value, exponent: Const) -> Value:
     return op.Reciprocal(product) if -2 < n < 0 else product
 
 
+@rule("Pow(x, exponent)", rounds=True)
+def fractional_power(op: Builder, x: Value, exponent: Const) -> Value:
+    """Pow(x, c) → Exp(c * Log(x)), for a constant c that is not whole"""
+    need_floats(x, "Pow")
+    values = exponent.numpy()
+    # Both forms give NaN for a negative x, but only if no exponent is whole.
+    is_fraction = (np.isfinite(values) & (values != np.round(values))).all()
+    need(is_fraction, f"Pow's exponent is whole, and not a single one up to {_MAX_EXPONENT}")
+
+    def compute(wide: Value) -> Value:
+        return op.Exp(op.Mul(op.Log(wide), op.constant(values, dtype(wide))))
+
+    return in_float32(op, x, compute)
+
+
 @rule("Pow(base, x)", rounds=True)
 def exponential(op: Builder, base: Const, x: Value) -> Value:
     """Pow(c, x) → Exp(x * Log(c)), for a constant c above 0"""
@@ -43,7 +58,8 @@ def exponential(op: Builder, base: Const, x: Value) -> Value:
     values = base.numpy().astype(np.float64)
     is_plain = (np.isfinite(values) & (values > 0) & (values != 1)).all()
     need(is_plain, "Pow's base is not a finite number above 0 other than 1")
-    return op.Exp(op.Mul(x, op.constant(np.log(values), base.dtype)))
+    x = x if dtype(x) == base.dtype else op.Cast(x, to=base.dtype)
+    return in_float32(op, x, lambda v: op.Exp(op.Mul(v, op.constant(np.log(values), dtype(v)))))
 
 
 @rule("Sum(*terms)")
@@ -143,6 +159,7 @@ def minimum(op: Builder, operands: list[Value]) -> Value:
 DECOMPOSITIONS = [
     square,
     power,
+    fractional_power,
     exponential,
     sum_as_adds,
     mean,

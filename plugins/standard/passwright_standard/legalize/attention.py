@@ -43,6 +43,7 @@ def attention(
     groups: int | None,
 ) -> list[Value]:
     """Attention(q, k, v, mask) → Softmax(scale * q @ kᵀ + mask) @ v"""
+    need(len(node.outputs) < 4, "Attention also gives its scores")
     is_packed = rank(q) == 3
     if is_packed:
         assert heads and groups

@@ -88,15 +88,15 @@ def pad(
     listed = range(rank(x)) if axes is None else integers(axes, "Pad's axes").tolist()
     for index, before, after in zip(listed, *amounts):
         along = axis(x, index)
-        if min(before, after) < 0:
-            need(mode == "constant" or max(before, after) <= 0, "Pad crops an axis that it copies")
-            end = after if after < 0 else np.iinfo(np.int64).max
-            x = op.Slice(x, [max(-before, 0)], [end], [along])
         head, tail = (
             [_margin(op, x, along, width, fill, mode, is_head=is_head)] if width > 0 else []
             for width, is_head in ((before, True), (after, False))
         )
         x = joined(op, [*head, x, *tail], along)
+        if min(before, after) < 0:  # last, since it may reach into the other side's margin
+            need(mode == "constant" or max(before, after) <= 0, "Pad crops an axis that it copies")
+            end = after if after < 0 else np.iinfo(np.int64).max
+            x = op.Slice(x, [max(-before, 0)], [end], [along])
     return x
 
 
