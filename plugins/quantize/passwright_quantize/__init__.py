@@ -8,6 +8,7 @@ PASSWRIGHT_API = 1
 _FLAGS = {
     "--max-error": "quantize.settings.max_error",
     "--keep-float": "quantize.settings.keep_float",
+    "--qdq": "quantize.settings.qdq",
     "--plan": "quantize.settings.plan",
 }
 

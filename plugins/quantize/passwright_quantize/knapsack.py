@@ -23,17 +23,19 @@ _SWEEPS = 4
 class Knapsack:
     """Error has a price. At each price every layer takes its cheapest recipe, or stays float."""
 
-    def __init__(self, errors: Errors, times: Times, elements: Mapping[ir.Value, int]) -> None:
+    def __init__(
+        self, errors: Errors, times: Times, elements: Mapping[ir.Value, int], fines: Errors
+    ) -> None:
+        """`fines` are added to the costs."""
         self._errors, self._times, self._elements = errors, times, elements
         total = sum({layer.weight.value: layer.weight.nbytes for layer in errors}.values())
         sharers = collections.Counter(layer.weight.value for layer in errors)
         self._costs: dict[Layer, dict[Recipe, float]] = {}  # each less that of the float layer
         for layer, recipes in errors.items():
             own, share = times.layers[layer], layer.weight.nbytes / sharers[layer.weight.value]
+            growth = {r: (stored_bytes(layer, r) - share) / total for r in recipes}
             self._costs[layer] = {
-                r: own[r] - own[None] + _SIZE * (stored_bytes(layer, r) - share) / total
-                for r in recipes
-                if own[r] <= own[None]
+                r: own[r] - own[None] + _SIZE * growth[r] + fines[layer][r] for r in recipes
             }
         owners = {node: layer for layer in errors for node in layer.nodes}
         self._sides: dict[ir.Value, list[Layer | None]] = {}

@@ -2,13 +2,14 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import onnx_ir as ir
 
 from passwright import Context, Pass, UsageError, applied_passes
 from passwright_quantize import plans, samples
+from passwright_quantize.keeping import Keeper
 from passwright_quantize.measuring.accuracy import Metric
 from passwright_quantize.recipes import Style
 from passwright_quantize.search import Goal, search
@@ -64,13 +65,13 @@ class Settings(
     qdq: Annotated[bool, "write only standard operators, with Q/DQ"] = False
     timed: Annotated[bool, "time recipes on this machine, and do not estimate them"] = True
     metric: Annotated[Metric | None, "the error of one sample, from float and new outputs"] = None
-    plan: Annotated[Path | dict[str, Any] | None, "an earlier report, to replay"] = None
+    plan: Annotated[Path | None, "the JSON report of an earlier run, to replay"] = None
 
     def run(self, model: ir.Model, context: Context) -> int:
         request: Goal | plans.Plan
         if self.plan is None:
-            request = self._goal(context)
             samples.check_samples(model, context)
+            request = self._goal(context)
         else:
             request = plans.read_plan(self.plan)
             if request.bits != self.bits:
@@ -101,7 +102,7 @@ class Settings(
         # Q/DQ is for elsewhere, so only a runtime that the user has named can tell its time.
         is_timed = self.timed and (not qdq or context.runtime != "onnxruntime")
         style = Style(self.bits, qdq, is_signed)
-        return Goal(style, self.max_error, self.metric, self.keep_float, is_timed)
+        return Goal(style, self.max_error, self.metric, Keeper(self.keep_float, context), is_timed)
 
 
 def _is_for_elsewhere(context: Context) -> bool:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from passwright import Context, UsageError
 from passwright_quantize import channels
-from passwright_quantize.forms.rewriting import form_of, rewrite
+from passwright_quantize.forms.rewriting import Form, form_of, rewrite
 from passwright_quantize.layers import Array, Layer, find_layers
 from passwright_quantize.recipes import FLOAT, Style
 
@@ -68,22 +68,20 @@ def _decoded(data: bytes) -> Array:
     return np.frombuffer(data, "<f4").astype(np.float32)
 
 
-def read_plan(source: Path | Mapping[str, Any]) -> Plan:
-    """From a report's file, a report as a dictionary, or just its section."""
-    label = str(source) if isinstance(source, Path) else "the plan"
+def read_plan(path: Path) -> Plan:
+    """From a JSON report."""
     try:
-        data = msgspec.json.decode(source.read_bytes()) if isinstance(source, Path) else source
-        section = data.get(KEY, data) if isinstance(data, Mapping) else {}
-        if not isinstance(section, Mapping) or "layers" not in section:
-            raise UsageError(f"{label}: not a report of a quantization")
-        if section.get("version") != VERSION:
-            found = section.get("version")
-            raise UsageError(f"{label}: this pack reads plans of version {VERSION}, not {found}")
+        report = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        section = report.get(KEY)
+        if not isinstance(section, dict) or "layers" not in section:
+            raise UsageError(f"{path}: not a report of a quantization")
+        if (version := section.get("version")) != VERSION:
+            raise UsageError(f"{path}: this pack reads plans of version {VERSION}, not {version}")
         return msgspec.convert(section, Plan)
     except OSError as error:
-        raise UsageError(f"{label}: {error.strerror}") from None
+        raise UsageError(f"{path}: {error.strerror}") from None
     except msgspec.MsgspecError as error:
-        raise UsageError(f"{label}: not a report of a quantization: {error}") from None
+        raise UsageError(f"{path}: not a report of a quantization in JSON: {error}") from None
 
 
 def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
@@ -97,7 +95,8 @@ def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
         if plan.channel_factors:
             context.refresh()
             layers = find_layers(model.graph, context)
-        steps, forms = {step.name: step for step in plan.quantized}, {}
+        steps = {step.name: step for step in plan.quantized}
+        forms: dict[Layer, Form] = {}
         for layer in layers:
             if step := steps.get(layer.name):
                 context.progress(f"rounding weights: {len(forms) + 1} of {len(steps)}")

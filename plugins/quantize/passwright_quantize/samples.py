@@ -58,7 +58,7 @@ def _problem(value: ir.Value, feed: Feed) -> str | None:
         return None if is_optional else f"is missing; the sample has {', '.join(feed) or 'nothing'}"
     if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.STRING):
         return None
-    array, wanted = np.asarray(feed[value.name]), value.type.dtype
+    array, wanted = np.asarray(feed[value.name or ""]), value.type.dtype
     is_float = array.dtype.kind == "f" and wanted.is_floating_point()
     if not is_float and not np.can_cast(array.dtype, wanted.numpy(), "same_kind"):
         return f"is {array.dtype}, but the model takes {wanted.numpy()}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import math
 from collections.abc import Iterator, Sequence
 
@@ -12,15 +11,17 @@ import onnx_ir as ir
 from passwright import Context, RuntimeFailure, Session, UsageError
 from passwright_quantize import channels, samples
 from passwright_quantize.forms.rewriting import Form, form_of, rewrite
+from passwright_quantize.keeping import Keeper
 from passwright_quantize.knapsack import Choice, Knapsack
 from passwright_quantize.layers import Array, Convolution, Layer, Product, Table, find_layers
-from passwright_quantize.measuring import sensitivity, timing
+from passwright_quantize.measuring import clock, sensitivity, timing
 from passwright_quantize.measuring.accuracy import Accuracy, Judge, Metric, class_scores
-from passwright_quantize.measuring.statistics import Statistics
+from passwright_quantize.measuring.statistics import Statistics, shapes_around
 from passwright_quantize.plans import Plan, Step, encoded
 from passwright_quantize.recipes import FLOAT, Recipe, Style, stored_bytes
 
 _LEAST_PRICE = 0.04  # using up the whole budget must save this share of the time
+_SCORES_PRICE = 8.0  # class scores that are 10% off must save 8% of the time
 _AIM = 0.96  # of the budget, so that the next trial is more likely in than out
 _TRIALS = 5
 _WORTH_A_TRIAL = 0.01  # of the time
@@ -33,7 +34,7 @@ class Goal:
     style: Style
     max_error: float
     metric: Metric | None
-    keep_float: Sequence[str]
+    keeper: Keeper
     is_timed: bool
 
 
@@ -55,41 +56,21 @@ def search(model: ir.Model, context: Context, goal: Goal) -> Plan:
         metric="relative L2" if goal.metric is None else "custom",
     )
     layers = find_layers(model.graph, context)
-    _check_names(goal.keep_float, model)
-    if not any(style.recipes(each) and not _is_kept(each, goal) for each in layers):
+    kept = goal.keeper.nodes(context)
+    free = {each.name for each in layers if style.recipes(each) and kept.isdisjoint(each.nodes)}
+    if not free:
         reason = "the main graph has no float32 layer with constant weights that may be quantized"
         return dataclasses.replace(plan, reason=reason)
     originals: channels.Originals = {}
     try:
         with context.load(threads=1) as session:
-            return _Search(model, context, goal, session, layers, originals).completed(plan)
+            return _Search(model, context, goal, session, layers, free, originals).completed(plan)
     except RuntimeFailure as error:
         raise UsageError(f"cannot quantize, since the runtime fails: {error}") from None
     finally:
         for value, tensor in originals.items():
             value.const_value = tensor
         context.refresh()
-
-
-def _names(node: ir.Node) -> list[str]:
-    return [name for name in (node.name, node.op_type, *(v.name for v in node.outputs)) if name]
-
-
-def _matches(node: ir.Node, pattern: str) -> bool:
-    return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in _names(node))
-
-
-def _is_kept(layer: Layer, goal: Goal) -> bool:
-    return any(_matches(node, each) for node in layer.nodes for each in goal.keep_float)
-
-
-def _check_names(patterns: Sequence[str], model: ir.Model) -> None:
-    for pattern in patterns:
-        if not any(_matches(node, pattern) for node in model.graph):
-            raise UsageError(
-                f"--keep-float: no node, result or operator of the optimized model matches "
-                f"{pattern!r}; fusions change some names, and a report lists those of the layers"
-            )
 
 
 class _Search:
@@ -100,34 +81,36 @@ class _Search:
         goal: Goal,
         session: Session,
         layers: Sequence[Layer],
+        free: set[str],
         originals: channels.Originals,
     ) -> None:
+        """`free` names the layers that may be quantized. `originals` gets the changed weights."""
         self._model, self._context, self._goal, self._session = model, context, goal, session
         products = {layer.output for layer in layers if isinstance(layer, Product)}
         self._judge = Judge(context, session, class_scores(model, products), goal.metric)
         self._feed = context.samples[self._judge.split.calibration[0]]
-        [self._seconds] = timing.fastest([(session, self._feed)], 2, 0.1)
+        self._seconds = clock.idle_seconds(session, self._feed)
         self._checksums = {layer.name: layer.checksum for layer in layers}
         self._forms: dict[Layer, tuple[Recipe, Form]] = {}
         self._factors: dict[str, Array] = {}
-        self._tried: list[Accuracy] = []
+        self._shapes = shapes_around(model, context, layers, self._feed)
         self._calibrate(layers)
         if goal.style.bits == 8 and self._balance_channels(originals):
             context.refresh()
             self._calibrate(find_layers(model.graph, context))
         self._recipes = {
-            layer: recipes
+            layer: goal.style.recipes(layer)
             for layer in self._layers
-            if (recipes := goal.style.recipes(layer))
-            and not _is_kept(layer, goal)
-            and self._statistics.covers(layer)
+            if layer.name in free and self._statistics.covers(layer)
         }
 
     def _calibrate(self, layers: Sequence[Layer]) -> None:
-        self._context.progress("collecting the activations' statistics")
         count = max(round(_CALIBRATION_SECONDS / self._seconds), 8)
         places = samples.spread(self._judge.split.calibration, count)
-        self._layers, self._statistics = layers, Statistics(self._context, layers, places)
+        self._layers, self._statistics = (
+            layers,
+            Statistics(self._context, layers, places, self._shapes),
+        )
 
     def _balance_channels(self, originals: channels.Originals) -> bool:
         for stream in list(channels.find_streams(self._layers, self._context)):
@@ -148,8 +131,9 @@ class _Search:
         split = self._judge.split
         plan.samples = {"calibration": len(split.calibration), "held_out": len(split.held_out)}
         times = self._times()
-        errors = self._errors(times)
-        trial, plan.reason = self._best(errors, times)
+        found = self._sensitivity(times)
+        errors = found.outputs
+        trial, plan.reason = self._best(errors, times, self._fines(found.scores))
         choice = trial.choice if trial else {}
         plan.layers = [
             self._step(each, choice.get(each), errors.get(each)) for each in self._layers
@@ -168,20 +152,23 @@ class _Search:
         style, recipes, statistics = self._goal.style, self._recipes, self._statistics
         if not self._goal.is_timed or style.qdq or style.bits == 4:
             return timing.estimated_times(recipes, statistics, decoding=style.bits == 4)
-        return timing.measured_times(
-            self._model, self._context, recipes, self._form, statistics, self._seconds
-        )
+        return timing.measured_times(self._model, self._context, recipes, statistics, self._seconds)
 
-    def _errors(self, times: timing.Times) -> sensitivity.Errors:
-        """Of the recipes that are no slower than float."""
+    def _sensitivity(self, times: timing.Times) -> sensitivity.Sensitivity:
+        """Of the recipes that can pay. A slow convolution can, by sparing its neighbours floats."""
         model, context = self._model, self._context
+
+        def can_pay(layer: Layer, recipe: Recipe) -> bool:
+            own = times.layers[layer]
+            return isinstance(layer, Convolution) or own[recipe] <= own[None]
+
         recipes = {
             layer: quick
-            for layer, each in times.layers.items()
-            if (quick := [recipe for recipe in each if recipe and each[recipe] <= each[None]])
+            for layer, each in self._recipes.items()
+            if (quick := [recipe for recipe in each if can_pay(layer, recipe)])
         }
         if not recipes:
-            return {}
+            return sensitivity.Sensitivity({}, {})
         context.progress("comparing the recipes' errors")
         places, signed = self._judge.split.calibration, self._goal.style.signed
         local = sensitivity.local_errors(model, context, recipes, self._statistics, places, signed)
@@ -189,14 +176,20 @@ class _Search:
             model, context, local, self._form, self._judge, self._seconds
         )
 
+    def _fines(self, scores: sensitivity.Errors) -> sensitivity.Errors:
+        """Relative L2 flatters logits, so what could change their order has a price of its own."""
+        price = min(_SCORES_PRICE, _LEAST_PRICE / self._goal.max_error**2)
+        price *= self._goal.metric is None
+        return {layer: {r: price * e for r, e in each.items()} for layer, each in scores.items()}
+
     def _best(
-        self, errors: sensitivity.Errors, times: timing.Times
+        self, errors: sensitivity.Errors, times: timing.Times, fines: sensitivity.Errors
     ) -> tuple[Trial | None, str | None]:
         """A choice that is within the budget and no slower than float, or why there is none."""
-        elements = {v: math.prod(shape) for v, (_, shape) in self._statistics.examples.items()}
+        elements = {value: math.prod(shape) for value, shape in self._shapes.items()}
         reason = "no recipe is faster than float on this machine"
         for candidates in _retreats(errors):
-            trial = self._within_budget(Knapsack(candidates, times, elements))
+            trial = self._within_budget(Knapsack(candidates, times, elements, fines))
             if trial is None:
                 if candidates is errors:
                     reason = (
@@ -249,9 +242,7 @@ class _Search:
             return None
         self._context.progress("timing the result")
         with self._load(choice) as session:
-            runs = [(self._session, self._feed), (session, self._feed)]
-            before, after = timing.fastest(runs, 4, 0.5)
-        return after / before
+            return clock.time_ratio(self._session, session, self._feed)
 
     def _weight_bytes(self, choice: Choice) -> float:
         floats = {

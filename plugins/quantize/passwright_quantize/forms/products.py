@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright_quantize.forms import qdq, rounding
-from passwright_quantize.forms.writer import Writer
+from passwright_quantize.forms.writer import Operand, Writer
 from passwright_quantize.layers import Array, Numbers, Product, operand
 from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK, Recipe
 
@@ -43,7 +43,7 @@ class QuantizedProduct:
         if recipe.rotated:
             columns, mean = rounding.rotated(columns), rounding.rotated(mean[:, None])[:, 0]
         if self._bits:
-            levels, scales = rounding.by_block(columns, self._bits, self._numbers["importance"])
+            levels, scales = rounding.by_block(columns, self._bits, self._numbers.get("importance"))
             restored = (levels * scales).reshape(len(levels), -1)[:, : len(mean)].T
             correction -= rounding.weighted_sum(mean, restored)
             return rounding.packed(levels, self._bits), scales.reshape(-1), correction
@@ -74,6 +74,11 @@ class QuantizedProduct:
         """Only what stands for `x @ matrix`."""
         return self._product(writer, self._balanced(writer, self._layer.x), self._correction)
 
+    def write_for_timing(self, writer: Writer) -> ir.Value:
+        """Only the work that the layer's neighbours do not take over."""
+        x = self._layer.x
+        return self._product(writer, x if self._layer.head else self._balanced(writer, x), None)
+
     def _input(self, writer: Writer) -> ir.Value:
         layer = self._layer
         if layer.head is None or layer.head_weights is None:
@@ -95,7 +100,7 @@ class QuantizedProduct:
             x = self._rotated(writer, x)
         if self._bits:
             sizes = {"K": self._layer.depth, "N": self._width, "block_size": WEIGHT_BLOCK}
-            operands = [x, self._integers, self._scales, None, None, bias]
+            operands: list[Operand] = [x, self._integers, self._scales, None, None, bias]
             return writer.contrib(
                 "MatMulNBits", *operands, **sizes, bits=self._bits, accuracy_level=_INT8_ACTIVATIONS
             )

@@ -65,17 +65,29 @@ def convolution(layer: Convolution, numbers: Numbers, signed: bool) -> Callable[
                 through_bytes(writer, source, ranges[value], signed) if value in ranges else source
             )
 
-        results[layer.node.outputs[0]] = writer.copy(
-            layer.node,
-            read(layer.x),
+        x = read(layer.x)
+        # A runtime fuses the node only if the bias has exactly this scale.
+        bias_scales = scales * _scale_of(x)
+        levels = np.rint(bias / bias_scales).clip(-_LARGEST_BIAS, _LARGEST_BIAS).astype(np.int32)
+        operands = (
             dequantized(writer, integers, scales, 0),
-            dequantized(writer, bias, scales * input_scale, 0),
+            dequantized(writer, levels, bias_scales, 0),
         )
+        results[layer.node.outputs[0]] = writer.copy(layer.node, x, *operands)
         for node in layer.nodes[1:]:
             results[node.outputs[0]] = writer.copy(node, *(v and read(v) for v in reads[node]))
         return read(layer.output)
 
     return write
+
+
+def _scale_of(dequantized: ir.Value) -> Array:
+    """The layer before may have chosen it."""
+    node = dequantized.producer()
+    assert (
+        node is not None and node.inputs[1] is not None and node.inputs[1].const_value is not None
+    )
+    return node.inputs[1].const_value.numpy()
 
 
 def _rounded_filters(
@@ -89,9 +101,9 @@ def _rounded_filters(
     # Kernels read the channels innermost, and depthwise ones have no 16-bit sums.
     columns = np.moveaxis(weight, 1, -1).reshape(filters, -1).T
     scales = rounding.by_column(columns, in_pairs=channels > 1 or groups == 1)[1]
-    scales = np.maximum(scales, np.abs(bias) / input_scale / np.float32(_LARGEST_BIAS))
+    scales = np.maximum(scales, np.abs(bias) / input_scale / np.float32(_LARGEST_BIAS / 2))
     steps = scales.reshape(-1, *[1] * (weight.ndim - 1))
     integers = np.rint(weight / steps).astype(np.int8)
     lost = (weight - integers * steps).reshape(groups, filters // groups, channels, -1).sum(axis=3)
     bias = bias + (lost * mean.reshape(groups, 1, channels)).sum(axis=2).reshape(-1)
-    return integers, scales, np.rint(bias / scales / input_scale).astype(np.int32)
+    return integers, scales, bias

@@ -55,7 +55,7 @@ def by_column(matrix: Array, *, in_pairs: bool = False) -> tuple[Array, Array]:
     return np.rint(matrix / scales).astype(np.int8), scales
 
 
-def by_block(matrix: Array, bits: int, importance: Array) -> tuple[Array, Array]:
+def by_block(matrix: Array, bits: int, importance: Array | None) -> tuple[Array, Array]:
     """Signed levels as `[column, block, row]`, and a scale for each block.
 
     The largest weight of a block gets the one level that has no opposite. With 4 bits it pays to
@@ -64,20 +64,18 @@ def by_block(matrix: Array, bits: int, importance: Array) -> tuple[Array, Array]
     padding = [(0, -len(matrix) % WEIGHT_BLOCK), (0, 0)]
     blocks = np.ascontiguousarray(np.pad(matrix, padding).T)
     blocks = blocks.reshape(len(blocks), -1, WEIGHT_BLOCK)
-    importance = np.pad(importance, padding[0]).reshape(-1, WEIGHT_BLOCK)
     half = np.float32(2 ** (bits - 1))
     peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2)[..., None], axis=2)
 
     def levels(scales: Array) -> Array:
         return np.clip(np.rint(blocks / scales), -half, half - 1)
 
-    def loss(scales: Array) -> Array:
-        return (np.square(levels(scales) * scales - blocks) * importance).sum(2, keepdims=True)
-
     scales = usable(peaks / -half)
-    if bits == 4:
+    if importance is not None:
+        weights = np.pad(importance, padding[0]).reshape(-1, WEIGHT_BLOCK)
         tried = np.stack([scales * np.float32(share) for share in _CLIPPING])
-        best = np.stack([loss(each) for each in tried]).argmin(axis=0)
+        losses = [np.square(levels(each) * each - blocks) * weights for each in tried]
+        best = np.stack([each.sum(2, keepdims=True) for each in losses]).argmin(axis=0)
         scales = np.take_along_axis(tried, best[None], axis=0)[0]
     return levels(scales).astype(np.int8), scales
 

@@ -77,7 +77,7 @@ class Writer:
         return self._node(node.domain, node.op_type, operands or node.inputs, attributes).outputs[0]
 
     def split(self, x: ir.Value, sizes: Sequence[int]) -> Sequence[ir.Value]:
-        operands = [x, np.array(sizes, np.int64)]
+        operands: list[Operand] = [x, np.array(sizes, np.int64)]
         return self._node("", "Split", operands, _attributes({"axis": -1}), len(sizes)).outputs
 
     def reduce_rows(self, op_type: str, x: ir.Value) -> ir.Value:
@@ -116,7 +116,7 @@ class Writer:
     def _store(self, name: str | None, tensor: ir.TensorProtocol | None) -> ir.Value:
         assert tensor is not None, f"{name} is neither an input nor a constant"
         value = ir.Value(name=name, const_value=tensor)
-        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
         self.graph.register_initializer(value)
         self.values[name] = value
         return value

@@ -30,6 +30,7 @@ class Difference:
     total: float
     is_float: bool = True
     top1: float | None = None
+    centred: Difference | None = None  # of class scores, each row less its mean
 
 
 def difference(expected: Any, actual: Any, *, are_scores: bool = False) -> Difference:
@@ -39,17 +40,27 @@ def difference(expected: Any, actual: Any, *, are_scores: bool = False) -> Diffe
         return Difference(max(wanted.size, 1), max(wanted.size, 1), is_float=False)
     if not is_float:
         return Difference(float((wanted != got).sum()), wanted.size, is_float=False)
-    top1 = None
-    if are_scores and wanted.ndim and wanted.size:
-        top1 = float((wanted.argmax(-1) == got.argmax(-1)).mean())
+    are_scores = are_scores and wanted.ndim > 0 and wanted.size > 0 and wanted.shape[-1] > 1
+    top1 = float((wanted.argmax(-1) == got.argmax(-1)).mean()) if are_scores else None
     total = _sum_of_squares(wanted)
     if not math.isfinite(total):  # such as masked scores, which must stay as they are
         is_kept = np.isfinite(wanted) | ~((wanted == got) | np.isnan(wanted) & np.isnan(got))
-        wanted, got = wanted[is_kept], got[is_kept]
+        wanted, got, are_scores = wanted[is_kept], got[is_kept], False
         total = _sum_of_squares(wanted[np.isfinite(wanted)])
     with np.errstate(all="ignore"):
-        error = _sum_of_squares(wanted - got)
-    return Difference(error if math.isfinite(error) else math.inf, total, top1=top1)
+        lost = wanted - got
+        error = _sum_of_squares(lost)
+    if not math.isfinite(error):
+        return Difference(math.inf, total, top1=top1)
+    if not are_scores:
+        return Difference(error, total, top1=top1)
+    centred = Difference(max(error - _offsets(lost), 0), max(total - _offsets(wanted), 0))
+    return Difference(error, total, top1=top1, centred=centred)
+
+
+def _offsets(scores: Array) -> float:
+    """The part of the sum of squares that is due to the rows' means."""
+    return _sum_of_squares(scores.sum(-1, dtype=np.float64)) / scores.shape[-1]
 
 
 def _flattened(output: Any) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +28,12 @@ _PROBING_SECONDS = 12.0  # for all layers; one sample for each may take three ti
 _SWITCH = "quantize/switch"
 
 Errors = dict[Layer, dict[Recipe, float]]  # squared, since those of several layers add up
+
+
+@dataclasses.dataclass(frozen=True)
+class Sensitivity:
+    outputs: Errors  # the relative L2 error of the worst output
+    scores: Errors  # that of class scores without their common offset, which decides no class
 
 
 def local_errors(
@@ -78,7 +85,7 @@ def output_errors(
     form: Callable[[Layer, Recipe], Form],
     judge: Judge,
     run_seconds: float,
-) -> Errors:
+) -> Sensitivity:
     """Each layer is quantized alone, by one recipe. The others follow from the `local` errors."""
     probed = {layer: sorted(e, key=e.__getitem__)[len(e) // 2] for layer, e in local.items()}
     runs = _PROBING_SECONDS / run_seconds
@@ -94,18 +101,22 @@ def output_errors(
             for layer, recipe in probed.items()
         },
     )
-    errors: Errors = {}
+    result = Sensitivity({layer: {} for layer in local}, {})
     feeds = {i: context.samples[i] for i in samples.spread(judge.split.calibration, count)}
     with context.load(copy, threads=1, reference=True) as session:
         for number, group in enumerate(groups):
             context.progress(f"measuring sensitivity: {number + 1} of {len(groups)}")
             switch = {_SWITCH: np.array(number, np.int64)}
             found = [judge.differences(i, session.run({**f, **switch})) for i, f in feeds.items()]
-            error = max(pooled([each[name] for each in found]) for name in found[0])
-            # Never zero, so that a layer which these samples happen to spare still has a price.
-            gain = min(max(error, 1e-6), 1e3) ** 2 / sum(local[m][probed[m]] for m in group)
-            errors |= {m: {recipe: gain * e for recipe, e in local[m].items()} for m in group}
-    return {layer: errors[layer] for layer in local}
+            by_output = [[each[name] for each in found] for name in found[0]]
+            centred = [[d.centred for d in each if d.centred] for each in by_output]
+            probed_error = sum(local[m][probed[m]] for m in group)
+            for errors, differences in [(result.outputs, by_output), (result.scores, centred)]:
+                # Never zero, so that a layer which these samples happen to spare still has a price.
+                error = min(max(*map(pooled, differences), 1e-6), 1e3)
+                gain = error**2 / probed_error
+                errors |= {m: {r: gain * e for r, e in local[m].items()} for m in group}
+    return result
 
 
 def _groups(layers: Sequence[Layer], size: int) -> list[Sequence[Layer]]:

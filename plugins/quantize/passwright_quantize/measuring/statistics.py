@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from passwright import Context
 from passwright_quantize.forms import qdq, rounding
+from passwright_quantize.forms.writer import Writer
 from passwright_quantize.layers import Array, Convolution, Layer, Numbers, Product
 from passwright_quantize.recipes import Recipe
+from passwright_quantize.samples import Feed
 
+Shapes = Mapping[ir.Value, tuple[int, ...]]
+Watched = tuple[ir.Value, int]  # a value, and the axis of its channels
+
+_ELEMENTS_AT_ONCE = 48 << 20
 _FLOOR = 0.1  # of a typical channel's size: one that was quiet in the samples may not stay so
 
 
@@ -64,21 +71,46 @@ class Channels:
         return [float(self.low.min()), float(self.high.max())]
 
 
-class Statistics:
-    """From one run on each calibration sample. `examples` are of the first."""
+def shapes_around(model: ir.Model, context: Context, layers: Sequence[Layer], feed: Feed) -> Shapes:
+    """Of what the layers read and write, on one sample."""
+    watched = (value for layer in layers for value, _ in _watched(layer))
+    values = dict.fromkeys([*watched, *(value for layer in layers for value in layer.inputs)])
+    writer = Writer(model.clone())
+    sizes = {value: writer.op("Shape", value) for value in values}
+    writer.outputs(sizes.values())
+    with context.load(writer.model, optimize=False, reference=True) as session:
+        results = session.run(feed)
+    return {value: tuple(results[each.name or ""].tolist()) for value, each in sizes.items()}
 
-    def __init__(self, context: Context, layers: Sequence[Layer], places: Iterable[int]) -> None:
+
+class Statistics:
+    """From the calibration samples, one at a time, and for a part of a large model at a time."""
+
+    def __init__(
+        self, context: Context, layers: Sequence[Layer], places: Sequence[int], shapes: Shapes
+    ) -> None:
+        self._shapes = shapes
         self._channels = {key: Channels(key[1]) for layer in layers for key in _watched(layer)}
-        self.examples: dict[ir.Value, tuple[np.dtype[np.generic], tuple[int, ...]]] = {}
-        read = (value for layer in layers for value in layer.inputs)
-        values = list(dict.fromkeys([*(value for value, _ in self._channels), *read]))
-        for arrays in context.evaluate(values, (context.samples[index] for index in places)):
-            found = dict(zip(values, arrays))
-            with np.errstate(all="ignore"):
-                for (value, _), channels in self._channels.items():
-                    channels.add(found[value])
-            self.examples = self.examples or {v: (a.dtype, a.shape) for v, a in found.items()}
         self._row_norms: dict[Layer, Array] = {}
+        for part in self._parts():
+            feeds = (context.samples[index] for index in places)
+            for done, arrays in enumerate(context.evaluate([value for value, _ in part], feeds)):
+                context.progress(f"collecting statistics: sample {done + 1} of {len(places)}")
+                with np.errstate(all="ignore"):
+                    for key, array in zip(part, arrays):
+                        self._channels[key].add(array)
+
+    def _parts(self) -> list[list[Watched]]:
+        parts: list[list[Watched]] = []
+        room = 0
+        for key in self._channels:
+            size = math.prod(self._shapes[key[0]])
+            if size > room or not parts:
+                parts.append([])
+                room = _ELEMENTS_AT_ONCE
+            parts[-1].append(key)
+            room -= size
+        return parts
 
     def planes(self) -> Mapping[ir.Value, Channels]:
         """Of the values around convolutions."""
@@ -89,7 +121,7 @@ class Statistics:
         return all(self._channels[key].is_usable for key in _watched(layer))
 
     def shape(self, value: ir.Value) -> tuple[int, ...]:
-        return self.examples[value][1]
+        return self._shapes[value]
 
     def numbers(self, layer: Layer, recipe: Recipe) -> Numbers:
         if isinstance(layer, Convolution):
@@ -134,8 +166,7 @@ def balance(activations: Array, weights: Array) -> Array:
     return (factors / np.median(factors)).astype(np.float32)
 
 
-def _watched(layer: Layer) -> list[tuple[ir.Value, int]]:
-    """Values, each with the axis of its channels."""
+def _watched(layer: Layer) -> list[Watched]:
     if isinstance(layer, Convolution):
         return [(value, 1) for value in qdq.ranged_values(layer)]
     return [(layer.x, -1)] if isinstance(layer, Product) else []

@@ -5,22 +5,23 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context, Session
-from passwright_quantize.forms.rewriting import Form
+from passwright import Context
+from passwright_quantize.forms import qdq
+from passwright_quantize.forms.products import QuantizedProduct
 from passwright_quantize.forms.writer import Writer, empty_like
 from passwright_quantize.layers import Convolution, Layer, Product
+from passwright_quantize.measuring import clock
 from passwright_quantize.measuring.statistics import Statistics
 from passwright_quantize.recipes import ROTATION_BLOCK, Recipe, stored_bytes
-from passwright_quantize.samples import Feed
 
-_MOST_ROUNDS = 40
-_LAYER_ROUNDS, _LAYER_SECONDS = 6, 0.02
+_SHORT_RUN = 80_000_000  # multiply-adds
+_LEAST_ROWS, _MOST_COLUMNS = 32, 4096
 # For estimates, in multiply-adds of floats:
 _INTEGER_KERNEL = {"uint8": 0.62}  # the others take half
 _PASS_OVER_ELEMENT = 8
@@ -34,40 +35,23 @@ class Times:
     conversion: float  # of one element between bytes and floats, at the edge of a Q/DQ region
 
 
-def fastest(runs: Sequence[tuple[Session, Feed]], rounds: int, seconds: float) -> list[float]:
-    """The least time of each. They take turns, so that a busy spell hits them all alike."""
-    least, spent = [math.inf] * len(runs), 0.0
-    for done in range(_MOST_ROUNDS):
-        if done >= rounds and spent >= seconds * len(runs):
-            break
-        for index, (session, feed) in enumerate(runs):
-            taken = session.time(feed)
-            least[index], spent = min(least[index], taken), spent + taken
-    return least
-
-
 def measured_times(
     model: ir.Model,
     context: Context,
     recipes: Mapping[Layer, Sequence[Recipe]],
-    form: Callable[[Layer, Recipe], Form],
     statistics: Statistics,
     run_seconds: float,
 ) -> Times:
     """Each layer runs alone. Layers of one structure and size are timed once."""
     bench = _Bench(model, context, statistics)
-    known: dict[Hashable, dict[Recipe | None, float]] = {}
-    seconds = {}
+    known: dict[Hashable, list[float]] = {}
+    seconds: dict[Layer, dict[Recipe | None, float]] = {}
     for layer, each in recipes.items():
         key = _structure(layer, statistics), *each
-        if not isinstance(layer, Product | Convolution):
-            known[key] = dict.fromkeys([None, *each], 0.0)
-        elif key not in known:
+        if key not in known:
             context.progress(f"timing recipes: {len(seconds) + 1} of {len(recipes)}")
-            known[key] = dict(
-                zip([None, *each], bench.layer(layer, [form(layer, r) for r in each]))
-            )
-        seconds[layer] = known[key]
+            known[key] = bench.seconds(layer, each)
+        seconds[layer] = dict(zip([None, *each], known[key]))
     total = max(run_seconds, sum(each[None] for each in seconds.values()))
     planes = [statistics.shape(layer.x) for layer in recipes if isinstance(layer, Convolution)]
     return _shares(seconds, bench.conversion(max(planes, key=math.prod)) if planes else 0, total)
@@ -116,6 +100,8 @@ def _work(layer: Layer, recipe: Recipe | None, statistics: Statistics) -> float:
 
 
 def _structure(layer: Layer, statistics: Statistics) -> Hashable:
+    if isinstance(layer, Product):
+        return layer.depth, layer.width, layer.head is None, statistics.shape(layer.x)
     attributes = [(name, str(attr.value)) for name, attr in layer.node.attributes.items()]
     operators = [node.op_type for node in layer.nodes]
     return layer.weight.shape, *operators, *attributes, *map(statistics.shape, layer.inputs)
@@ -125,34 +111,60 @@ class _Bench:
     def __init__(self, model: ir.Model, context: Context, statistics: Statistics) -> None:
         self._model, self._context, self._statistics = model, context, statistics
 
-    def layer(self, layer: Layer, forms: Sequence[Form]) -> list[float]:
-        """The seconds of the float layer, and then of each form."""
-        writers = [self._alone(layer, form) for form in [None, *forms]]
-        return self._time(writers)
+    def seconds(self, layer: Layer, recipes: Sequence[Recipe]) -> list[float]:
+        """Of the float layer, and then of each recipe."""
+        if isinstance(layer, Product):
+            return self._product(layer, recipes)
+        if isinstance(layer, Convolution):
+            return self._time([self._convolution(layer, each) for each in [None, *recipes]])
+        return [0.0] * (len(recipes) + 1)
 
     def conversion(self, shape: Sequence[int]) -> float:
         """Quantized convolutions have their channels last, so the edge is also transposed."""
         writer = Writer(empty_like(self._model))
-        moved = writer.op(
-            "Transpose", writer.input(ir.DataType.FLOAT, shape), perm=[0, *range(2, len(shape)), 1]
-        )
+        planes = writer.input(ir.DataType.FLOAT, shape)
+        moved = writer.op("Transpose", planes, perm=[0, *range(2, len(shape)), 1])
         writer.outputs([writer.op("QuantizeLinear", moved, np.float32(1), np.uint8(0))])
         return self._time([writer])[0] / max(math.prod(shape), 1)
 
-    def _alone(self, layer: Layer, form: Form | None) -> Writer:
-        """A quantized convolution takes and gives bytes, as it does inside a Q/DQ region."""
-        writer, on_bytes = Writer(empty_like(self._model)), form and isinstance(layer, Convolution)
+    def _product(self, layer: Product, recipes: Sequence[Recipe]) -> list[float]:
+        """A part of a large product stands for all of it, since short runs are timed best."""
+        *leading, depth = self._statistics.shape(layer.x)
+        matrix = np.ascontiguousarray(layer.matrix()[:, :_MOST_COLUMNS])
+        all_rows = max(math.prod(leading), 1)
+        rows = min(all_rows, max(_SHORT_RUN // matrix.size, _LEAST_ROWS))
+        shape = [*[1] * len(leading[1:]), rows, depth] if leading else [depth]
+        writers = []
+        for recipe in [None, *recipes]:
+            writer = Writer(empty_like(self._model))
+            x = writer.input(ir.DataType.FLOAT, shape, layer.x.name)
+            if recipe is None:
+                writer.outputs([writer.op("MatMul", x, matrix)])
+            else:
+                numbers = self._statistics.numbers(layer, recipe)
+                product = QuantizedProduct(layer, recipe, numbers, False, matrix)
+                writer.outputs([product.write_for_timing(writer)])
+            writers.append(writer)
+        factor = all_rows * layer.weight.size / (rows * matrix.size)
+        return [factor * seconds for seconds in self._time(writers)]
+
+    def _convolution(self, layer: Convolution, recipe: Recipe | None) -> Writer:
+        """A quantized one takes and gives bytes, as it does inside a Q/DQ region."""
+        writer = Writer(empty_like(self._model))
         for value in layer.inputs:
-            dtype, shape = self._statistics.examples[value]
-            if on_bytes:
+            shape = self._statistics.shape(value)
+            if recipe is None:
+                writer.input(ir.DataType.FLOAT, shape, value.name)
+            else:
                 operands = writer.input(ir.DataType.UINT8, shape), np.float32(0.1), np.uint8(0)
                 writer.dequantized[value.name] = writer.op("DequantizeLinear", *operands)
-            else:
-                writer.input(ir.DataType.from_numpy(dtype), shape, value.name)
-        result = writer.value(layer.output) if form is None else form(writer)
-        if on_bytes and (last := result.producer()):
-            result = last.inputs[0] or result
-        writer.outputs([result])
+        if recipe is None:
+            writer.outputs([writer.value(layer.output)])
+        else:
+            write = qdq.convolution(layer, self._statistics.numbers(layer, recipe), signed=False)
+            dequantize = write(writer).producer()
+            assert dequantize is not None
+            writer.outputs(filter(None, dequantize.inputs[:1]))
         return writer
 
     def _time(self, writers: Sequence[Writer]) -> list[float]:
@@ -161,7 +173,7 @@ class _Bench:
                 (stack.enter_context(self._context.load(w.model, threads=1)), _filler(w.graph))
                 for w in writers
             ]
-            return fastest(runs, _LAYER_ROUNDS, _LAYER_SECONDS)
+            return clock.least_times(runs)
 
 
 def _filler(graph: ir.Graph) -> dict[str, Any]:

@@ -1,0 +1,210 @@
+"""The result keeps its budget on inputs that the search has not seen."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import passwright
+from quantize.networks import (
+    convnet,
+    encoder,
+    errors,
+    feeds,
+    matrix,
+    mlp,
+    quantized,
+    recipes,
+    tokens,
+)  # fmt: skip
+from support import normal, operators, proto, run
+
+pytest.importorskip("passwright_quantize")
+
+IMAGE = 1, 8, 16, 16
+
+
+@pytest.mark.parametrize("budget", [0.012, 0.05])
+def test_a_transformer_keeps_its_budget(tmp_path, budget):
+    result, report = quantized(encoder(), tokens(), tmp_path, max_error=budget)
+    [error] = errors(encoder(), result, tokens(start=50))
+    assert 0.002 < error < budget
+    plan = report.details["quantization"]
+    assert plan["samples"] == {"calibration": 6, "held_out": 3}
+    [held_out] = errors(encoder(), result, tokens()[2::3])
+    assert plan["error"] == pytest.approx(held_out, rel=0.02)
+    assert plan["outputs"]["y"]["top1"] > 0.9
+
+
+def test_attention_and_tables_are_quantized(tmp_path):
+    result, report = quantized(encoder(), tokens(), tmp_path, options={"verify": True})
+    steps = report.details["quantization"]["layers"]
+    assert [step["operator"] for step in steps[:2]] == ["Gather", "Attention"]
+    assert "float" not in recipes(report).values()
+    assert "MultiHeadAttention" in operators(onnx.load(result))
+    assert result.stat().st_size < 0.4 * encoder().ByteSize()
+    assert report.verification["verdict"] == "equal"
+
+
+def test_convolutions_become_integer_kernels(tmp_path):
+    result, report = quantized(convnet(), feeds(*IMAGE), tmp_path)
+    assert errors(convnet(), result, feeds(*IMAGE, start=0))[0] < 0.05
+    assert report.details["quantization"]["channel_factors"]
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(result, options)
+    fused = operators(onnx.load(tmp_path / "fused.onnx"))
+    assert (fused.count("QLinearConv"), fused.count("QLinearAdd")) == (3, 1)
+
+
+def test_outlying_channels_are_balanced(tmp_path):
+    sizes = np.where(np.arange(256) % 64, 1, 300).astype(np.float32)
+    model = proto(
+        "g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }",
+        w=matrix(256, 256) / sizes[:, None],
+    )
+    samples = [{"x": feed["x"] * sizes} for feed in feeds(16, 256, count=12)]
+    result, report = quantized(model, samples[:9], tmp_path)
+    assert "balanced" in recipes(report)["y"]
+    assert errors(model, result, samples[9:])[0] < 0.05
+
+
+def test_an_offset_does_not_hide_wrong_classes(tmp_path):
+    """Plain int8 is within the budget here, but only because all the logits are near 300."""
+    offset = np.where(np.arange(256), 0, 100).astype(np.float32)
+    weights = matrix(256, 1024)
+    weights[0] = 3
+    model = proto("g (float[N,256] x) => (float[N,1024] y) { y = MatMul(x, w) }", w=weights)
+    samples = [{"x": feed["x"] + offset} for feed in feeds(64, 256)]
+    result, _ = quantized(model, samples, tmp_path)
+    [expected], [actual] = run(model, **samples[2]), run(result, **samples[2])
+    assert (expected.argmax(1) == actual.argmax(1)).mean() > 0.9
+
+
+def test_a_sensitive_layer_stays_float(tmp_path):
+    """The second output is a small difference of large numbers."""
+    w = matrix(64, 64)
+    model = proto(
+        """g (float[N,64] x) => (float[N,64] y, float[N,64] z) {
+            y = MatMul(x, u)  a = MatMul(x, v)  t = Tanh(x)  b = MatMul(t, w)  z = Sub(a, b) }""",
+        u=matrix(64, 64, 1), v=w * np.float32(1.01), w=w,
+    )  # fmt: skip
+    samples = [{"x": feed["x"] / 20} for feed in feeds(16, 64)]
+    result, report = quantized(model, samples, tmp_path)
+    assert [name for name, recipe in recipes(report).items() if recipe != "float"] == ["y"]
+    assert max(errors(model, result, samples)) < 0.05
+
+
+def test_if_nothing_fits_the_float_model_is_written(tmp_path):
+    result, report = quantized(convnet(), feeds(*IMAGE), tmp_path, max_error=1e-5)
+    [warning] = report.warnings
+    assert "stays float: nothing that saves time or size stays within 1e-05" in warning
+    assert "the most sensitive nodes are" in warning
+    passwright.optimize_file(tmp_path / "float.onnx", tmp_path / "ort.onnx", target="ort")
+    assert onnx.load(result).graph == onnx.load(tmp_path / "ort.onnx").graph
+
+
+def test_measured_times_give_a_model_that_is_no_slower(tmp_path):
+    result, report = quantized(mlp(256), feeds(64, 256), tmp_path, timed=True)
+    plan = report.details["quantization"]
+    assert plan["reason"] or 0 < plan["time_ratio"] <= 1
+    assert errors(mlp(256), result, feeds(64, 256, start=0))[0] < 0.05
+
+
+def test_a_result_that_is_slower_is_not_written(tmp_path, monkeypatch):
+    def time(session, feed):
+        """Each layer alone gains, but the whole model loses."""
+        kinds = operators(onnx.load(session._path))
+        return 1e-3 * (1 if "DynamicQuantizeMatMul" not in kinds else 2 if "Tanh" in kinds else 0.5)
+
+    monkeypatch.setattr(passwright.Session, "time", time)
+    result, report = quantized(mlp(), feeds(8, 64), tmp_path, timed=True)
+    assert "takes 2.00 of the float model's time" in report.warnings[0]
+    assert "DynamicQuantizeMatMul" not in operators(onnx.load(result))
+
+
+def test_a_callers_metric_decides(tmp_path):
+    def worst(expected, actual):
+        return np.abs(expected["y"] - actual["y"]).max()
+
+    counts = []
+    for budget in (1e-4, 2.0):
+        _, report = quantized(mlp(), feeds(8, 64), tmp_path, metric=worst, max_error=budget)
+        plan = report.details["quantization"]
+        assert plan["metric"] == "custom" and plan["error"] <= budget
+        counts.append(sum(recipe != "float" for recipe in recipes(report).values()))
+    assert counts == [0, 2]
+
+
+@pytest.mark.parametrize("name", ["first", "fir*", "a"])
+def test_a_named_node_stays_float(tmp_path, name):
+    result, report = quantized(mlp(), feeds(8, 64), tmp_path, keep_float=[name])
+    assert [recipe == "float" for recipe in recipes(report).values()] == [True, False]
+    assert b"keep_float" not in result.read_bytes()
+
+
+def test_a_node_stays_float_though_a_fusion_takes_its_name(tmp_path):
+    _, report = quantized(encoder(), tokens(), tmp_path, keep_float=["query"])
+    steps = report.details["quantization"]["layers"]
+    assert [step["operator"] for step in steps if step["recipe"] == "float"] == ["Attention"]
+
+
+@pytest.mark.parametrize(("budget", "kernel"), [(0.3, "blocks4"), (0.03, "blocks8")])
+def test_int4_takes_more_bits_where_the_budget_needs_them(tmp_path, budget, kernel):
+    model = mlp(80)  # no multiple of the block
+    result, report = quantized(model, feeds(1, 80, count=24), tmp_path, "int4", max_error=budget)
+    assert {recipe.partition("+")[0] for recipe in recipes(report).values()} == {kernel}
+    assert operators(onnx.load(result)).count("MatMulNBits") == 2
+    assert errors(model, result, feeds(1, 80, start=0))[0] < budget
+
+
+def test_integer_outputs_and_subgraphs(tmp_path):
+    model = proto(
+        """g (float[N,64] x) => (int64[N] label, float[N,64] y) <float zero = {0}> {
+            h = MatMul(x, u)  label = ArgMax<axis=1, keepdims=0>(x)
+            total = ReduceSum<keepdims=0>(x)  is_up = Greater(total, zero)
+            y = If(is_up) <then_branch = t () => (float[N,64] a) { a = MatMul(h, v) },
+                           else_branch = e () => (float[N,64] b) { b = Neg(h) }> }""",
+        u=matrix(64, 64), v=matrix(64, 64, 1),
+    )  # fmt: skip
+    result, report = quantized(model, feeds(8, 64), tmp_path)
+    assert recipes(report)["h"] != "float"
+    labels, y = errors(model, result, feeds(8, 64, start=0))
+    assert labels == 0 and 0 < y < 0.05
+
+
+def test_labels_count_against_the_budget(tmp_path):
+    """All classes score nearly alike, so any rounding changes the winner."""
+    model = proto(
+        "g (float[N,64] x) => (int64[N] y) { h = MatMul(x, w)  y = ArgMax<axis=1, keepdims=0>(h) }",
+        w=normal(64, 1) + matrix(64, 64) / 1000,
+    )
+    assert recipes(quantized(model, feeds(32, 64), tmp_path)[1]) == {"h": "float"}
+
+
+@pytest.mark.parametrize(("opset", "ir_version"), [(9, 4), (11, 6), (23, 11)])
+def test_old_and_new_opsets(tmp_path, opset, ir_version):
+    model = mlp(opset=opset, ir_version=ir_version)
+    result, _ = quantized(model, feeds(8, 64), tmp_path)
+    assert 0.001 < errors(model, result, feeds(8, 64, start=0))[0] < 0.05
+
+
+def test_external_data_stays_external(tmp_path):
+    source, result = tmp_path / "a.onnx", tmp_path / "b.onnx"
+    onnx.save(mlp(), source, save_as_external_data=True, location="a.data")
+    settings = {"quantize.settings.timed": False, "quantize.settings.max_error": 0.05}
+    passwright.optimize_file(source, result, target="int8", samples=feeds(8, 64), settings=settings)
+    assert 0 < (tmp_path / "b.onnx.data").stat().st_size < (tmp_path / "a.data").stat().st_size / 2
+    assert errors(mlp(), result, feeds(8, 64))[0] < 0.05
+
+
+def test_a_model_without_layers_is_left_float(tmp_path):
+    model = proto("g (float[N,64] x) => (float[N,64] y) { y = Relu(x) }")
+    assert "no float32 layer" in quantized(model, feeds(8, 64), tmp_path)[1].warnings[0]
+
+
+def test_the_targets_do_all_that_ort_does():
+    def names(target):
+        return {each.name for each in passwright.build_pipeline(target=target)}
+
+    assert names("int8") == names("int4") == names("ort") | {"quantize.settings", "quantize.layers"}

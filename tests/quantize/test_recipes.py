@@ -1,0 +1,109 @@
+"""Every recipe computes its layer, whichever a search would choose."""
+
+import itertools
+
+import numpy as np
+import onnx.inliner
+import onnx_ir as ir
+import pytest
+
+import passwright
+from quantize.networks import feeds, matrix, mlp, quantized
+from support import model, normal, run
+
+pytest.importorskip("passwright_quantize")
+
+from passwright_quantize.forms import rounding
+from passwright_quantize.forms.rewriting import form_of, rewrite
+from passwright_quantize.layers import find_layers
+from passwright_quantize.measuring import statistics
+from passwright_quantize.recipes import Style
+
+LAYERS = {
+    "plain": ("2,N,64", "y = MatMul(x, w)"),
+    "normalized": ("2,N,64", "n = LayerNormalization(x, gamma, beta)  p = MatMul(n, w)  y = Add(b, p)"),
+    "residual": ("2,N,64", "p = MatMul(x, w)  y = Sum(x, p, b)"),
+    "gelu": ("2,N,64", "p = MatMul(x, w)  y = com.microsoft.BiasGelu(p, b)"),
+    "gemm": ("N,64", "y = Gemm<alpha=0.5, beta=2.0, transB=1>(x, w, b)"),
+}  # fmt: skip
+STYLES = [Style(8), Style(4), Style(8, qdq=True), Style(8, qdq=True, signed=True)]
+
+
+def with_context(source, samples, function):
+    class Visit(passwright.Pass, name="test.visit"):
+        def run(self, model, context):
+            function(model, context)
+            return 0
+
+    passwright.optimize(source, pipeline=passwright.Pipeline([Visit()]), samples=samples)
+
+
+def statistics_of(source, context):
+    layers = find_layers(source.graph, context)
+    shapes = statistics.shapes_around(source, context, layers, context.samples[0])
+    return layers, statistics.Statistics(context, layers, range(len(context.samples)), shapes)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_every_recipe_is_close_to_its_layer(kind):
+    shape, body = LAYERS[kind]
+    source = model(
+        f"g (float[{shape}] x) => (float[{shape}] y) {{ {body} }}", imports=', "com.microsoft": 1',
+        w=matrix(64, 64), b=normal(64), gamma=1 + normal(64, seed=1) / 4, beta=normal(64, seed=2),
+    )  # fmt: skip
+    x = normal(*eval(shape, {"N": 40})) * np.linspace(0.5, 2, 64, dtype=np.float32) + 1
+    [expected] = run(source, x=x)
+    found = {}
+
+    def try_all(source, context):
+        [layer], known = statistics_of(source, context)
+        for style in STYLES:
+            for recipe in style.recipes(layer):
+                copy = source.clone()
+                form = form_of(layer, recipe, known.numbers(layer, recipe), style.signed)
+                rewrite(copy, {layer: form})
+                found[recipe.name, style.signed] = ir.to_proto(copy)
+
+    with_context(source, [{"x": x}], try_all)
+    assert len(found) == 16
+    for (name, _), result in found.items():
+        error = np.linalg.norm(run(result, x=x)[0] - expected) / np.linalg.norm(expected)
+        assert 1e-4 < error < (0.1 if "blocks4" in name else 0.025), name
+        assert np.isfinite(run(result, x=0 * x)[0]).all(), name
+        assert run(result, x=x[..., :0, :])[0].shape == expected[..., :0, :].shape, name
+
+
+def test_statistics_are_the_same_when_they_are_taken_in_parts(monkeypatch):
+    source = model(
+        "g (float[8,64] x) => (float[8,64] y) { h = MatMul(x, w)  y = MatMul(h, w) }", w=matrix(64, 64)
+    )  # fmt: skip
+    x, means = normal(8, 64), []
+
+    def collect(source, context):
+        for limit, parts in [(1024, 1), (600, 2)]:
+            monkeypatch.setattr(statistics, "_ELEMENTS_AT_ONCE", limit)
+            layers, known = statistics_of(source, context)
+            assert len(known._parts()) == parts
+            means.append([known.numbers(e, Style(8).recipes(e)[0])["mean"] for e in layers])
+
+    with_context(source, [{"x": x}], collect)
+    np.testing.assert_array_equal(*means)
+
+
+@pytest.mark.parametrize("depth", [2, 63, 64])
+def test_no_pair_of_weights_can_saturate_a_cpu_without_vnni(depth):
+    integers = rounding.by_column(normal(depth, 500), in_pairs=True)[0].astype(int)
+    for first, second in itertools.product((0, 255), repeat=2):
+        assert np.abs(first * integers[:-1:2] + second * integers[1::2]).max() < 2**15
+    assert np.abs(integers).max() == 127
+
+
+@pytest.mark.parametrize("target", ["int8", "int4"])
+def test_the_reference_bodies_match_the_kernels(tmp_path, target):
+    result, _ = quantized(mlp(), feeds(8, 64), tmp_path, target, max_error=0.2)
+    standard = passwright.load(result)
+    passwright.optimize(standard, passes=["embed_operator_bodies"])
+    standard = onnx.inliner.inline_local_functions(ir.to_proto(standard))
+    assert {node.domain for node in standard.graph.node} == {""}
+    x = normal(8, 64)
+    np.testing.assert_allclose(run(standard, x=x)[0], run(result, x=x)[0], atol=0.03)
