@@ -102,7 +102,11 @@ def test_no_pair_of_weights_can_saturate_a_cpu_without_vnni(depth):
 def test_the_reference_bodies_match_the_kernels(tmp_path, target):
     result, _ = quantized(mlp(), feeds(8, 64), tmp_path, target, max_error=0.2)
     standard = passwright.load(result)
-    passwright.optimize(standard, passes=["embed_operator_bodies"])
+    pipeline = tmp_path / "embed.toml"
+    pipeline.write_text(
+        'format = 1\n[packs]\nquantize = "0.1.0"\n[stages]\nfinish = ["embed_operator_bodies"]'
+    )
+    passwright.optimize(standard, pipeline=pipeline)
     standard = onnx.inliner.inline_local_functions(ir.to_proto(standard))
     assert {node.domain for node in standard.graph.node} == {""}
     x = normal(8, 64)

@@ -1,6 +1,8 @@
 """The command line: samples and settings that are wrong, plans, and other targets."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -165,3 +167,15 @@ def test_openvino_runs_the_result(tmp_path, model, samples):
     assert report.verification["verdict"] == "equal"
     assert "in openvino" in report.verification["reason"]
     assert "QuantizeLinear" in operators(onnx.load(result))
+
+
+def test_a_plain_run_imports_only_the_packs_declarations():
+    script = """
+import sys, passwright
+passwright.build_pipeline()
+print(*sorted(name for name in sys.modules if name.startswith("passwright_quantize.")))
+"""
+    found = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    )
+    assert found.stdout.split() == ["passwright_quantize.operators", "passwright_quantize.passes"]

@@ -1,18 +1,22 @@
-"""The pack's two passes: one checks the request early, and the other does the work late."""
+"""The pack's two passes: one checks the request early, and the other does the work late.
+
+Every run of Passwright imports this module, so it imports the rest only when a pass runs.
+"""
 
 import math
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import msgspec
 import onnx_ir as ir
 
 from passwright import Context, Pass, UsageError, applied_passes
-from passwright_quantize import plans, samples
-from passwright_quantize.keeping import Keeper
-from passwright_quantize.measuring.accuracy import Metric
-from passwright_quantize.recipes import Style
-from passwright_quantize.search import Goal, search
+
+if TYPE_CHECKING:
+    from passwright_quantize.plans import Plan
+    from passwright_quantize.search import Goal
+
+Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 
 # What the target ort adds. A model in standard Q/DQ does without it.
 ORT_PASSES = [
@@ -45,7 +49,6 @@ _INTERFACE_PASSES = [
 ]
 _REQUEST = "quantize.request"  # the graph attribute that takes it from one pass to the other
 _OPSET = 13  # the first with a scale for each channel
-_NAMED = 3  # of the most sensitive layers
 
 
 class Settings(
@@ -68,7 +71,9 @@ class Settings(
     plan: Annotated[Path | None, "the JSON report of an earlier run, to replay"] = None
 
     def run(self, model: ir.Model, context: Context) -> int:
-        request: Goal | plans.Plan
+        from passwright_quantize import plans, samples
+
+        request: Goal | Plan
         if self.plan is None:
             samples.check_samples(model, context)
             request = self._goal(context)
@@ -90,7 +95,11 @@ class Settings(
                 context.run("convert_opset", version=_OPSET)
         return 0
 
-    def _goal(self, context: Context) -> Goal:
+    def _goal(self, context: Context) -> "Goal":
+        from passwright_quantize.keeping import Keeper
+        from passwright_quantize.recipes import Style
+        from passwright_quantize.search import Goal
+
         if not 0 < self.max_error < (1 if self.metric is None else math.inf):
             raise UsageError(
                 f"--max-error is a share between 0 and 1, such as 0.05, not {self.max_error:g}"
@@ -122,37 +131,6 @@ class QuantizeLayers(
     """Quantize products, convolutions and embedding tables, each by the recipe that suits it."""
 
     def run(self, model: ir.Model, context: Context) -> int:
-        request = context.graph_attrs.pop(_REQUEST)
-        if not any(target.runs is not None for target in context.targets):
-            context.run("restore_intermediates")  # a device's kernels still want them
-        plan = search(model, context, request) if isinstance(request, Goal) else request
-        context.report(plans.KEY, msgspec.to_builtins(plan))
-        if not plan.quantized:
-            context.warn(_why_float(plan))
-            return 0
-        plans.carry_out(plan, model, context)
-        context.declare_error(plan.declared_error)
-        context.note(_summary(plan))
-        if plan.bits == 4 and (plan.time_ratio or 0) > 1:
-            context.warn(
-                "int4 is slower than float on these samples; it pays for one token at a time"
-            )
-        return len(plan.quantized)
+        from passwright_quantize.quantizing import quantize
 
-
-def _why_float(plan: plans.Plan) -> str:
-    known = {step.node or step.name: step.sensitivity for step in plan.layers if step.sensitivity}
-    worst = sorted(known, key=known.__getitem__, reverse=True)[:_NAMED]
-    listed = ", ".join(f"{name} ({100 * known[name]:.2g}%)" for name in worst)
-    sensitive = f"; the most sensitive nodes are {listed}" if worst else ""
-    return f"the model stays float: {plan.reason}{sensitive}"
-
-
-def _summary(plan: plans.Plan) -> str:
-    error = f"{plan.error:.2%}" if plan.metric == "relative L2" else f"{plan.error:.3g}"
-    facts = [f"error {error} on {plan.samples.get('held_out')} held-out samples"]
-    agreed = [each["top1"] for each in plan.outputs.values() if each["top1"] is not None]
-    facts += [f"top-1 agreement {min(agreed):.1%}"] if agreed else []
-    facts += [f"{plan.time_ratio:.2f} of the time"] if plan.time_ratio else []
-    facts += [f"{plan.size_ratio:.2f} of the weights' size"]
-    return f"quantized {len(plan.quantized)} of {len(plan.layers)} layers: {', '.join(facts)}"
+        return quantize(model, context, context.graph_attrs.pop(_REQUEST))

@@ -1,0 +1,45 @@
+"""Finding a plan or taking the given one, carrying it out, and telling the user."""
+
+import msgspec
+import onnx_ir as ir
+
+from passwright import Context
+from passwright_quantize import plans
+from passwright_quantize.search import Goal, search
+
+_NAMED = 3  # of the most sensitive layers
+
+
+def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> int:
+    """Returns the number of layers that it has quantized."""
+    if not any(target.runs is not None for target in context.targets):
+        context.run("restore_intermediates")  # a device's kernels still want them
+    plan = search(model, context, request) if isinstance(request, Goal) else request
+    context.report(plans.KEY, msgspec.to_builtins(plan))
+    if not plan.quantized:
+        context.warn(_why_float(plan))
+        return 0
+    plans.carry_out(plan, model, context)
+    context.declare_error(plan.declared_error)
+    context.note(_summary(plan))
+    if plan.bits == 4 and (plan.time_ratio or 0) > 1:
+        context.warn("int4 is slower than float on these samples; it pays for one token at a time")
+    return len(plan.quantized)
+
+
+def _why_float(plan: plans.Plan) -> str:
+    known = {step.node or step.name: step.sensitivity for step in plan.layers if step.sensitivity}
+    worst = sorted(known, key=known.__getitem__, reverse=True)[:_NAMED]
+    listed = ", ".join(f"{name} ({100 * known[name]:.2g}%)" for name in worst)
+    sensitive = f"; the most sensitive nodes are {listed}" if worst else ""
+    return f"the model stays float: {plan.reason}{sensitive}"
+
+
+def _summary(plan: plans.Plan) -> str:
+    error = f"{plan.error:.2%}" if plan.metric == "relative L2" else f"{plan.error:.3g}"
+    facts = [f"error {error} on {plan.samples.get('held_out')} held-out samples"]
+    agreed = [each["top1"] for each in plan.outputs.values() if each["top1"] is not None]
+    facts += [f"top-1 agreement {min(agreed):.1%}"] if agreed else []
+    facts += [f"{plan.time_ratio:.2f} of the time"] if plan.time_ratio else []
+    facts += [f"{plan.size_ratio:.2f} of the weights' size"]
+    return f"quantized {len(plan.quantized)} of {len(plan.layers)} layers: {', '.join(facts)}"
