@@ -83,7 +83,7 @@ BROKEN = {
     "twice": (registering("registry.add(fine)"), "'twice.fine' is registered twice"),
     "takes_a_pass": (
         declaring("pass", "name='fold_constants'"),
-        "'fold_constants' is registered twice: by pack 'standard'",
+        "'fold_constants' must have the pack's prefix",
     ),
     "a_default_target": (
         hook("targets", "[Target('default')]"),

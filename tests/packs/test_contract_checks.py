@@ -125,11 +125,11 @@ NO_GEMM = GEMM.replace("y = Add(t, b)", "u = Add(t, b)  y = Mul(t, u)")
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (GEMM + "# expect:\n{ y = Gemm(x, w) }", "expected:"),
-        (GEMM + "# expect:\n{ y = Gemm<transB = 1>(x, w, b) }", "expected:"),
-        (GEMM + "# expect:\n<float[2] b = {5, 7}> { y = Gemm(x, w, b) }", "expected:"),
-        (NO_GEMM + "# expect:\n{ y = Gemm(x, w, b) }", "expected:"),
-        (GEMM + "# refuses: anything", "expected:"),
+        (GEMM + "# expect:\n{ y = Gemm(x, w) }", "the result differs"),
+        (GEMM + "# expect:\n{ y = Gemm<transB = 1>(x, w, b) }", "the result differs"),
+        (GEMM + "# expect:\n<float[2] b = {5, 7}> { y = Gemm(x, w, b) }", "the result differs"),
+        (NO_GEMM + "# expect:\n{ y = Gemm(x, w, b) }", "the result differs"),
+        (GEMM + "# refuses: anything", "the result differs"),
         (NO_GEMM + "# refuses: another reason", "'another reason' is not among"),
         (GEMM, "needs '# expect:' or '# refuses:'"),
     ],

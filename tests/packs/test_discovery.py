@@ -103,6 +103,7 @@ def test_an_installed_pack_is_listed(alpha):
         "passes": ["alpha.squash", "alpha.stamp"],
         "targets": ["alpha", "contested"],
         "operators": ["com.alpha::Squash"],
+        "runtimes": [],
     }
     shown = alpha.passwright("show", "alpha.stamp").stdout
     for line in ("Add a mark", "mark: str (required)", "What to add", "times: int = 1"):

@@ -31,6 +31,7 @@ class PassRegistrar:
         needs: Iterable[str] = (),
         kind: str = "other",
         complete: bool = False,
+        costly: bool = False,
         improves: str = "none",
         changes_interface: bool = False,
         graph_attrs: Mapping[str, Any] | None = None,
@@ -41,7 +42,7 @@ class PassRegistrar:
         self.stage = self._one_of("stage", stage, STAGES)
         self.kind = self._one_of("kind", kind, KINDS)
         self.improves = self._one_of("improves", improves, IMPROVEMENTS)
-        self.complete = complete
+        self.complete, self.costly = complete, costly
         self.changes_interface = changes_interface
         self.after, self.before, self.needs = map(self._names, (after, before, needs))
         self.attributes: dict[str, Attribute] = {}

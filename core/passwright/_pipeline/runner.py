@@ -190,6 +190,8 @@ class Runner:
             self._renew_analysis()
             firing: Changes = collections.Counter()
             for group in everyone:
+                if firing and steps is None and info_of(group[0]).declared.costly:
+                    continue  # it stays unfinished, and runs in a round that is quiet so far
                 if group in unfinished or not stops_early:
                     if changes := self._run_group(group):
                         firing += changes

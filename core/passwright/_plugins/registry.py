@@ -24,7 +24,7 @@ class PassRegistry:
         """Register a pass class or instance, a function, a rule, or a list of passes or rules.
 
         The options are `name`, `doc`, `stage`, `after`, `before`, `needs`, `kind`, `complete`,
-        `improves`, `changes_interface` and `graph_attrs`.
+        `costly`, `improves`, `changes_interface` and `graph_attrs`.
         """
         info = info_for(creator, self._catalog.new_pass, options)
         cls = creator if isinstance(creator, type) else type(creator)

@@ -13,7 +13,7 @@ _MAX_SWEEPS = 8  # a move can open the way for another, but real models need two
 
 
 class MoveTransposes(
-    Pass, name="move_transposes", stage="simplify", kind="fuse", improves="compute"
+    Pass, name="move_transposes", stage="simplify", kind="fuse", improves="compute", costly=True
 ):
     """Move Transposes through whole regions of the graph, where that leaves fewer of them."""
 
