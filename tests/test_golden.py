@@ -20,7 +20,10 @@ def all_rules():
     own = [
         (p.name, rule) for p in passes if isinstance(p, passwright.RulePass) for rule in rules_of(p)
     ]
-    return [*own, *(("legalize", rule) for pack in registry.packs for rule in pack.decompositions)]
+    return [
+        *own,
+        *(("legalize", rule) for pack in registry.packs for rule in pack.decompositions()),
+    ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

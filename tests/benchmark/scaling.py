@@ -59,7 +59,9 @@ def calls(count):
 
 def concat_chain(count):
     """Each Concat appends one tensor to the one before."""
-    body = "".join(f"t{i} = Tanh(t{i - 1})  c{i} = Concat<axis = 0>(c{i - 1}, t{i})\n" for i in range(1, count))
+    body = "".join(
+        f"t{i} = Tanh(t{i - 1})  c{i} = Concat<axis = 0>(c{i - 1}, t{i})\n" for i in range(1, count)
+    )
     graph = f"g (float[1] t0, float[1] c0) => (float[{count}] c{count - 1}) {{ {body} }}"
     return onnx.parser.parse_model(f"{HEADER} {graph}"), []
 

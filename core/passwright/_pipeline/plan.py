@@ -74,7 +74,7 @@ class Plan:
         """Those of the targets' own packs come first, since they know their runtimes best."""
         owners = {self.catalog.targets[target.name].pack for target in self.targets}
         packs = sorted(self.packs(), key=lambda pack: pack.name not in owners)
-        return [rule for pack in packs for rule in pack.decompositions]
+        return [rule for pack in packs for rule in pack.decompositions()]
 
     def supports(self) -> list[Support]:
         found = [support for target in self.targets if (support := support_of(target))]

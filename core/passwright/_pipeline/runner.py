@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ from passwright._pipeline.plan import Plan
 from passwright._plugins.target import kernels_of
 from passwright._rewrite import driver
 from passwright._rewrite.body_inference import open_workspace
-from passwright._rewrite.rules import compiled
+from passwright._rewrite.rules import CompiledRule, compiled
 from passwright._runtime.evaluation import Evaluator
 
 _PATIENCE = 25  # iterations in a row that change the model without making it any smaller
@@ -58,7 +59,6 @@ class Runner:
         self._workspace = open_workspace(model, plan.operators(), journal)
         self._workspace.supports = plan.supports()
         self._workspace.listeners = [each.on_rewrite for each in instruments]
-        self.decompositions = [compiled(rule) for rule in plan.decompositions()]
         self._workspace.context = Context(self._workspace, "", self)
         self.kernel_rules = [rule for each in plan.targets for rule in kernels_of(each).rules]
         self._checkpoints = Checkpoints(self._workspace, evaluator)
@@ -69,6 +69,10 @@ class Runner:
         self._lowered: set[ir.Node] = set()  # what earlier passes have made since `fuse` ended
         self._is_simplifying = False
         self._is_analysis_patched = False  # true as it stands, but a new one may find more
+
+    @functools.cached_property
+    def decompositions(self) -> Sequence[CompiledRule]:
+        return [compiled(rule) for rule in self._plan.decompositions()]
 
     def run(self) -> None:
         self._check_plan()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from passwright._analysis.custom_ops import Operator
@@ -29,7 +29,7 @@ class Pack:
     operators: Sequence[Operator] = ()
     instruments: Sequence[Instrument] = ()
     runtimes: Sequence[Runtime] = ()
-    decompositions: Sequence[Rule] = ()
+    decompositions: Callable[[], Sequence[Rule]] = tuple
 
 
 class TargetEntry(NamedTuple):

@@ -103,7 +103,9 @@ def _admit(catalog: Catalog, pack: Pack, entry_point: importlib_metadata.EntryPo
     targets = [entry.target for entry in staged.targets.values()]
     operators = _collect(manager, "passwright_operators", Operator)
     instruments = _collect(manager, "passwright_instruments", Instrument)
-    decompositions = _collect(manager, "passwright_decompositions", Rule)
+    decompositions = functools.cache(lambda: _collect(manager, "passwright_decompositions", Rule))
+    if pack.distribution != hooks.PROJECT:  # our own are many, and most runs need none of them
+        decompositions()
     _check_names(staged, operators)
     for each in (each for target in targets for each in target.runs or ()):
         if isinstance(each, Operator) and each not in operators:

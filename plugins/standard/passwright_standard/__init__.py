@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import passwright
 from passwright_standard import pipeline
-from passwright_standard.legalize.table import DECOMPOSITIONS
 from passwright_standard.onnxoptimizer_names import ONNXOPTIMIZER
 from passwright_standard.transformers.operators import OPERATORS
 
@@ -27,4 +26,6 @@ def passwright_operators() -> list[passwright.Operator]:
 
 @passwright.hookimpl
 def passwright_decompositions() -> Sequence[object]:
+    from passwright_standard.legalize.table import DECOMPOSITIONS  # only a run that lowers asks
+
     return DECOMPOSITIONS
