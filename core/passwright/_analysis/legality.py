@@ -64,7 +64,7 @@ class Legality:
         checks = [each.by_kernels[operator] for each in supports if operator in each.by_kernels]
         if not checks:
             return None
-        return _first_refusal(checks, [node]) or self._objection_to_tensors(node)
+        return self._objection_to_tensors(node) or _first_refusal(checks, [node])
 
     def objection_to_name(self, operator: str) -> str | None:
         """Why a target runs no node at all of this operator."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,19 +25,30 @@ from passwright._support.errors import Refusal
 _MAX_DEPTH = 6  # of decompositions whose results are decomposed in turn
 
 
+class _Progress(enum.IntEnum):
+    """How far a decomposition got. The one that got furthest has the most useful reason."""
+
+    IRRELEVANT = 0  # it is tried on any operator, and its own conditions refused
+    REFUSED = 1
+    BUILT = 2
+
+
 class Decomposer:
     """A decomposition is kept only if it ends in legal nodes, perhaps by way of further ones."""
 
     def __init__(self, workspace: Workspace, rules: Sequence[CompiledRule], pass_name: str) -> None:
         self._workspace, self._rules, self._pass_name = workspace, rules, pass_name
         self._errors: list[float] = []  # declared by the inner rules of the attempt under way
+        self._progress = _Progress.IRRELEVANT  # of that attempt
 
     def decompose(self, node: ir.Node) -> CompiledRule:
         """Replace `node`, and return the rule that did it; or refuse, with the nearest reason."""
-        reason = "no pack has a decomposition that fits it"
+        reason, nearest = "no pack has a decomposition that fits it", _Progress.REFUSED
         for match in self._matches(node):
             rule = match.rule
             self._errors = [rule.error]
+            is_for_any = not all(call.operators for call in rule.calls)
+            self._progress = _Progress.IRRELEVANT if is_for_any else _Progress.REFUSED
             try:
                 match.check_users(self._workspace.editor)
                 commit.attempt(
@@ -49,7 +61,8 @@ class Decomposer:
                     refine=functools.partial(self._legalize, depth=1),
                 )
             except Refusal as refusal:
-                reason = f"decomposition {rule.name}: {refusal}"
+                if self._progress >= nearest:
+                    reason, nearest = f"decomposition {rule.name}: {refusal}", self._progress
             else:
                 self._workspace.journal.allow_error(self._pass_name, max(self._errors))
                 return rule
@@ -67,6 +80,7 @@ class Decomposer:
 
     def _legalize(self, new: Replacement, results: dict[ir.Value, ir.Value], depth: int) -> None:
         """Decompose the illegal nodes of a replacement in place, and update its `results`."""
+        self._progress = _Progress.BUILT
         for node in list(new.nodes):
             objection = self._workspace.legality.objection(node)
             if objection is None:
