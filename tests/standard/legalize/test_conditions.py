@@ -3,26 +3,9 @@
 import numpy as np
 import pytest
 
-import passwright
-import passwright_standard
-from passwright import Target, inputs, need, rank, shape
-from passwright._plugins.catalog import Pack
-from passwright._plugins.registry import catalog_of
-from passwright.testing import check_pass
+from legalizing import legalized
+from passwright import inputs, need, rank, shape
 from support import model, normal, operators
-
-
-def legalized(source, **support):
-    registry = passwright.PassRegistry()
-    catalog_of(registry).pack = "standard"
-    passwright_standard.passwright_register_passes(registry)
-    decompositions = passwright_standard.passwright_decompositions()
-    catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
-    registry.add_target(Target("chip", **support))
-    pipeline = passwright.build_pipeline(passes="legalize", target="chip", registry=registry)
-    result = check_pass(pipeline, source)
-    assert pipeline.run(result).warnings == []  # of illegal nodes that remain
-    return result
 
 
 def is_on_images(node):
@@ -84,3 +67,22 @@ def test_a_transpose_of_many_axes(seed):
         row=normal(sizes[order[-2]], 1),
     )
     legalized(source, tensors=has_few_axes)
+
+
+def test_a_mask_that_is_computed_from_constants_is_stored():
+    source = model(
+        """g (float[16,16] x) => (float[16,16] y) {
+            gap = Sub(row, column)  same = Equal(gap, zero)  mask = Where(same, zero, low)
+            y = Add(x, mask) }""",
+        row=np.arange(16, dtype=np.float32) // 4,
+        column=np.arange(16, dtype=np.float32).reshape(16, 1) // 4,
+        zero=np.float32(0),
+        low=np.float32(-100),
+    )
+    assert operators(legalized(source, avoids={"Equal": "it lacks it"})) == ["Where", "Add"]
+
+
+def test_onnx_defines_a_node_that_another_decomposition_has_made():
+    source = model("g (float[2,3] x) => (float[2,3] y) { y = HardSigmoid(x) }")
+    result = legalized(source, avoids={"HardSigmoid | Clip | Max | Min": "it lacks them"})
+    assert "Where" in operators(result)

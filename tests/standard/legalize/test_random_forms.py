@@ -5,24 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-import passwright
-from support import assert_same, normal, proto, run
-
-
-def declared(name, array, dynamic=()):
-    sizes = [f"D{size}" if size in dynamic else str(size) for size in array.shape]
-    return f"float[{','.join(sizes)}] {name}" if sizes else f"float {name}"
-
-
-def check(nodes, avoid, feed, dynamic=(), opset=18, **constants):
-    inputs = ", ".join(declared(name, array, dynamic) for name, array in feed.items())
-    source = proto(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset=opset, **constants)
-    [expected] = run(source, **feed)
-    source.graph.output[0].type.tensor_type.shape.SetInParent()
-    for _ in expected.shape:
-        source.graph.output[0].type.tensor_type.shape.dim.add()
-    result = passwright.optimize(source, passes="legalize", avoid=avoid)
-    assert_same([expected], run(result, **feed))
+from legalizing import check_avoiding
+from support import normal
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -34,7 +18,9 @@ def test_einsum_of_two_operands(seed):
     output = "".join(labels[: random.integers(len(labels) + 1)])
     feed = {"p": normal(*map(sizes.get, left)), "q": normal(*map(sizes.get, right), seed=1)}
     nodes = f'y = Einsum<equation = "{left},{right}->{output}">(p, q)'
-    check(nodes, "Einsum", feed, dynamic=[[], [2], [2, 3]][seed % 3], opset=[12, 18][seed % 2])
+    check_avoiding(
+        nodes, "Einsum", feed, dynamic=[[], [2], [2, 3]][seed % 3], opset=[12, 18][seed % 2]
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -44,7 +30,7 @@ def test_gather_at_constant_indices(seed):
     size = x.shape[along]
     indices = random.integers(-size, size, random.integers(1, 4, seed % 3))
     nodes = f"y = Gather<axis = {along}>(x, indices)"
-    check(
+    check_avoiding(
         nodes, "Gather", {"x": x}, [[], [4]][seed % 2], [9, 11, 13, 18][seed % 4], indices=indices
     )
 
@@ -61,4 +47,4 @@ def test_scatter_on_a_grid(seed):
     reduction = ["", '<reduction = "mul">'][seed % 2]
     nodes = f"y = ScatterND{reduction}(x, indices, updates)"
     feed = {"x": x, "updates": updates}
-    check(nodes, "ScatterND,Gather", feed, opset=[11, 18][seed % 2], indices=indices)
+    check_avoiding(nodes, "ScatterND,Gather", feed, opset=[11, 18][seed % 2], indices=indices)

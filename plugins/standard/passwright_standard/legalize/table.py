@@ -19,6 +19,8 @@ from passwright_standard.legalize import (
     quantization,
     reductions,
     shapes,
+    upsampling,
+    wide_windows,
     windows,
 )
 
@@ -30,6 +32,8 @@ DECOMPOSITIONS = [
     *products.DECOMPOSITIONS,
     *einsum.DECOMPOSITIONS,
     *windows.DECOMPOSITIONS,
+    *wide_windows.DECOMPOSITIONS,
+    *upsampling.DECOMPOSITIONS,
     *reductions.DECOMPOSITIONS,
     *shapes.DECOMPOSITIONS,
     *indexing.DECOMPOSITIONS,

@@ -59,7 +59,7 @@ def inline_body(op: Builder, node: ir.Node) -> list[Value | None]:
     else:
         serialized = schema.get_context_dependent_function_with_opset_version(
             version,
-            ir.serde.serialize_node(node).SerializeToString(),
+            _serialized_node(node),
             [_serialized_type(value) for value in node.inputs],
         )
     need(serialized, f"ONNX has no body for this {node.op_type}")
@@ -77,6 +77,16 @@ def inline_body(op: Builder, node: ir.Node) -> list[Value | None]:
             body.attributes[name] = ir.serde.deserialize_attribute(attribute.default_value)
     results = dict(zip(proto.output, op.inline(node, body)))
     return [results.get(name) for name in formals]
+
+
+def _serialized_node(node: ir.Node) -> bytes:
+    """With names of its own, since the values that a rule has just made have none."""
+    return onnx.NodeProto(
+        op_type=node.op_type,
+        input=["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)],
+        output=["" if value.name == "" else f"y{value.index()}" for value in node.outputs],
+        attribute=map(ir.serde.serialize_attribute, node.attributes.values()),
+    ).SerializeToString()
 
 
 def _serialized_type(value: Value | None) -> bytes:

@@ -1,0 +1,38 @@
+"""Running `legalize` on small models, and checking the results in onnxruntime."""
+
+import passwright
+import passwright_standard
+from passwright import Target
+from passwright._plugins.catalog import Pack
+from passwright._plugins.registry import catalog_of
+from passwright.testing import check_pass
+from support import assert_same, proto, run
+
+
+def legalized(source, **support):
+    registry = passwright.PassRegistry()
+    catalog_of(registry).pack = "standard"
+    passwright_standard.passwright_register_passes(registry)
+    decompositions = passwright_standard.passwright_decompositions()
+    catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
+    registry.add_target(Target("chip", **support))
+    pipeline = passwright.build_pipeline(passes="legalize", target="chip", registry=registry)
+    result = check_pass(pipeline, source)
+    assert pipeline.run(result).warnings == []  # of illegal nodes that remain
+    return result
+
+
+def _declared(name, array, dynamic=()):
+    sizes = [f"D{size}" if size in dynamic else str(size) for size in array.shape]
+    return f"float[{','.join(sizes)}] {name}" if sizes else f"float {name}"
+
+
+def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, **constants):
+    inputs = ", ".join(_declared(name, array, dynamic) for name, array in feed.items())
+    source = proto(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset=opset, **constants)
+    [expected] = run(source, **feed)
+    source.graph.output[0].type.tensor_type.shape.SetInParent()
+    for _ in expected.shape:
+        source.graph.output[0].type.tensor_type.shape.dim.add()
+    result = passwright.optimize(source, passes="legalize", avoid=avoid)
+    assert_same([expected], run(result, **feed))
