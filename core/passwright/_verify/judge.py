@@ -105,6 +105,7 @@ class _Trial:
         self._allowances: dict[str, None] = {}
         self._doubt: str | None = None
         self._lossy: dict[str, RelativeError] = collections.defaultdict(RelativeError)
+        self._noise: dict[str, float] = {}  # the first model's own, where it had to be measured
 
     @property
     def tolerance(self) -> str:
@@ -115,7 +116,8 @@ class _Trial:
                 (each.value for each in self._lossy.values() if each.is_of_floats), default=0
             )
             declared = f"a relative L2 error of {self.error_bound:.3g}, as lossy passes declare"
-            return f"{declared}; it is {worst:.3g}"
+            noise = ", plus the first model's own rounding noise" if self._noise else ""
+            return f"{declared}{noise}; it is {worst:.3g}"
         found = sorted({self._judge.tolerance(name) for name in self._reference.precision})
         relative = " or ".join(f"{each.rtol:g}" for each in found)
         absolute = f", plus {found[0].atol:g}" if found[0].atol else ""
@@ -183,10 +185,21 @@ class _Trial:
                 raise _Different(f"output {name!r}: {found.problem}", case.feed)
             if self.error_bound:
                 self._lossy[name].add(expected, actual[name])
+                self._measure_noise(case, name, actual[name])
             elif found.problem:
                 suspects[name] = f"output {name!r}: {found.problem}"
         if suspects:
             self._examine(case, actual, suspects)
+
+    def _measure_noise(self, case: Case, name: str, actual: Any) -> None:
+        """A close approximation may declare less than rounding alone does to a model."""
+        expected = case.expected[name]
+        if self.error_bound >= _NOISE_CEILING or not self._lossy[name].is_of_floats:
+            return
+        if self.error_bound < relative_error(expected, actual) <= _NOISE_CEILING:
+            for noisy in self._reference.noisy_outputs(case):
+                noise = relative_error(expected, noisy[name])
+                self._noise[name] = max(self._noise.get(name, 0.0), noise)
 
     def _examine(self, case: Case, actual: dict[str, Any], suspects: dict[str, str]) -> None:
         """For outputs beyond the tolerance, find out whether the model magnifies rounding."""
@@ -225,8 +238,10 @@ class _Trial:
 
     def _check_declared_error(self, feed: Feed) -> None:
         for name, error in self._lossy.items():
-            if error.is_of_floats and error.value > self.error_bound:
-                reason = f"its relative L2 error is {error.value:.3g}, above {self.error_bound:.3g}"
+            with_noise = self.error_bound + NOISE_MARGIN * self._noise.get(name, 0.0)
+            bound = max(self.error_bound, min(with_noise, _NOISE_CEILING))
+            if error.is_of_floats and error.value > bound:
+                reason = f"its relative L2 error is {error.value:.3g}, above {bound:.3g}"
                 raise _Different(f"output {name!r}: {reason}", feed)
             if not error.is_of_floats and error.value > _LABELS_PER_ERROR * self.error_bound:
                 raise _Different(f"output {name!r}: {error.value:.0%} of its elements differ", feed)

@@ -184,6 +184,16 @@ def test_a_lossy_pass_is_held_to_the_bound_that_it_declares():
             )
 
 
+def test_a_close_approximation_is_not_blamed_for_the_models_own_noise():
+    magnifying = """g (float[N,64] x) => (float[N,64] y) <float k = {2000}>
+        { s = Sin(x)  far = Mul(s, k)  y = Cos(far) }"""
+    pipeline = Pipeline([approximating(1.0, 1e-5)])
+    passwright.optimize(proto(magnifying), pipeline=pipeline, verify=True)
+    pipeline = Pipeline([approximating(1.0002, 1e-5)])
+    with pytest.raises(VerificationError, match=r"relative L2 error is 0\.0002"):
+        passwright.optimize(proto(SINE), pipeline=pipeline, verify=True)
+
+
 def test_a_lossy_pass_does_not_excuse_an_earlier_one():
     @rule("Neg(x)")
     def sloppy(op, x):
