@@ -1,5 +1,7 @@
 """The result keeps its budget on inputs that the search has not seen."""
 
+import base64
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -22,6 +24,14 @@ from support import normal, operators, proto, run
 pytest.importorskip("passwright_quantize")
 
 IMAGE = 1, 8, 16, 16
+
+
+def fused_operators(path):
+    """Those that onnxruntime runs, after its own fusions."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(path.with_name("fused.onnx"))
+    onnxruntime.InferenceSession(path, options)
+    return operators(onnx.load(options.optimized_model_filepath))
 
 
 @pytest.mark.parametrize("budget", [0.012, 0.05])
@@ -50,10 +60,7 @@ def test_convolutions_become_integer_kernels(tmp_path):
     result, report = quantized(convnet(), feeds(*IMAGE), tmp_path)
     assert errors(convnet(), result, feeds(*IMAGE, start=0))[0] < 0.05
     assert report.details["quantization"]["channel_factors"]
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    onnxruntime.InferenceSession(result, options)
-    fused = operators(onnx.load(tmp_path / "fused.onnx"))
+    fused = fused_operators(result)
     assert (fused.count("QLinearConv"), fused.count("QLinearAdd")) == (3, 1)
 
 
@@ -198,9 +205,52 @@ def test_external_data_stays_external(tmp_path):
     assert errors(mlp(), result, feeds(8, 64))[0] < 0.05
 
 
-def test_a_model_without_layers_is_left_float(tmp_path):
-    model = proto("g (float[N,64] x) => (float[N,64] y) { y = Relu(x) }")
-    assert "no float32 layer" in quantized(model, feeds(8, 64), tmp_path)[1].warnings[0]
+@pytest.mark.parametrize(
+    ("inputs", "body", "dtype", "reason"),
+    [
+        ("", "y = Relu(x)", np.float32, "no float32 layer"),
+        (", float[64,64] w", "y = MatMul(x, w)", np.float32, "give --add freeze_initializers"),
+        ("", "c = Cast<to=1>(w)  y = MatMul(x, c)", np.float16, "give --float32"),
+        ("", "z = Sub(x, x)  y = MatMul(z, w)", np.float32, "its layers get only zeros"),
+    ],
+)
+def test_a_model_without_layers_says_what_to_do(tmp_path, inputs, body, dtype, reason):
+    text = f"g (float[N,64] x{inputs}) => (float[N,64] y) {{ {body} }}"
+    model = proto(text, w=matrix(64, 64).astype(dtype))
+    assert reason in quantized(model, feeds(8, 64), tmp_path)[1].warnings[0]
+    if reason.startswith("give"):
+        advice = {"float32": True} if dtype == np.float16 else {"add": "freeze_initializers"}
+        assert recipes(quantized(model, feeds(8, 64), tmp_path, options=advice)[1])["y"] != "float"
+
+
+def test_ranges_have_headroom_but_stay_within_a_clip(tmp_path):
+    model = proto(
+        """g (float[1,8,16,16] x) => (float[1,16,16,16] y) <float low = {0}, float high = {6}> {
+            a = Conv(x, u)  b = Clip(a, low, high)  y = Conv(b, v) }""",
+        u=normal(16, 8, 1, 1), v=normal(16, 16, 1, 1),
+    )  # fmt: skip
+    samples = [{"x": feed["x"] * 1.5**-index} for index, feed in enumerate(feeds(*IMAGE))]
+    result, report = quantized(model, samples, tmp_path, max_error=0.2)
+    ranges = report.details["quantization"]["layers"][0]["numbers"]["ranges"]
+    [_, high], clipped = np.frombuffer(base64.b64decode(ranges), "<f4").reshape(2, 2)
+    assert high > 1.2 * max(feed["x"].max() for feed in samples)
+    assert clipped.tolist() == [0, 6]
+    assert fused_operators(result).count("QLinearConv") == 2
+
+
+def test_a_decoder_with_a_cache_gets_four_bits(tmp_path):
+    """The cache has another length in each sample, and is empty in the first."""
+    model = proto(
+        """g (int64[1] id, float[P,64] past) => (float[1,96] logits, float[T,64] present) {
+            e = Gather(words, id)  k = MatMul(e, wk)  present = Concat<axis=0>(past, k)
+            keys = Transpose(present)  q = MatMul(e, wq)  s = MatMul(q, keys)  p = Softmax(s)
+            c = MatMul(p, present)  h = Add(c, e)  tied = Transpose(words)  logits = MatMul(h, tied) }""",
+        words=normal(96, 64), wk=matrix(64, 64), wq=matrix(64, 64, 1) / 8,
+    )  # fmt: skip
+    steps = [{"id": np.array([i]), "past": normal(i, 64, seed=i)} for i in range(36)]
+    result, report = quantized(model, steps[:24], tmp_path, "int4", max_error=0.2)
+    assert "4 of 4 layers, 3 of them to 4 bits" in report.notes[-1]
+    assert max(errors(model, result, steps[24:])) < 0.2
 
 
 def test_the_targets_do_all_that_ort_does():

@@ -25,6 +25,7 @@ LAYERS = {
     "residual": ("2,N,64", "p = MatMul(x, w)  y = Sum(x, p, b)"),
     "gelu": ("2,N,64", "p = MatMul(x, w)  y = com.microsoft.BiasGelu(p, b)"),
     "gemm": ("N,64", "y = Gemm<alpha=0.5, beta=2.0, transB=1>(x, w, b)"),
+    "gemm with a residual": ("N,64", "y = Gemm<beta=0.5>(x, w, x)"),
 }  # fmt: skip
 STYLES = [Style(8), Style(4), Style(8, qdq=True), Style(8, qdq=True, signed=True)]
 

@@ -120,6 +120,30 @@ def test_a_plan_that_does_not_fit_is_refused(optimize, tmp_path, damage, message
     assert message in optimize("--plan", tmp_path / "plan.json")
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--max-error", "0.01"], "the plan is for --max-error 0.05, not 0.01"),
+        (["--keep-float", "first"], "the plan was made without --keep-float first"),
+        (["--qdq"], "not standard Q/DQ"),
+    ],
+)
+def test_a_replay_ignores_no_setting(optimize, tmp_path, flags, message):
+    quantized(mlp(), feeds(8, 64), tmp_path, options={"report": tmp_path / "plan.json"})
+    assert message in optimize("--plan", tmp_path / "plan.json", *flags)
+
+
+def test_python_replays_a_plan_by_its_path(tmp_path):
+    plan = str(tmp_path / "plan.json")
+    first = quantized(mlp(), feeds(8, 64), tmp_path, options={"report": plan})[0].read_bytes()
+    assert quantized(mlp(), [], tmp_path, plan=plan)[0].read_bytes() == first
+
+
+def test_copies_of_a_sample_get_a_warning(tmp_path):
+    _, report = quantized(mlp(), feeds(8, 64, count=2) * 4, tmp_path)
+    assert "only 2 of the 8 samples differ" in report.warnings[0]
+
+
 def test_the_web_page_shows_the_plan(tmp_path):
     _, report = quantized(encoder(), tokens(), tmp_path, options={"report": tmp_path / "r.html"})
     page = (tmp_path / "r.html").read_text()

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from passwright import Context
 from passwright_quantize.layers import Array, Convolution, Layer, operand, operator_of
-from passwright_quantize.measuring.statistics import Channels, balance
+from passwright_quantize.measuring.statistics import Channels, balance, tempered
 
 # A positive factor for each channel passes through these.
 _TRANSPARENT = (
@@ -128,7 +128,8 @@ def choose_factors(stream: Stream, planes: Mapping[ir.Value, Channels]) -> Array
         return None
     peaks = np.max([np.maximum(-each.low, each.high) for each in known], axis=0)
     norms = [np.square(_by_input(node)).sum((1, 3)).reshape(-1) for node in stream.readers]
-    return balance(peaks, np.sqrt(np.sum([each / (each.mean() + 1e-30) for each in norms], axis=0)))
+    weights = np.sqrt(np.sum([each / (each.mean() + 1e-30) for each in norms], axis=0))
+    return balance(tempered(peaks), weights)
 
 
 def scale(stream: Stream, factors: Array, originals: Originals) -> None:

@@ -16,7 +16,7 @@ class Keeper:
     """Make it before any fusion, so that it can follow nodes that will lose their names."""
 
     def __init__(self, patterns: Sequence[str], context: Context) -> None:
-        self._patterns = patterns
+        self.patterns = list(patterns)
         self._unmatched = list(patterns)
         self._mark(context)
 
@@ -31,7 +31,7 @@ class Keeper:
         return kept
 
     def _mark(self, context: Context) -> None:
-        for pattern in self._patterns:
+        for pattern in self.patterns:
             nodes = [node for node in context.nodes() if _matches(node, pattern)]
             for node in nodes:
                 node.metadata_props[_MARK] = "yes"

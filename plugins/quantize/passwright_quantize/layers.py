@@ -78,6 +78,8 @@ class Product(Layer):
     bias: Array | None = None
     is_transposed: bool = False
     alpha: float = 1.0
+    beta: float = 1.0
+    addend: ir.Value | None = None  # what a Gemm adds, `beta` times, if that is no plain bias
     head: ir.Node | None = None  # a LayerNormalization that only this layer reads
     head_weights: tuple[Array, Array] | None = None
     tail: ir.Node | None = None  # a node that adds the bias, among other things
@@ -193,7 +195,7 @@ class _Finder:
         elif (bias := self._vector(addend, layer.width, 2)) is not None:
             layer.bias = bias * np.float32(self._context.attr(node, "beta"))
         else:
-            return None
+            layer.addend, layer.beta = addend, self._context.attr(node, "beta")
         return layer
 
     def _attention(self, node: ir.Node) -> Product | None:

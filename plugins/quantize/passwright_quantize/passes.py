@@ -48,6 +48,7 @@ _INTERFACE_PASSES = [
     "rename_values",
 ]
 _REQUEST = "quantize.request"  # the graph attribute that takes it from one pass to the other
+_DEFAULT_BUDGET = 0.02
 _OPSET = 13  # the first with a scale for each channel
 
 
@@ -61,14 +62,16 @@ class Settings(
     """Take the settings of a quantization, and check its samples or its plan before any work."""
 
     bits: Annotated[Literal[4, 8], "the width of the weights"] = 8
-    max_error: Annotated[float, "the relative L2 error allowed in each output"] = 0.02
+    max_error: Annotated[
+        float | None, "the relative L2 error allowed in each output; 0.02 if not given"
+    ] = None
     keep_float: Annotated[
         list[str], "nodes, results or operators to leave float; * is a wildcard"
     ] = []
     qdq: Annotated[bool, "write only standard operators, with Q/DQ"] = False
     timed: Annotated[bool, "time recipes on this machine, and do not estimate them"] = True
     metric: Annotated[Metric | None, "the error of one sample, from float and new outputs"] = None
-    plan: Annotated[Path | None, "the JSON report of an earlier run, to replay"] = None
+    plan: Annotated[str | Path | None, "the JSON report of an earlier run, to replay"] = None
 
     def run(self, model: ir.Model, context: Context) -> int:
         from passwright_quantize import plans, samples
@@ -78,11 +81,8 @@ class Settings(
             samples.check_samples(model, context)
             request = self._goal(context)
         else:
-            request = plans.read_plan(self.plan)
-            if request.bits != self.bits:
-                raise UsageError(f"the plan is for the target int{request.bits}")
-            if not request.style.qdq and (self.qdq or _is_for_elsewhere(context)):
-                raise UsageError("the plan has ONNX Runtime's operators, and not standard Q/DQ")
+            request = plans.read_plan(Path(self.plan))
+            self._check_replay(request, context)
         context.graph_attrs[_REQUEST] = request
         if request.style.qdq:
             asked = {name for t in context.targets if self.name not in t.add for name in t.add}
@@ -95,14 +95,28 @@ class Settings(
                 context.run("convert_opset", version=_OPSET)
         return 0
 
+    def _check_replay(self, plan: "Plan", context: Context) -> None:
+        """A plan is carried out as it is, so no other setting may ask for something else."""
+        if plan.bits != self.bits:
+            raise UsageError(f"the plan is for the target int{plan.bits}")
+        if not plan.style.qdq and (self.qdq or _is_for_elsewhere(context)):
+            raise UsageError("the plan has ONNX Runtime's operators, and not standard Q/DQ")
+        if self.max_error is not None and self.max_error < plan.max_error:
+            raise UsageError(
+                f"the plan is for --max-error {plan.max_error:g}, not {self.max_error:g}"
+            )
+        if new := [name for name in self.keep_float if name not in plan.keep_float]:
+            raise UsageError(f"the plan was made without --keep-float {new[0]}")
+
     def _goal(self, context: Context) -> "Goal":
         from passwright_quantize.keeping import Keeper
         from passwright_quantize.recipes import Style
         from passwright_quantize.search import Goal
 
-        if not 0 < self.max_error < (1 if self.metric is None else math.inf):
+        budget = _DEFAULT_BUDGET if self.max_error is None else self.max_error
+        if not 0 < budget < (1 if self.metric is None else math.inf):
             raise UsageError(
-                f"--max-error is a share between 0 and 1, such as 0.05, not {self.max_error:g}"
+                f"--max-error is a share between 0 and 1, such as 0.05, not {budget:g}"
             )
         qdq = self.qdq or _is_for_elsewhere(context)
         if qdq and self.bits == 4:
@@ -111,7 +125,7 @@ class Settings(
         # Q/DQ is for elsewhere, so only a runtime that the user has named can tell its time.
         is_timed = self.timed and (not qdq or context.runtime != "onnxruntime")
         style = Style(self.bits, qdq, is_signed)
-        return Goal(style, self.max_error, self.metric, Keeper(self.keep_float, context), is_timed)
+        return Goal(style, budget, self.metric, Keeper(self.keep_float, context), is_timed)
 
 
 def _is_for_elsewhere(context: Context) -> bool:

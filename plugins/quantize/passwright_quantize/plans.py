@@ -40,6 +40,7 @@ class Plan:
     signed: bool = False
     max_error: float
     metric: str = "relative L2"
+    keep_float: list[str] = dataclasses.field(default_factory=list)
     declared_error: float = 0.0
     samples: dict[str, int] = dataclasses.field(default_factory=dict)
     error: float = 0.0
@@ -65,7 +66,10 @@ def encoded(arrays: Mapping[str, Array]) -> dict[str, bytes]:
 
 
 def _decoded(data: bytes) -> Array:
-    return np.frombuffer(data, "<f4").astype(np.float32)
+    numbers = np.frombuffer(data, "<f4").astype(np.float32)
+    if not np.isfinite(numbers).all():
+        raise ValueError("its numbers are not all finite")
+    return numbers
 
 
 def read_plan(path: Path) -> Plan:
@@ -104,7 +108,7 @@ def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
                 numbers = {name: _decoded(data) for name, data in step.numbers.items()}
                 forms[layer] = form_of(layer, recipe, numbers, plan.signed)
         rewrite(model, forms)
-    except (KeyError, ValueError) as error:
+    except (LookupError, ValueError) as error:
         raise UsageError(f"the plan does not fit this model's layers: {error!r}") from error
     context.refresh()
 

@@ -30,9 +30,13 @@ def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> i
 def _why_float(plan: plans.Plan) -> str:
     known = {step.node or step.name: step.sensitivity for step in plan.layers if step.sensitivity}
     worst = sorted(known, key=known.__getitem__, reverse=True)[:_NAMED]
-    listed = ", ".join(f"{name} ({100 * known[name]:.2g}%)" for name in worst)
+    listed = ", ".join(f"{name} ({_percent(known[name])})" for name in worst)
     sensitive = f"; the most sensitive nodes are {listed}" if worst else ""
     return f"the model stays float: {plan.reason}{sensitive}"
+
+
+def _percent(error: float) -> str:
+    return f"{100 * error:.2g}%" if error < 0.99 else "100% or more"
 
 
 def _summary(plan: plans.Plan) -> str:
@@ -42,4 +46,7 @@ def _summary(plan: plans.Plan) -> str:
     facts += [f"top-1 agreement {min(agreed):.1%}"] if agreed else []
     facts += [f"{plan.time_ratio:.2f} of the time"] if plan.time_ratio else []
     facts += [f"{plan.size_ratio:.2f} of the weights' size"]
-    return f"quantized {len(plan.quantized)} of {len(plan.layers)} layers: {', '.join(facts)}"
+    count = f"{len(plan.quantized)} of {len(plan.layers)} layers"
+    if plan.bits == 4:
+        count += f", {sum('blocks4' in step.recipe for step in plan.layers)} of them to 4 bits"
+    return f"quantized {count}: {', '.join(facts)}"

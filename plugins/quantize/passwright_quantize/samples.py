@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import pickle
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -37,6 +39,18 @@ def spread(places: Sequence[int], at_most: int) -> list[int]:
     return [places[index * len(places) // count] for index in range(count)]
 
 
+def typical(context: Context, places: Sequence[int]) -> tuple[Feed, float]:
+    """The sample of median size, and how many times as large the largest is."""
+    sizes = {index: max(_elements(context.samples[index]), 1) for index in places}
+    median = sorted(sizes.values())[len(sizes) // 2]
+    index = next(index for index in places if sizes[index] == median)
+    return context.samples[index], max(sizes.values()) / median
+
+
+def _elements(feed: Feed) -> int:
+    return sum(each.size for each in feed.values() if isinstance(each, np.ndarray))
+
+
 def check_samples(model: ir.Model, context: Context) -> None:
     count = len(context.samples)
     if count < FEWEST:
@@ -46,10 +60,17 @@ def check_samples(model: ir.Model, context: Context) -> None:
             f"quantizing needs at least {FEWEST} samples of real inputs, better 16, and {given}; "
             f"give --samples DIR, with an .npz file of {names} for each, or replay a --plan"
         )
+    distinct = set()
     for index, feed in enumerate(context.samples):
+        distinct.add(zlib.crc32(pickle.dumps([feed.get(v.name or "") for v in model.graph.inputs])))
         for value in model.graph.inputs:
             if problem := _problem(value, feed):
                 raise UsageError(f"{context.samples.label(index)}: input {value.name!r} {problem}")
+    if len(distinct) <= count // 2:
+        context.warn(
+            f"only {len(distinct)} of the {count} samples differ, so the held-out ones "
+            "understate the error on new inputs"
+        )
 
 
 def _problem(value: ir.Value, feed: Feed) -> str | None:
@@ -58,7 +79,10 @@ def _problem(value: ir.Value, feed: Feed) -> str | None:
         return None if is_optional else f"is missing; the sample has {', '.join(feed) or 'nothing'}"
     if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.STRING):
         return None
-    array, wanted = np.asarray(feed[value.name or ""]), value.type.dtype
+    try:
+        array, wanted = np.asarray(feed[value.name or ""]), value.type.dtype
+    except ValueError:
+        return "is not an array"
     is_float = array.dtype.kind == "f" and wanted.is_floating_point()
     if not is_float and not np.can_cast(array.dtype, wanted.numpy(), "same_kind"):
         return f"is {array.dtype}, but the model takes {wanted.numpy()}"

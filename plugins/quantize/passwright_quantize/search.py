@@ -53,14 +53,14 @@ def search(model: ir.Model, context: Context, goal: Goal) -> Plan:
         form="qdq" if style.qdq else "onnxruntime",
         signed=style.signed,
         max_error=goal.max_error,
+        keep_float=goal.keeper.patterns,
         metric="relative L2" if goal.metric is None else "custom",
     )
     layers = find_layers(model.graph, context)
     kept = goal.keeper.nodes(context)
     free = {each.name for each in layers if style.recipes(each) and kept.isdisjoint(each.nodes)}
     if not free:
-        reason = "the main graph has no float32 layer with constant weights that may be quantized"
-        return dataclasses.replace(plan, reason=reason)
+        return dataclasses.replace(plan, reason=_why_no_layers(model, layers, kept))
     originals: channels.Originals = {}
     try:
         with context.load(threads=1) as session:
@@ -71,6 +71,20 @@ def search(model: ir.Model, context: Context, goal: Goal) -> Plan:
         for value, tensor in originals.items():
             value.const_value = tensor
         context.refresh()
+
+
+def _why_no_layers(model: ir.Model, layers: Sequence[Layer], kept: set[ir.Node]) -> str:
+    if any(kept.intersection(layer.nodes) for layer in layers):
+        return "--keep-float leaves no layer to quantize"
+    if layers:
+        return "its only layers are convolutions, which int4 does not cover; use int8"
+    reason = "the main graph has no float32 layer with constant weights"
+    stored = [v for v in model.graph.initializers.values() if v.shape and len(v.shape) > 1]
+    if any(value.is_graph_input() for value in stored):
+        return f"{reason}; its weights are listed as inputs, so give --add freeze_initializers"
+    if any(value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) for value in stored):
+        return f"{reason}; give --float32 to convert it first"
+    return reason
 
 
 class _Search:
@@ -88,7 +102,7 @@ class _Search:
         self._model, self._context, self._goal, self._session = model, context, goal, session
         products = {layer.output for layer in layers if isinstance(layer, Product)}
         self._judge = Judge(context, session, class_scores(model, products), goal.metric)
-        self._feed = context.samples[self._judge.split.calibration[0]]
+        self._feed, self._growth = samples.typical(context, self._judge.split.calibration)
         self._seconds = clock.idle_seconds(session, self._feed)
         self._checksums = {layer.name: layer.checksum for layer in layers}
         self._forms: dict[Layer, tuple[Recipe, Form]] = {}
@@ -109,7 +123,7 @@ class _Search:
         places = samples.spread(self._judge.split.calibration, count)
         self._layers, self._statistics = (
             layers,
-            Statistics(self._context, layers, places, self._shapes),
+            Statistics(self._context, layers, places, self._shapes, self._growth),
         )
 
     def _balance_channels(self, originals: channels.Originals) -> bool:
@@ -188,6 +202,8 @@ class _Search:
         """A choice that is within the budget and no slower than float, or why there is none."""
         elements = {value: math.prod(shape) for value, shape in self._shapes.items()}
         reason = "no recipe is faster than float on this machine"
+        if not self._recipes:
+            reason = "on these samples, its layers get only zeros, or numbers that are not finite"
         for candidates in _retreats(errors):
             trial = self._within_budget(Knapsack(candidates, times, elements, fines))
             if trial is None:

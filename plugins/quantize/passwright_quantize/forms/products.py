@@ -63,6 +63,9 @@ class QuantizedProduct:
         layer = self._layer
         bias = self._correction if layer.bias is None else self._correction + layer.bias
         x = self._input(writer)
+        if (addend := layer.addend) is not None:
+            addend = addend if layer.beta == 1 else writer.op("Mul", addend, np.float32(layer.beta))
+            return writer.op("Add", self._product(writer, x, bias), addend)
         if layer.tail is None:
             return self._product(writer, x, bias)
         kernel_takes_bias = not self._recipe.rows and self._recipe.kernel != "qdq"
