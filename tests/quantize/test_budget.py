@@ -59,7 +59,7 @@ def test_attention_and_tables_are_quantized(tmp_path):
 def test_convolutions_become_integer_kernels(tmp_path):
     result, report = quantized(convnet(), feeds(*IMAGE), tmp_path)
     assert errors(convnet(), result, feeds(*IMAGE, start=0))[0] < 0.05
-    assert report.details["quantization"]["channel_factors"]
+    assert report.details["quantization"]["_channel_factors"]
     fused = fused_operators(result)
     assert (fused.count("QLinearConv"), fused.count("QLinearAdd")) == (3, 1)
 
@@ -211,6 +211,7 @@ def test_external_data_stays_external(tmp_path):
         ("", "y = Relu(x)", np.float32, "no float32 layer"),
         (", float[64,64] w", "y = MatMul(x, w)", np.float32, "give --add freeze_initializers"),
         ("", "c = Cast<to=1>(w)  y = MatMul(x, c)", np.float16, "give --float32"),
+        ("", "c = Cast<to=1>(w)  y = MatMul(x, c)", np.int8, "quantized already"),
         ("", "z = Sub(x, x)  y = MatMul(z, w)", np.float32, "its layers get only zeros"),
     ],
 )
@@ -231,7 +232,7 @@ def test_ranges_have_headroom_but_stay_within_a_clip(tmp_path):
     )  # fmt: skip
     samples = [{"x": feed["x"] * 1.5**-index} for index, feed in enumerate(feeds(*IMAGE))]
     result, report = quantized(model, samples, tmp_path, max_error=0.2)
-    ranges = report.details["quantization"]["layers"][0]["numbers"]["ranges"]
+    ranges = report.details["quantization"]["layers"][0]["_numbers"]["ranges"]
     [_, high], clipped = np.frombuffer(base64.b64decode(ranges), "<f4").reshape(2, 2)
     assert high > 1.2 * max(feed["x"].max() for feed in samples)
     assert clipped.tolist() == [0, 6]

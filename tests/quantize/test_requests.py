@@ -107,10 +107,10 @@ def test_a_plan_is_replayed_to_the_same_bytes(tmp_path, cli, model, samples, tar
         (lambda plan: plan.update(version=2), "reads plans of version 1, not 2"),
         (lambda plan: plan.update(bits=4), "the plan is for the target int4"),
         (lambda plan: plan.pop("layers"), "not a report of a quantization"),
-        (lambda plan: plan["layers"][0].update(checksum=1), "has other weights"),
+        (lambda plan: plan["layers"][0].update(_checksum=1), "has other weights"),
         (lambda plan: plan["layers"][0].update(name="other"), "'other' is not in this one"),
         (lambda plan: plan["layers"][0].update(recipe="int3"), "does not fit"),
-        (lambda plan: plan["layers"][0]["numbers"].update(mean="AAAAAAAAAAA="), "does not fit"),
+        (lambda plan: plan["layers"][0]["_numbers"].update(mean="AAAAAAAAAAA="), "does not fit"),
     ],
 )
 def test_a_plan_that_does_not_fit_is_refused(optimize, tmp_path, damage, message):
@@ -149,7 +149,7 @@ def test_the_web_page_shows_the_plan(tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "<h2>Quantization</h2>" in page and "top1" in page
     assert all(f">{recipe}<" in page for recipe in recipes(report).values())
-    assert report.details["quantization"]["layers"][1]["numbers"]["mean"][:20] not in page
+    assert "sensitivity" in page and "checksum" not in page and "numbers</th>" not in page
 
 
 def test_long_steps_show_progress(tmp_path):

@@ -97,7 +97,7 @@ def _totals(report: Report) -> Iterator[Markup]:
 def _section(key: str, data: Any) -> Iterator[Markup]:
     """A pack's own section, such as `placement`: its plain fields, and a table for each list."""
     yield tag("h2", _words(key).capitalize())
-    fields = data if isinstance(data, dict) else {key: data}
+    fields = _for_people(data if isinstance(data, dict) else {key: data})
     records = {name: found for name, value in fields.items() if (found := _records(value))}
     plain = [
         (_words(n), text) for n, v in fields.items() if n not in records and (text := _cell(v))
@@ -107,13 +107,18 @@ def _section(key: str, data: Any) -> Iterator[Markup]:
     for name, rows in records.items():
         columns = [
             c
-            for c in dict.fromkeys(k for row in rows for k in row)
+            for c in dict.fromkeys(k for row in rows for k in _for_people(row))
             if any(_cell(r.get(c)) for r in rows)
         ]
         grid = table(
             list(map(_words, columns)), ([_cell(row.get(c)) for c in columns] for row in rows)
         )
         yield folded(f"{_words(name)} ({len(rows):,})", grid, is_open=len(rows) <= _OPEN_ROWS)
+
+
+def _for_people(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the fields for programs, whose keys start with an underscore."""
+    return {key: value for key, value in data.items() if not key.startswith("_")}
 
 
 def _records(value: Any) -> list[dict[str, Any]]:

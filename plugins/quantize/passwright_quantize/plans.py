@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -21,36 +20,36 @@ KEY = "quantization"  # of the report's section
 VERSION = 1
 
 
-@dataclasses.dataclass
-class Step:
+class Step(msgspec.Struct):
     name: str  # of the result of the node with the weights
     node: str | None
     operator: str
     recipe: str
     sensitivity: float | None  # the outputs' error if only this layer is quantized
-    checksum: int | None  # of the weights
-    numbers: dict[str, bytes]
+    checksum: int | None = msgspec.field(name="_checksum")  # of the weights
+    numbers: dict[str, bytes] = msgspec.field(name="_numbers")
 
 
-@dataclasses.dataclass(kw_only=True)
-class Plan:
+class Plan(msgspec.Struct, kw_only=True):
+    """What only a replay needs has an underscore in the report, and so is not on the web page."""
+
     version: int = VERSION
     bits: Literal[4, 8]
     form: Literal["onnxruntime", "qdq"]
     signed: bool = False
     max_error: float
     metric: str = "relative L2"
-    keep_float: list[str] = dataclasses.field(default_factory=list)
+    keep_float: list[str] = []
     declared_error: float = 0.0
-    samples: dict[str, int] = dataclasses.field(default_factory=dict)
+    samples: dict[str, int] = {}
     error: float = 0.0
     calibration_error: float = 0.0
-    outputs: dict[str, dict[str, float | None]] = dataclasses.field(default_factory=dict)
+    outputs: dict[str, dict[str, float | None]] = {}
     time_ratio: float | None = None
     size_ratio: float = 1.0
     reason: str | None = None
-    layers: list[Step] = dataclasses.field(default_factory=list)
-    channel_factors: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    layers: list[Step] = []
+    channel_factors: dict[str, bytes] = msgspec.field(default={}, name="_channel_factors")
 
     @property
     def style(self) -> Style:

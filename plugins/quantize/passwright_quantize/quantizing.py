@@ -21,7 +21,7 @@ def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> i
         return 0
     plans.carry_out(plan, model, context)
     context.declare_error(plan.declared_error)
-    context.note(_summary(plan))
+    context.note(_summary(plan) + (", as the plan records" if plan is request else ""))
     if plan.bits == 4 and (plan.time_ratio or 0) > 1:
         context.warn("int4 is slower than float on these samples; it pays for one token at a time")
     return len(plan.quantized)

@@ -60,7 +60,8 @@ def search(model: ir.Model, context: Context, goal: Goal) -> Plan:
     kept = goal.keeper.nodes(context)
     free = {each.name for each in layers if style.recipes(each) and kept.isdisjoint(each.nodes)}
     if not free:
-        return dataclasses.replace(plan, reason=_why_no_layers(model, layers, kept))
+        plan.reason = _why_no_layers(model, layers, kept)
+        return plan
     originals: channels.Originals = {}
     try:
         with context.load(threads=1) as session:
@@ -84,6 +85,10 @@ def _why_no_layers(model: ir.Model, layers: Sequence[Layer], kept: set[ir.Node])
         return f"{reason}; its weights are listed as inputs, so give --add freeze_initializers"
     if any(value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) for value in stored):
         return f"{reason}; give --float32 to convert it first"
+    if any(value.dtype in (ir.DataType.INT8, ir.DataType.UINT8) for value in stored):
+        return f"{reason}, only ones that are quantized already"
+    if len(list(model.graphs())) > 1:
+        return f"{reason}, and layers in the bodies of If, Loop and Scan are not covered"
     return reason
 
 
