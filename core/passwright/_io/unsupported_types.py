@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import onnx
+import onnx_ir as ir
 from onnx import AttributeProto
 
 from passwright._support.errors import ModelError
 from passwright._tensors.sparse import Sparse
 
 SPARSE = ":sparse:"
-_MAP_DOMAIN = "passwright.map"
+_MAP = "passwright.map:"  # a sparse tensor type with this denotation stands for a map
 
 _Body = onnx.GraphProto | onnx.FunctionProto
+
+
+def is_map(kind: ir.TypeProtocol) -> bool:
+    return (kind.denotation or "").startswith(_MAP)
 
 
 def parts_of(model: onnx.ModelProto) -> tuple[list[_Body], list[AttributeProto]]:
@@ -53,8 +58,8 @@ def encode(model: onnx.ModelProto) -> list[Sparse]:
     bodies, attributes = parts_of(model)
     for found in _innermost_types(bodies, attributes):
         if found.HasField("map_type"):
-            encoded = found.map_type.SerializeToString().hex()
-            found.opaque_type.domain, found.opaque_type.name = _MAP_DOMAIN, encoded
+            found.denotation = _MAP + found.SerializeToString().hex()
+            found.sparse_tensor_type.elem_type = onnx.TensorProto.STRING
     sparse: list[Sparse] = []
 
     def refer(proto: onnx.SparseTensorProto, reference: onnx.TensorProto) -> None:
@@ -92,8 +97,8 @@ def decode(model: onnx.ModelProto, sparse: Sequence[Sparse]) -> None:
     """Undo `encode`."""
     bodies, attributes = parts_of(model)
     for found in _innermost_types(bodies, attributes):
-        if found.opaque_type.domain == _MAP_DOMAIN:
-            found.map_type.ParseFromString(bytes.fromhex(found.opaque_type.name))
+        if found.denotation.startswith(_MAP):
+            found.ParseFromString(bytes.fromhex(found.denotation.removeprefix(_MAP)))
     if not sparse:
         return
 

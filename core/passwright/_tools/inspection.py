@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from passwright._analysis.report import count_operators
 from passwright._analysis.workspace import Workspace
+from passwright._io.unsupported_types import is_map
 from passwright._ir import walk
 from passwright._rewrite.flops import count_flops
 from passwright._shapes import dims
@@ -56,8 +57,21 @@ def described(workspace: Workspace, value: ir.Value) -> dict[str, Any]:
     if value.shape is not None and (value.is_graph_input() or value.is_graph_output()):
         shape = [size if isinstance(size, int) else size.value for size in value.shape]
     dtype = fact.dtype or (value.dtype if isinstance(value.type, ir.TensorType) else None)
-    kind = dtype.numpy().name if dtype else value.type and str(value.type)
-    return {"name": value.name, "type": "string" if kind == "object" else kind, "shape": shape}
+    kind = _type_name(ir.TensorType(dtype) if dtype else value.type)
+    return {"name": value.name, "type": kind, "shape": shape}
+
+
+def _type_name(kind: ir.TypeProtocol | None) -> str | None:
+    if kind is None:
+        return None
+    if is_map(kind):
+        return "map"
+    if isinstance(kind, ir.SequenceType | ir.OptionalType):
+        outer = "sequence" if isinstance(kind, ir.SequenceType) else "optional"
+        return f"{outer}({_type_name(kind.elem_type)})"
+    if isinstance(kind, ir.TensorType):
+        return "string" if kind.dtype == ir.DataType.STRING else kind.dtype.numpy().name
+    return str(kind)
 
 
 def values_named(workspace: Workspace, text: str) -> list[dict[str, Any]]:

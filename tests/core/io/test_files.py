@@ -189,6 +189,7 @@ def test_zipmap_goes_through_whole(tmp_path):
     assert operators(after) == ["ZipMap"]
     assert after.graph.output == model.graph.output
     assert report.verification["verdict"] == "equal"
+    assert passwright.inspect(tmp_path / "b.onnx")["outputs"][0]["type"] == "sequence(map)"
 
 
 def test_sparse_tensors_stay_sparse():
