@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from passwright._ir import walk
 from passwright._ir.editor import Editor
 from passwright._shapes.dims import Undecided
-from passwright._support.errors import Refusal
+from passwright._support.errors import Refusal, UsageError, one_line
 
 INTERMEDIATE_DOMAIN = "passwright"  # of operators that exist only during a run
 
@@ -27,7 +30,7 @@ class Support:
     )
     tensors: Callable[[ir.Value], object] | None = None
     by_kernels: Mapping[str, Callable[[ir.Node], object]] = dataclasses.field(default_factory=dict)
-    """The operators that it runs only as kernels, with the test of whether one takes a node."""
+    """The operators that are legal only until kernels are chosen, each with its condition."""
     has_selected: bool = False  # so that a node that no kernel has taken stays as it is
 
     def runs_itself(self, operator: str) -> bool:
@@ -120,14 +123,28 @@ class Legality:
         return None
 
 
+def ask(condition: Callable[..., object], /, *args: Any, **keywords: Any) -> None:
+    """Refuse unless a pack's condition holds. Its faults are not those of the pass that asks."""
+    name = getattr(condition, "__name__", condition)
+    try:
+        answer = condition(*args, **keywords)
+    except (Refusal, Undecided, UsageError, MemoryError):
+        raise
+    except Exception as error:
+        _, *frames = traceback.extract_tb(error.__traceback__)
+        place = f" (at {frames[0].filename}:{frames[0].lineno})" if frames else ""
+        raise UsageError(f"the condition {name!r} failed: {one_line(error)}{place}") from None
+    if answer is False or answer is np.False_:
+        raise Refusal(f"the condition {name!r} does not hold")
+
+
 def _first_refusal(
     checks: Sequence[Callable[..., object]], subjects: Sequence[ir.Node | ir.Value]
 ) -> str | None:
     try:
         for check in checks:
             for subject in subjects:
-                if check(subject) is False:
-                    return f"the condition {getattr(check, '__name__', check)!r} does not hold"
+                ask(check, subject)
     except (Refusal, Undecided) as refusal:
         return str(refusal)
     return None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from passwright._analysis.legality import ask
 from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.const import Const
@@ -53,6 +54,12 @@ class KernelSet:
     def operators(self) -> Collection[str]:
         """Those of which a kernel can take a node by itself."""
         return self._alone.keys()
+
+    @property
+    def changes_layout(self) -> bool:
+        """Whether a kernel gets Transposes around it."""
+        signatures = [kernel_definition(each.kernel).signature for each in self._float]
+        return any(s.gives_nhwc or any(each.is_nhwc for each in s.inputs) for s in signatures)
 
     def check_alone(self, node: ir.Node) -> None:
         """Refuse unless some kernel could take this node, with no other."""
@@ -114,7 +121,7 @@ class _Selector:
                 need(arguments[each.name], f"{self.kernel.name} needs a constant for {each.name}")
             elif each.is_nhwc:
                 need(rank(value) == 4, f"{self.kernel.name} takes only 4 axes for {each.name}")
-        self._conditions(**arguments)
+        ask(self._conditions, **arguments)
 
     def _replace(self, op: Builder, matched: dict[str, Any]) -> ir.Value:
         self.check(matched)

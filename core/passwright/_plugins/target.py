@@ -17,7 +17,9 @@ from passwright._analysis.legality import Support
 from passwright._ir.canonical_ops import suggest_operator
 from passwright._kernels.declaration import Kernel
 from passwright._kernels.selection import KernelSet
+from passwright._kernels.signature import TO_NCHW, TO_NHWC
 from passwright._passes.base import class_options
+from passwright._rewrite.queries import attr, need
 from passwright._support.errors import UsageError
 
 PLAIN_NAME = re.compile(r"\w[\w.-]*")
@@ -108,14 +110,23 @@ def support_of(target: Target) -> Support | None:
             conditions[name].append(check)
     runs = None if target.runs is None else frozenset(_operator_names(target.runs))
     kernels = kernels_of(target)
+    by_kernels: dict[str, Callable[[ir.Node], object]]
+    by_kernels = dict.fromkeys(kernels.operators, kernels.check_alone)
+    if kernels.changes_layout:  # those that do not cancel are then left to the CPU
+        by_kernels.setdefault("Transpose", functools.partial(_need_layout_change, target))
     return Support(
         target.name,
         runs,
         {name: why for key, why in target.avoids.items() for name in _operator_names([key])},
         dict(conditions),
         target.tensors,
-        {name: kernels.check_alone for name in kernels.operators if name not in (runs or ())},
+        {name: check for name, check in by_kernels.items() if name not in (runs or ())},
     )
+
+
+def _need_layout_change(target: Target, node: ir.Node) -> None:
+    is_layout = list(attr(node, "perm") or ()) in (TO_NHWC, TO_NCHW)
+    need(is_layout, f"{target.name} does not run Transpose")
 
 
 def kernels_of(target: Target) -> KernelSet:
