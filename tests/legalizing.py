@@ -6,14 +6,23 @@ from passwright import Target
 from passwright._plugins.catalog import Pack
 from passwright._plugins.registry import catalog_of
 from passwright.testing import check_pass
+from passwright_standard.legalize import explicit_forms, integer_layers, recurrence, resizing
 from support import assert_same, proto, run
+
+RUNTIME_DECOMPOSITIONS = [
+    *explicit_forms.DECOMPOSITIONS,
+    *integer_layers.DECOMPOSITIONS,
+    *recurrence.DECOMPOSITIONS,
+    *resizing.OTHER_RESIZES,
+    *resizing.DECOMPOSITIONS,
+]
 
 
 def legalized(source, **support):
     registry = passwright.PassRegistry()
     catalog_of(registry).pack = "standard"
     passwright_standard.passwright_register_passes(registry)
-    decompositions = passwright_standard.passwright_decompositions()
+    decompositions = passwright_standard.passwright_decompositions
     catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
     registry.add_target(Target("chip", **support))
     pipeline = passwright.build_pipeline(passes="legalize", target="chip", registry=registry)

@@ -2,6 +2,7 @@ import onnx_ir as ir
 import pytest
 
 import passwright
+from legalizing import RUNTIME_DECOMPOSITIONS
 from passwright._passes.node_passes import rules_of
 from passwright.testing import golden_cases
 from support import ROOT
@@ -11,6 +12,10 @@ CASES = [case for folder in FOLDERS for case in golden_cases(folder)]
 # Only a target's conditions call for these, so they fire in standard/legalize/test_conditions.py.
 NEED_CONDITIONS = {
     ("legalize", name) for name in ("convolution_1d", "pool_1d", "explicit_broadcast")
+}
+# These serve the runtimes' targets, and fire in the tests of runtimes/.
+FOR_RUNTIMES = {("mnn.replace_gelu", "by_sigmoid"), ("mnn.replace_gelu", "by_erf")} | {
+    ("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS
 }
 
 
@@ -40,7 +45,7 @@ def test_every_rule_of_every_pack_fires_in_some_case():
         unseen -= {
             (p["name"], r["name"]) for p in report.passes for r in p["rules"] if r["changes"]
         }
-    assert not unseen - NEED_CONDITIONS
+    assert not unseen - NEED_CONDITIONS - FOR_RUNTIMES
 
 
 def test_every_rule_says_what_it_does():

@@ -8,6 +8,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from passwright._api.optimizer import optimize
 from passwright._api.verifying import backend_named
 from passwright._io import text
 from passwright._io.loading import as_model
@@ -36,12 +37,17 @@ class ProbeFault:
 
 
 def probe(
-    runtime: str | Runtime, cases: Mapping[str, str] | None = None, *, opsets: Iterable[int] = (18,)
+    runtime: str | Runtime,
+    cases: Mapping[str, str] | None = None,
+    *,
+    opsets: Iterable[int] = (18,),
+    target: str | None = None,
 ) -> list[ProbeFault]:
     """Run small models in a runtime, and list those that it refuses or that differ in onnxruntime.
 
     `cases` maps names to models in ONNX text, and is `probe_cases()` by default. A graph without a
-    header is tried at each of `opsets` at which onnxruntime takes it.
+    header is tried at each of `opsets` at which onnxruntime takes it. With `target`, the runtime
+    gets each model as optimized for that target, so that only what it fails to mend is listed.
     """
     catalog = catalog_of(default_registry())
     backend = Backend(runtime) if isinstance(runtime, Runtime) else backend_named(runtime, catalog)
@@ -56,7 +62,7 @@ def probe(
             label = f"{name} at opset {opset}" if headers[1:] else name
             try:
                 fault = _fault(
-                    label, model, backend, must_run=cases is not None and not headers[1:]
+                    label, model, backend, target, must_run=cases is not None and not headers[1:]
                 )
             except Unavailable as error:
                 raise UsageError(str(error)) from None
@@ -64,7 +70,9 @@ def probe(
     return faults
 
 
-def _fault(name: str, model: ir.Model, backend: Backend, *, must_run: bool) -> ProbeFault | None:
+def _fault(
+    name: str, model: ir.Model, backend: Backend, target: str | None, *, must_run: bool
+) -> ProbeFault | None:
     maker = FeedMaker(open_workspace(model), {}, seed=0)
     sizes, operator = maker.sizes.completed({}), model.graph[-1].op_type
     feeds = [maker.generated(sizes, Style.ORDINARY, turn) for turn in (0, 1)]
@@ -75,6 +83,8 @@ def _fault(name: str, model: ir.Model, backend: Backend, *, must_run: bool) -> P
         if must_run or isinstance(error, Unavailable):
             raise UsageError(f"onnxruntime cannot run the case {name!r}: {error}") from None
         return None
+    if target is not None:
+        optimize(model, target=target)
     try:
         with Session(model, backend, threads=1) as session:
             actual = [session.run(feed) for feed in feeds]

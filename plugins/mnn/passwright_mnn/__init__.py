@@ -1,14 +1,31 @@
 """Models for MNN: `passwright optimize IN -o OUT --target mnn --verify`."""
 
 import passwright
+from passwright_mnn import faults, gelu
 from passwright_mnn.runtime import Mnn
 
 PASSWRIGHT_API = 1
 
+TARGET = passwright.Target(
+    "mnn",
+    "What MNN runs correctly and fastest",
+    runtime="mnn",
+    add=["choose_opset", "recognize_gelu", "mnn.replace_gelu"],
+    # Opset 20 has Gelu. MNN's own fusion of a spelled-out one goes wrong after a Conv.
+    settings={"choose_opset.lowest": 20},
+    avoids=faults.AVOIDS,
+    conditions=faults.CONDITIONS,
+)
+
+
+@passwright.hookimpl
+def passwright_register_passes(registry: passwright.PassRegistry) -> None:
+    registry.add(gelu.ReplaceGelu)
+
 
 @passwright.hookimpl
 def passwright_targets() -> list[passwright.Target]:
-    return [passwright.Target("mnn", "What MNN runs correctly and fastest", runtime="mnn")]
+    return [TARGET]
 
 
 @passwright.hookimpl

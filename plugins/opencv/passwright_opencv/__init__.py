@@ -1,14 +1,26 @@
 """Models for OpenCV: `passwright optimize IN -o OUT --target opencv --verify`."""
 
 import passwright
+from passwright_opencv import faults
 from passwright_opencv.runtime import OpenCv
 
 PASSWRIGHT_API = 1
 
+TARGET = passwright.Target(
+    "opencv",
+    "What OpenCV runs correctly and fastest",
+    runtime="opencv",
+    add=["choose_opset"],
+    # Opset 20 has Gelu. OpenCV crashes as it fuses some spelled-out ones itself.
+    settings={"choose_opset.lowest": 20},
+    avoids=faults.AVOIDS,
+    conditions=faults.CONDITIONS,
+)
+
 
 @passwright.hookimpl
 def passwright_targets() -> list[passwright.Target]:
-    return [passwright.Target("opencv", "What OpenCV runs correctly and fastest", runtime="opencv")]
+    return [TARGET]
 
 
 @passwright.hookimpl

@@ -1,14 +1,25 @@
 """Models for OpenVINO: `passwright optimize IN -o OUT --target openvino --verify`."""
 
 import passwright
+from passwright_openvino import faults
 from passwright_openvino.runtime import OpenVino
 
 PASSWRIGHT_API = 1
 
+TARGET = passwright.Target(
+    "openvino",
+    "What OpenVINO runs correctly and fastest",
+    runtime="openvino",
+    add=["choose_opset"],
+    # Opset 14 has HardSwish, which OpenVINO fuses into a Conv, unlike HardSigmoid and Mul.
+    settings={"choose_opset.lowest": 14},
+    conditions=faults.CONDITIONS,
+)
+
 
 @passwright.hookimpl
 def passwright_targets() -> list[passwright.Target]:
-    return [passwright.Target("openvino", "What OpenVINO runs correctly and fastest", runtime="openvino")]
+    return [TARGET]
 
 
 @passwright.hookimpl

@@ -34,6 +34,7 @@ from passwright_standard.layout.reordering.move_transposes import MoveTransposes
 from passwright_standard.layout.selecting.last_position import KeepLastPosition
 from passwright_standard.layout.selecting.move_slices import MoveSlices
 from passwright_standard.legalize.legalization import Legalize
+from passwright_standard.opset.choice import ChooseOpset
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.opset.ir_version import LowerIrVersion
 from passwright_standard.transformers import (
@@ -137,6 +138,7 @@ OPTIONAL: list[type[Pass]] = [
     keeping.KeepValues,
     freezing.FreezeInitializers,
     pinning.PinShapes,
+    ChooseOpset,
     MakeDynamic,
     KeepLastPosition,
     renaming.RenameValues,

@@ -1,0 +1,92 @@
+"""The probe's cases for rarer forms, each of which some runtime has got wrong."""
+
+from __future__ import annotations
+
+from passwright.testing._probe_text import Cases, codes, floats, graph, ints, irregular
+
+_CUBE, _IMAGE, _VOLUME = "float[2,3,4] x", "float[2,4,7,6] x", "float[1,2,4,4,4] x"
+
+
+def corners() -> Cases:
+    for group in (_arithmetic, _activations, _windows, _resizes, _indexing, _integers):
+        yield from group()
+
+
+def _arithmetic() -> Cases:
+    for op in ("Min", "Max"):
+        inputs = f"{_CUBE}, float[4] b, float[3,1] c"
+        yield f"{op} of three", graph(inputs, floats(3), f"{op}(x, b, c)")
+    for op in ("Greater", "LessOrEqual", "GreaterOrEqual"):
+        inputs = "float[2,1,4] a, float[1,3,1] b"
+        yield f"{op} of floats both ways", graph(inputs, "bool[2,3,4]", f"{op}(a, b)")
+    nodes = "t = Abs(x)  y = ReduceLogSum(t, a)"
+    yield "ReduceLogSum", graph(_CUBE, floats(3), nodes, ints("a", 1))
+    step = "d = Identity(c)  t = Add(s, x)"
+    body = f"step (int64 i, bool c, float[4] s) => (bool d, float[4] t) {{ {step} }}"
+    constants = "int64 n = {3}", "bool go = {1}"
+    yield "Loop", graph("float[4] x", floats(1), f"Loop<body = {body}>(n, go, x)", *constants)
+
+
+def _activations() -> Cases:
+    yield "LogSoftmax by default", graph(_CUBE, floats(3), "LogSoftmax(x)")
+    yield "PRelu along the last axis", graph(_CUBE, floats(3), "PRelu(x, w)", irregular("w", 4))
+    for op in ("Tanh", "Sigmoid", "Softplus"):
+        nodes = f"t = Mul(x, k)  y = {op}(t)"
+        yield f"{op} of large numbers", graph(_CUBE, floats(3), nodes, "float k = {300}")
+    gelu = """
+        m = Mul(a, t)  square = Mul(t, m)  cube = Mul(t, square)  p = Add(t, cube)  q = Mul(b, p)
+        r = Tanh(q)  u = Add(one, r)  v = Mul(half, u)  y = Mul(t, v)"""
+    numbers = {"a": 0.044715, "b": 0.7978845834732056, "one": 1, "half": 0.5}
+    constants = [f"float {name} = {{{number}}}" for name, number in numbers.items()]
+    constants += [irregular("w", 3, 4, 3, 1), ints("last", 3)]
+    nodes = f"c = Conv(x, w)  s = Squeeze(c, last)  t = Abs(s) {gelu}"
+    yield "Gelu spelled out", graph("float[2,4,9,1] x", floats(3), nodes, *constants)
+
+
+def _windows() -> Cases:
+    window = "kernel_shape = [3, 2], strides = [1, 1]"
+    for op, attrs in (
+        ("MaxPool", 'auto_pad = "SAME_LOWER"'),
+        ("MaxPool", "dilations = [2, 2]"),
+        ("AveragePool", "pads = [0, 0, 1, 1], count_include_pad = 1"),
+    ):
+        node = f"{op}<{window}, {attrs}>(x)"
+        yield f"{op} with strides and {attrs}", graph(_IMAGE, floats(4), node)
+    node = "MaxPool<kernel_shape = [2, 2, 2], strides = [2, 2, 2]>(x)"
+    yield "3-D MaxPool", graph(_VOLUME, floats(5), node)
+    yield "3-D GlobalAveragePool", graph("float[2,3,4,4,4] x", floats(5), "GlobalAveragePool(x)")
+
+
+def _resizes() -> Cases:
+    for mode, coordinates, rounding in (
+        ("nearest", "asymmetric", "ceil"),
+        ("linear", "align_corners", "floor"),
+    ):
+        attrs = f'coordinate_transformation_mode = "{coordinates}", nearest_mode = "{rounding}"'
+        node = f'Resize<mode = "{mode}", {attrs}>(x, "", s)'
+        scales = "float[4] s = {1, 1, 1.7, 0.7}"
+        name = f"{mode} Resize by fractions with {coordinates} and {rounding}"
+        yield name, graph(_IMAGE, floats(4), node, scales)
+    node = 'Resize<mode = "nearest", nearest_mode = "floor">(x, "", "", s)'
+    name = "nearest Resize to sizes with half_pixel and floor"
+    yield name, graph(_IMAGE, floats(4), node, ints("s", 2, 4, 11, 4))
+    node, scales = 'Resize<mode = "linear">(x, "", s)', "float[5] s = {1, 1, 2, 2, 2}"
+    yield "3-D Resize", graph(_VOLUME, floats(5), node, scales)
+
+
+def _indexing() -> Cases:
+    rows = "int64[2,2] i = {0, -1, -1, 2}"
+    yield "GatherND with negative indices", graph(_CUBE, floats(2), "GatherND(x, i)", rows)
+    node, places = "GatherElements<axis = 1>(x, i)", "int64[1,1,2] i = {1, 2}"
+    yield "GatherElements from a part", graph(_CUBE, floats(3), node, places)
+    node, places = 'ScatterND<reduction = "add">(x, i, u)', "int64[2,3] i = {1, 2, 3, 0, 1, 1}"
+    yield "ScatterND with add", graph(f"{_CUBE}, float[2] u", floats(3), node, places)
+    nodes = "t, none = Split<axis = 2>(x, s)  y = Tanh(t)"
+    yield "Split with an empty part", graph(_CUBE, floats(3), nodes, ints("s", 4, 0))
+
+
+def _integers() -> Cases:
+    nodes = "q = Gather(w, i)  y = Cast<to = 1>(q)"
+    yield "Cast from int8", graph("int64[2,3] i", floats(3), nodes, codes("int8", "w", 16, 4))
+    nodes = "q, s, z = DynamicQuantizeLinear(x)  y = Cast<to = 1>(q)"
+    yield "DynamicQuantizeLinear", graph(_CUBE, floats(3), nodes)

@@ -1,0 +1,154 @@
+"""What MNN 3.6 refuses or computes wrongly. Each entry has a test that shows the fault."""
+
+from onnx_ir import DataType, Node
+
+from passwright import Value, attr, const, dtype, fact, inputs, need, rank, shape
+
+AVOIDS = {
+    "IsNaN | IsInf | Mish | Swish | Hardmax | BitwiseAnd": "MNN's converter lacks the operator",
+    "Attention | RotaryEmbedding": "MNN's converter lacks the operators of opset 23",
+    "GroupNormalization | RMSNormalization": "MNN's converter lacks this normalization",
+    "MatMulInteger | ConvInteger": "MNN refuses layers on integers, or computes them wrongly",
+    "DynamicQuantizeLinear": "MNN's quantized numbers are 128 too low",
+    "Mean": "MNN crashes on Mean",
+    "Shrink": "MNN computes Shrink wrongly",
+    "QuantizeLinear | DequantizeLinear": "MNN misreads quantized numbers, or does not load them",
+}
+
+
+def _given(node: Node) -> list[Value]:
+    return [x for x in inputs(node) if x is not None]
+
+
+def two_operands(node: Node) -> None:
+    is_alike = len(node.inputs) <= 2 or len({shape(x) for x in _given(node)}) == 1
+    need(is_alike, f"MNN broadcasts wrongly in a {node.op_type} of more than two inputs")
+
+
+def not_of_floats(node: Node) -> None:
+    need(dtype(_given(node)[0]).kind != "f", f"MNN computes {node.op_type} of floats wrongly")
+
+
+def plain_comparison(node: Node) -> None:
+    if dtype(_given(node)[0]).kind == "f":
+        need(node.op_type != "Less", "MNN computes Less of floats wrongly")
+        is_full = shape(node.outputs[0]) in map(shape, _given(node))
+        need(is_full, f"MNN's {node.op_type} of floats is wrong if it broadcasts both inputs")
+
+
+def not_from_int8(node: Node) -> None:
+    need(fact(_given(node)[0]).dtype != DataType.INT8, "MNN reads int8 as if it were 128 higher")
+
+
+def full_last_choice(node: Node) -> None:
+    _, first, last = (fact(x).shape for x in _given(node))
+    is_single = any(sizes is not None and all(n == 1 for n in sizes) for sizes in (first, last))
+    is_full = last is not None and last == fact(node.outputs[0]).shape
+    need(is_single or is_full, "MNN gives garbage for a Where that broadcasts its last input")
+
+
+def slope_by_channel(node: Node) -> None:
+    x, slope = _given(node)
+    varying = [rank(x) - rank(slope) + i for i, size in enumerate(shape(slope)) if size != 1]
+    need(varying in ([], [1]), "MNN takes PRelu's slopes to be one for each channel")
+
+
+def plain_convolution(node: Node) -> None:
+    need(attr(node, "auto_pad") != "SAME_LOWER", "MNN pads the wrong side for SAME_LOWER")
+    axes = rank(_given(node)[1]) - 2
+    need(axes < 3 or attr(node, "kernel_shape"), "MNN needs the kernel_shape of a 3-D convolution")
+    if axes == 1:
+        y = node.outputs[0]
+        results = [y, *(user.outputs[0] for user in y.consumers() if user.op_type == "Relu")]
+        need(not any(x.is_graph_output() for x in results), "MNN adds an axis to a 1-D result")
+
+
+def plain_pool(node: Node) -> None:
+    kernel, pads = attr(node, "kernel_shape"), attr(node, "pads") or []
+    need(attr(node, "strides") and (pads or len(kernel) < 3), "MNN needs a pool's strides and pads")
+    need(attr(node, "auto_pad") != "SAME_LOWER", "MNN pads the wrong side for SAME_LOWER")
+    need(max(attr(node, "dilations") or [1]) == 1, "MNN ignores a pool's dilations")
+    is_even = pads[: len(kernel)] == pads[len(kernel) :]
+    need(is_even or not attr(node, "count_include_pad"), "MNN does not count uneven pads")
+
+
+def not_3d(node: Node) -> None:
+    need(len(fact(_given(node)[0]).shape or ()) < 5, "MNN pools only two axes of three")
+
+
+def one_way_broadcast(node: Node) -> None:
+    batches = [(fact(x).shape or ())[-3::-1] for x in _given(node)]
+    growing = {a == 1 for a, b in zip(*batches) if (a == 1) != (b == 1)}
+    need(len(growing) < 2, "MNN gives garbage for a MatMul that broadcasts both inputs")
+
+
+def untransposed(node: Node) -> None:
+    need(not attr(node, "transA"), "MNN ignores Gemm's transA")
+
+
+def plain_recurrence(node: Node) -> None:
+    need(attr(node, "direction") != "reverse", f"MNN runs a reverse {node.op_type} forwards")
+    need(node.op_type != "LSTM" or len(node.outputs) == 3, "MNN crashes on an LSTM of one result")
+    need(attr(node, "linear_before_reset") != 0, "MNN's GRU is wrong without linear_before_reset")
+
+
+def plain_resize(node: Node) -> None:
+    need("mode" in node.attributes, "MNN interpolates if Resize states no mode")
+    need(not attr(node, "axes") and not attr(node, "antialias"), "MNN ignores axes and antialias")
+    mode, rounding = attr(node, "mode"), attr(node, "nearest_mode") or ""
+    is_centred = "half_pixel" in (attr(node, "coordinate_transformation_mode") or "")
+    if mode == "nearest":
+        is_right = "ceil" not in rounding and not (is_centred and rounding == "floor")
+        need(is_right, f"MNN rounds otherwise than Resize's nearest_mode {rounding}")
+    need(mode != "cubic" or not is_centred, "MNN's cubic Resize shifts the pixels")
+    need(mode == "nearest" or len(fact(_given(node)[0]).shape or ()) < 5, "MNN interpolates in 2-D")
+
+
+def stated_axis(node: Node) -> None:
+    need("axis" in node.attributes, f"MNN has another default for {node.op_type}'s axis")
+
+
+def axes_as_attribute(node: Node) -> None:
+    need("axes" in node.attributes, f"MNN reads {node.op_type}'s axes only from an attribute")
+
+
+def pads_every_axis(node: Node) -> None:
+    need(not any(node.inputs[3:]), "MNN ignores Pad's axes")
+
+
+def equal_or_stated_parts(node: Node) -> None:
+    need(0 not in [n for y in node.outputs for n in fact(y).shape or ()], "MNN has no empty parts")
+    if attr(node, "num_outputs"):
+        need(len({shape(y) for y in node.outputs}) == 1, "MNN makes Split's last part the longest")
+
+
+def plain_indices(node: Node) -> None:
+    x, indices, *_ = _given(node)
+    known = const(indices)
+    need(not known or (known.numpy() >= 0).all(), f"MNN's {node.op_type} has no negative indices")
+    need(attr(node, "reduction") in (None, "none"), f"MNN ignores {node.op_type}'s reduction")
+    if node.op_type == "ScatterND":
+        depth = shape(indices)[-1]
+        need(depth in (rank(x), rank(indices) - 1), "MNN's ScatterND mistakes the size of a row")
+
+
+CONDITIONS = {
+    "Sum | Min | Max": two_operands,
+    "Mod": not_of_floats,
+    "Less | Greater | LessOrEqual | GreaterOrEqual": plain_comparison,
+    "Cast": not_from_int8,
+    "Where": full_last_choice,
+    "PRelu": slope_by_channel,
+    "Conv | ConvTranspose": plain_convolution,
+    "MaxPool | AveragePool": plain_pool,
+    "GlobalAveragePool": not_3d,
+    "MatMul": one_way_broadcast,
+    "Gemm": untransposed,
+    "LSTM | GRU | RNN": plain_recurrence,
+    "Resize": plain_resize,
+    "LogSoftmax | OneHot": stated_axis,
+    "ReduceL1 | ReduceL2 | ReduceSumSquare | ReduceLogSum | ReduceLogSumExp": axes_as_attribute,
+    "Pad": pads_every_axis,
+    "Split": equal_or_stated_parts,
+    "GatherElements | ScatterElements | GatherND | ScatterND": plain_indices,
+}

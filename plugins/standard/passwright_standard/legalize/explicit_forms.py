@@ -1,0 +1,184 @@
+"""The same operator, with nothing left implicit that a runtime could take in its own way."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright import (
+    Builder,
+    Const,
+    Value,
+    attr,
+    axis,
+    inputs,
+    need,
+    rank,
+    rule,
+    shape,
+    static_size,
+)
+from passwright_standard.legalize.operands import integers, size_of, static_shape
+from passwright_standard.opset import layout
+from passwright_standard.opset.source import SourceNode
+
+
+def _need_operator(op: Builder, name: str) -> None:
+    need(op.has(name), f"{name} is illegal in any form")
+
+
+@rule("node = (Resize | LogSoftmax | OneHot)(*_, **_)")
+def stated_default(op: Builder, node: ir.Node) -> Value:
+    """Resize, LogSoftmax or OneHot → the same, with its default mode or axis written out"""
+    _need_operator(op, node.op_type)
+    name = "mode" if node.op_type == "Resize" else "axis"
+    need(name not in node.attributes, f"{node.op_type} states its {name}")
+    return op.remake(node, *inputs(node), **{name: attr(node, name)})
+
+
+@rule("node = (Conv | ConvTranspose)(x, w, b, **attrs)")
+def stated_convolution(
+    op: Builder, node: ir.Node, x: Value, w: Value, b: Value | None, attrs: dict[str, Any]
+) -> Value:
+    """Conv or ConvTranspose → the same, with its kernel's sizes, strides and pads written out"""
+    _need_operator(op, node.op_type)
+    need("output_shape" not in attrs, "ConvTranspose takes its pads from output_shape")
+    return op.remake(node, x, w, b, **_window(node, x, static_shape(w)[2:]))
+
+
+@rule("node = (MaxPool | AveragePool | LpPool)(x, kernel_shape=kernel, **_)")
+def stated_pool(op: Builder, node: ir.Node, x: Value, kernel: list[int]) -> Value:
+    """a pool → the same, with its strides and pads written out"""
+    _need_operator(op, node.op_type)
+    is_plain = attr(node, "auto_pad") == "NOTSET" or not attr(node, "ceil_mode")
+    need(is_plain, f"{node.op_type} has both auto_pad and ceil_mode")
+    return op.remake(node, x, **_window(node, x, list(kernel)))
+
+
+def _window(node: ir.Node, x: Value, kernel: list[int]) -> dict[str, Any]:
+    stated = {"kernel_shape", "strides", "pads"} <= node.attributes.keys()
+    padding = attr(node, "auto_pad")
+    need(not stated or padding != "NOTSET", f"{node.op_type} states its window")
+    strides = attr(node, "strides") or [1] * len(kernel)
+    pads = attr(node, "pads") or [0] * 2 * len(kernel)
+    if padding.startswith("SAME"):
+        totals = [_same_padding(node, x, i, *each) for i, each in enumerate(zip(kernel, strides))]
+        less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+        pads = less + more if padding == "SAME_UPPER" else more + less
+    return {"kernel_shape": kernel, "strides": strides, "pads": pads, "auto_pad": None}
+
+
+def _same_padding(node: ir.Node, x: Value, index: int, width: int, stride: int) -> int:
+    """How much `auto_pad` adds to both ends of a spatial axis together."""
+    dilation = (attr(node, "dilations") or [1] * (index + 1))[index]
+    # onnxruntime leaves the dilations out of a pool's padding, and ONNX's definition does not.
+    need(dilation == 1 or "Pool" not in node.op_type, "a pool has both auto_pad and dilations")
+    span = (width - 1) * dilation + 1
+    if node.op_type == "ConvTranspose":
+        need(not any(attr(node, "output_padding") or ()), "ConvTranspose also pads its result")
+        total = span - stride
+    else:
+        total = span - (1 if stride == 1 else (static_size(x, 2 + index) - 1) % stride + 1)
+    need(total >= 0, f"{node.op_type}'s stride is longer than its window")
+    return int(total)
+
+
+@rule("node = AveragePool(x, pads=pads, count_include_pad=1, ceil_mode=0, **_)")
+def padded_average(op: Builder, node: ir.Node, x: Value, pads: list[int] | None) -> Value:
+    """an AveragePool that counts its padding → AveragePool(Pad(x))"""
+    _need_operator(op, node.op_type)
+    need(pads and any(pads), "AveragePool has no pads")
+    assert pads is not None
+    half = len(pads) // 2
+    padded = op.Pad(x, [0, 0, *pads[:half], 0, 0, *pads[half:]])
+    return op.remake(node, padded, pads=[0] * len(pads), count_include_pad=0)
+
+
+@rule("node = Pad(_, _, _, axes, **_)")
+def pad_of_all_axes(op: Builder, node: ir.Node, axes: Value) -> Value:
+    """Pad(x, pads, axes) → Pad(x, pads for every axis)"""
+    _need_operator(op, node.op_type)
+    return layout.pad(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = (GatherElements | ScatterElements | GatherND | ScatterND)(x, indices, *rest, **_)")
+def indices_from_front(
+    op: Builder, node: ir.Node, x: Value, indices: Const, rest: list[Value]
+) -> Value:
+    """GatherND and its kin, with negative constant indices → the same, counted from the front"""
+    _need_operator(op, node.op_type)
+    places = integers(indices.value, f"{node.op_type}'s indices")
+    need((places < 0).any(), f"{node.op_type} has no negative index")
+    if node.op_type.endswith("ND"):
+        first = attr(node, "batch_dims") or 0
+        sizes = [static_size(x, first + index) for index in range(places.shape[-1])]
+    else:
+        sizes = [static_size(x, attr(node, "axis"))]
+    return op.remake(node, x, np.where(places < 0, places + sizes, places), *rest)
+
+
+@rule("GatherElements(x, indices, axis=along)")
+def gather_from_part(op: Builder, x: Value, indices: Value, along: int) -> Value:
+    """GatherElements(x, fewer indices) → GatherElements(the part of x that they cover)"""
+    _need_operator(op, "GatherElements")
+    others = [i for i in range(rank(x)) if i != axis(x, along) and shape(x)[i] != shape(indices)[i]]
+    need(others, "GatherElements' indices cover its input")
+    for index in others:  # OpenVINO would remove a Slice here, and then refuse the node
+        x = op.Gather(x, np.arange(static_size(indices, index)), axis=index)
+    return op.GatherElements(x, indices, axis=along)
+
+
+@rule("node = ScatterND(x, indices, updates, **_)")
+def scatter_grid(op: Builder, node: ir.Node, x: Value, indices: Value, updates: Value) -> Value:
+    """ScatterND → the same, with its updates in a grid of as many axes as it indexes"""
+    _need_operator(op, node.op_type)
+    added = list(range(static_size(indices, -1) - (rank(indices) - 1)))
+    need(added, "ScatterND's updates have an axis for each that it indexes")
+    return op.remake(node, x, op.Unsqueeze(indices, added), op.Unsqueeze(updates, added))
+
+
+@rule("node = Split(x, *_, axis=along, **_)")
+def split_without_empty_parts(op: Builder, node: ir.Node, x: Value, along: int) -> list[Value]:
+    """Split(x) → the same without its empty parts, which become Slices"""
+    _need_operator(op, node.op_type)
+    sizes = [shape(part)[along] for part in node.outputs]
+    kept = [size for size in sizes if size != 0]
+    need(0 < len(kept) < len(sizes), "Split has no empty part, or no other")
+    parts = iter(op.Split(x, kept, axis=along, outputs=len(kept)) if kept[1:] else [x])
+    return [op.Slice(x, [0], [0], [along]) if size == 0 else next(parts) for size in sizes]
+
+
+@rule("MatMul(a, b)")
+def one_way_product(op: Builder, a: Value, b: Value) -> Value:
+    """MatMul(a, b) that broadcasts both → MatMul(Expand(a), b)"""
+    _need_operator(op, "MatMul")
+    along = range(-min(rank(a), rank(b)), -2)
+    growing = [index for index in along if shape(a)[index] == 1 != shape(b)[index]]
+    need(growing, "MatMul does not broadcast its first input")
+    sizes = [size_of(op, b, i) if i in growing else op.constant([1]) for i in range(growing[0], 0)]
+    return op.MatMul(op.Expand(a, op.Concat(*sizes, axis=0)), b)
+
+
+@rule("OneHot(indices, depth, values, axis=along)")
+def one_hot(op: Builder, indices: Value, depth: Const, values: Const, along: int) -> Value:
+    """OneHot(i) → Gather(values, whether i is each place)"""
+    count, along = int(depth.item()), along % (rank(indices) + 1)
+    places = np.arange(count).reshape(-1, *[1] * (rank(indices) - along))
+    column = op.Unsqueeze(op.Cast(indices, to=ir.DataType.INT64), [along])
+    is_hot = op.Or(op.Equal(column, places), op.Equal(column, places - count))
+    return op.Gather(values, op.Cast(is_hot, to=ir.DataType.INT32))
+
+
+DECOMPOSITIONS = [
+    stated_default,
+    stated_convolution,
+    stated_pool,
+    padded_average,
+    pad_of_all_axes,
+    indices_from_front,
+    gather_from_part,
+    scatter_grid,
+    one_way_product,
+    split_without_empty_parts,
+    one_hot,
+]

@@ -1,0 +1,153 @@
+"""Each entry of a target's tables stands for a fault that the real runtime shows."""
+
+import ast
+import functools
+import importlib
+import inspect
+import re
+
+import onnx_ir as ir
+import pytest
+
+import passwright
+from legalizing import RUNTIME_DECOMPOSITIONS
+from passwright._analysis.legality import Legality
+from passwright._plugins.loader import default_registry
+from passwright._plugins.registry import catalog_of
+from passwright._plugins.target import support_of
+from passwright._rewrite.body_inference import open_workspace
+from passwright._runtime.process import process_for
+from passwright.testing import probe, probe_cases
+
+CASES = probe_cases()
+REVERSE = [f'{op} with direction = "reverse"' for op in ("LSTM", "GRU", "RNN")]
+
+# The probe's cases that a runtime gets wrong, and that its target mends.
+MENDED = {
+    "openvino": ["GatherElements from a part"],
+    "opencv": [
+        "MeanVarianceNormalization<axes = [2, 3]>(x)",
+        'GRU with direction = "forward"',
+        'Resize to sizes with nearest_mode = "round_prefer_floor"',
+        *("1-D Resize", "3-D Resize", "Resize with axes"),
+        *("GatherND with negative indices", "GatherElements from a part"),
+        "Gelu spelled out",
+    ],
+    "tract": [
+        *("Mean of a row first", "OneHot", "Loop", "Pad that crops", *REVERSE),
+        'ConvTranspose with auto_pad = "SAME_UPPER", strides = [2, 2]',
+        "DynamicQuantizeLinear and back",
+        "GatherND with negative indices",
+        "linear Resize by fractions with align_corners and floor",
+    ],
+    "mnn": [
+        *("IsNaN", "IsInf", "Mish", "Swish(x)", "Shrink", "Mean of equal shapes"),
+        *("Attention(x, k, v, mask)", "RotaryEmbedding(x, cos, sin)", "RMSNormalization(x, s)"),
+        "GroupNormalization<num_groups = 2>(x, s, bb)",
+        *("QuantizeLinear to int8 and back", "Gather of uint8 weights", "Cast from int8"),
+        *("DynamicQuantizeLinear", "ConvInteger", "MatMulInteger of int8 with one for each column"),
+        *("Sum of three with a bias", "Min of three", "Max of three", "Less of equal shapes"),
+        *(f"{op} of floats both ways" for op in ("Greater", "LessOrEqual", "GreaterOrEqual")),
+        *("Where that broadcasts its last choice", "PRelu along the last axis"),
+        *(f'{op} with auto_pad = "SAME_LOWER"' for op in ("Conv", "ConvTranspose")),
+        *("1-D Conv", "3-D Conv", "3-D MaxPool", "3-D GlobalAveragePool"),
+        'MaxPool with strides and auto_pad = "SAME_LOWER"',
+        "AveragePool with strides and pads = [0, 0, 1, 1], count_include_pad = 1",
+        *("MatMul of [2,1,3,4] and [1,2,4,5]", "Gemm with transA = 1"),
+        *('LSTM with direction = "forward"', 'RNN with direction = "reverse"'),
+        'Resize to sizes with nearest_mode = "round_prefer_floor"',
+        "nearest Resize to sizes with half_pixel and floor",
+        "nearest Resize by fractions with asymmetric and ceil",
+        *("cubic Resize with half_pixel", "3-D Resize", "Resize with axes"),
+        *("LogSoftmax by default", "OneHot", "Pad with axes"),
+        *("ReduceL1", "ReduceL2 of the last axis", "ReduceSumSquare"),
+        *("ReduceLogSum", "ReduceLogSumExp"),
+        *("Split into unequal parts", "Split with an empty part"),
+        *("GatherElements", "ScatterElements with none", "GatherND with negative indices"),
+        *("ScatterND", "ScatterND with add"),
+    ],
+}
+# Those that no decomposition fits, so that the target can only warn.
+ANTIALIAS = 'Resize to sizes with mode = "linear", antialias = 1'
+REPORTED = {
+    "openvino": [ANTIALIAS],
+    "opencv": [],
+    "tract": [],
+    "mnn": [
+        *("Hardmax along 1", "BitwiseAnd(x, n) of integers", "Mod of floats", ANTIALIAS),
+        "MaxPool with strides and dilations = [2, 2]",
+        'GRU with direction = "forward"',
+    ],
+}
+RUNTIMES = list(MENDED)
+
+
+def model_of(name):
+    header = "" if CASES[name].startswith("<") else '<ir_version: 8, opset_import: ["" : 18]>'
+    return ir.from_onnx_text(header + CASES[name])
+
+
+@functools.cache
+def report_of(name, runtime):
+    return passwright.build_pipeline(target=runtime).run(model_of(name))
+
+
+def objections(name, target):
+    workspace = open_workspace(model := model_of(name))
+    legality = Legality([support_of(target)], workspace.editor, ())
+    with workspace.activated():
+        return {(node.op_type, why) for node in model.graph if (why := legality.objection(node))}
+
+
+def stated_reasons(module):
+    """A regular expression for the reason in each call of `need`."""
+    for call in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "need":
+            parts = getattr(call.args[1], "values", [call.args[1]])
+            yield "".join(
+                re.escape(p.value) if isinstance(p, ast.Constant) else r"\w+" for p in parts
+            )
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_every_entry_has_a_case(runtime):
+    pack = importlib.import_module(f"passwright_{runtime}")
+    names = MENDED[runtime] + REPORTED[runtime]
+    found = {each for name in names for each in objections(name, pack.TARGET)}
+    listed = {
+        op for key in [*pack.TARGET.avoids, *pack.TARGET.conditions] for op in key.split(" | ")
+    }
+    assert listed - {op for op, _ in found} == set()
+    unseen = [
+        r for r in stated_reasons(pack.faults) if not any(re.fullmatch(r, why) for _, why in found)
+    ]
+    assert unseen == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_runtime_still_has_each_fault(runtime):
+    cases = {name: CASES[name] for name in MENDED[runtime] + REPORTED[runtime]}
+    gone = cases.keys() - {fault.name for fault in probe(runtime, cases)}
+    assert not gone, "this release gets these right, so their entries can go"
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_target_mends_them(runtime):
+    # A faulty model may have damaged the memory of the runtime's process.
+    process_for(catalog_of(default_registry()).runtime(runtime)).stop()
+    assert probe(runtime, {name: CASES[name] for name in MENDED[runtime]}, target=runtime) == []
+    assert [name for name in MENDED[runtime] if report_of(name, runtime).warnings] == []
+
+
+@pytest.mark.parametrize(("runtime", "name"), [(r, n) for r in RUNTIMES for n in REPORTED[r]])
+def test_the_target_warns_of_what_it_cannot_mend(runtime, name):
+    [warning] = report_of(name, runtime).warnings
+    assert "illegal nodes remain" in warning
+    assert model_of(name).graph[-1].op_type in warning
+
+
+def test_every_decomposition_for_the_runtimes_is_used():
+    reports = [report_of(name, runtime) for runtime in RUNTIMES for name in MENDED[runtime]]
+    used = {r["name"] for each in reports for p in each.passes for r in p["rules"] if r["changes"]}
+    assert {rule.name for rule in RUNTIME_DECOMPOSITIONS} - used == set()
