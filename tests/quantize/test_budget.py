@@ -102,6 +102,22 @@ def test_a_sensitive_layer_stays_float(tmp_path):
     assert max(errors(model, result, samples)) < 0.05
 
 
+def test_a_layer_whose_error_is_rare_but_large_stays_float(tmp_path):
+    """The Floor is near a step only in the held-out samples, on which nothing is probed."""
+    w = matrix(64, 64, 1)
+    model = proto(
+        """g (float[N,64] x) => (float[N,64] y) {
+            a = MatMul(x, u)  gate = MatMul(x, w)  peak = ReduceMax<keepdims=0>(gate)
+            step = Floor(peak)  y = Mul(a, step) }""",
+        u=matrix(64, 64), w=w,
+    )  # fmt: skip
+    peaks = [3.5, 3.5, 3.9999, 3.5, 3.5, 4.0001, 3.5, 3.5, 3.9999, 3.5, 3.5, 4.0001] * 2
+    inputs = [feed["x"] for feed in feeds(8, 64, count=len(peaks))]
+    samples = [{"x": x * np.float32(peak / (x @ w).max())} for x, peak in zip(inputs, peaks)]
+    found = recipes(quantized(model, samples, tmp_path)[1])
+    assert found["gate"] == "float" != found["a"]
+
+
 def test_if_nothing_fits_the_float_model_is_written(tmp_path):
     result, report = quantized(convnet(), feeds(*IMAGE), tmp_path, max_error=1e-5)
     [warning] = report.warnings

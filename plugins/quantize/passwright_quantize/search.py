@@ -152,7 +152,7 @@ class _Search:
         times = self._times()
         found = self._sensitivity(times)
         errors = found.outputs
-        trial, plan.reason = self._best(errors, times, self._fines(found.scores))
+        trial, plan.reason = self._best(found, times)
         choice = trial.choice if trial else {}
         plan.layers = [
             self._step(each, choice.get(each), errors.get(each)) for each in self._layers
@@ -202,15 +202,19 @@ class _Search:
         return {layer: {r: price * e for r, e in each.items()} for layer, each in scores.items()}
 
     def _best(
-        self, errors: sensitivity.Errors, times: timing.Times, fines: sensitivity.Errors
+        self, found: sensitivity.Sensitivity, times: timing.Times
     ) -> tuple[Trial | None, str | None]:
         """A choice that is within the budget and no slower than float, or why there is none."""
+        errors, fines = found.outputs, self._fines(found.scores)
         elements = {value: math.prod(shape) for value, shape in self._shapes.items()}
         reason = "no recipe is faster than float on this machine"
         if not self._recipes:
             reason = "on these samples, its layers get only zeros, or numbers that are not finite"
         for candidates in _retreats(errors):
             trial = self._within_budget(Knapsack(candidates, times, elements, fines))
+            known = {layer: e for layer, e in candidates.items() if layer not in found.hidden}
+            if trial is None and 0 < len(known) < len(candidates):
+                trial = self._within_budget(Knapsack(known, times, elements, fines))
             if trial is None:
                 if candidates is errors:
                     reason = (

@@ -17,7 +17,7 @@ from passwright_quantize.forms.products import QuantizedProduct
 from passwright_quantize.forms.rewriting import Form, rewrite
 from passwright_quantize.forms.writer import Writer
 from passwright_quantize.layers import Layer, Product
-from passwright_quantize.measuring.accuracy import Judge, pooled
+from passwright_quantize.measuring.accuracy import Difference, Judge, pooled
 from passwright_quantize.measuring.statistics import Statistics
 from passwright_quantize.recipes import Recipe
 
@@ -34,6 +34,8 @@ Errors = dict[Layer, dict[Recipe, float]]  # squared, since those of several lay
 class Sensitivity:
     outputs: Errors  # the relative L2 error of the worst output
     scores: Errors  # that of class scores without their common offset, which decides no class
+    # The probes saw no effect of these at all, as behind a Round, so they know nothing of them.
+    hidden: set[Layer] = dataclasses.field(default_factory=set)
 
 
 def local_errors(
@@ -104,10 +106,16 @@ def output_errors(
     result = Sensitivity({layer: {} for layer in local}, {})
     feeds = {i: context.samples[i] for i in samples.spread(judge.split.calibration, count)}
     with context.load(copy, threads=1, reference=True) as session:
+
+        def probe(number: int) -> list[dict[str, Difference]]:
+            switch = {_SWITCH: np.array(number, np.int64)}
+            return [judge.differences(i, session.run({**f, **switch})) for i, f in feeds.items()]
+
+        all_float = probe(-1)
         for number, group in enumerate(groups):
             context.progress(f"measuring sensitivity: {number + 1} of {len(groups)}")
-            switch = {_SWITCH: np.array(number, np.int64)}
-            found = [judge.differences(i, session.run({**f, **switch})) for i, f in feeds.items()]
+            if (found := probe(number)) == all_float:
+                result.hidden.update(group)
             by_output = [[each[name] for each in found] for name in found[0]]
             centred = [[d.centred for d in each if d.centred] for each in by_output]
             probed_error = sum(local[m][probed[m]] for m in group)
