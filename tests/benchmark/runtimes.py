@@ -15,6 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 from judge import folder_bytes, session
@@ -110,6 +111,51 @@ def score_model(home, runtimes, tools, latency):
     with tempfile.TemporaryDirectory() as folder:
         write_answers(home, Path(folder))
         return [row for each in runtimes for row in score(home, Path(folder), each, tools, latency)]
+
+
+def sections(lines):
+    """The Markdown tables, from all the parsed rows of a run."""
+    rows = [row for row in lines if "runtime" in row]
+    return {"runtimes": _summary(rows), "runtimes-by-model": _by_model(rows)}
+
+
+def _summary(rows):
+    works = {_pair(row) for row in rows if row["tool"] == "original" and row["verdict"] == "ok"}
+    table = [["tool", "right", "broken", "time, geometric mean", "time, worst"]]
+    for tool in dict.fromkeys(row["tool"] for row in rows):
+        own = [row for row in rows if row["tool"] == tool]
+        right = {_pair(row) for row in own if row["verdict"] == "ok"}
+        ratios = [row["latency"] for row in own if "latency" in row]
+        times = [f"{each(ratios):.2f}" if ratios else "-" for each in (geometric_mean, max)]
+        title = "Passwright, with the runtime's target" if tool == OWN else tool
+        table.append([title, f"{len(right)} of {len(own)}", len(works - right), *times])
+    return _markdown(table)
+
+
+def _by_model(rows):
+    """Passwright's result: its time over the original's, or else the verdicts on both."""
+    before = {_pair(row): row["verdict"] for row in rows if row["tool"] == "original"}
+    after = {_pair(row): row for row in rows if row["tool"] == OWN}
+
+    def cell(pair):
+        if "latency" in after[pair]:
+            return f"{after[pair]['latency']:.2f}"
+        return " → ".join(dict.fromkeys([before[pair], after[pair]["verdict"]]))
+
+    runtimes = list(dict.fromkeys(runtime for _, runtime in after))
+    models = sorted({model for model, _ in after})
+    body = [[model, *(cell((model, runtime)) for runtime in runtimes)] for model in models]
+    return _markdown([["model", *runtimes], *body])
+
+
+def _pair(row):
+    return row["model"], row["runtime"]
+
+
+def _markdown(table):
+    header, *body = table
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *body]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def main():

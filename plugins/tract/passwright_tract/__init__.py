@@ -11,7 +11,8 @@ TARGET = passwright.Target(
     "tract",
     "What tract runs correctly and fastest",
     runtime="tract",
-    add=["tract.drop_size_names"],
+    add=["choose_opset", "tract.drop_size_names"],
+    settings={"choose_opset.lowest": 14},  # which has HardSwish
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
 )

@@ -1,0 +1,132 @@
+"""The packs as their users meet them, with the real runtimes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import passwright
+from support import command, normal, operators, proto
+
+RUNTIMES = ["openvino", "mnn", "opencv", "tract"]
+GELU = "d = Div(t, root)  e = Erf(d)  a = Add(e, one)  m = Mul(t, a)  g = Mul(m, half)"
+NUMBERS = {name: np.float32(n) for name, n in {"root": 2**0.5, "one": 1, "half": 0.5}.items()}
+
+
+def encoder_layer(activation=GELU):
+    text = f"""g (float[N,5,16] x) => (float[N,5,16] y) {{
+        t = MatMul(x, up)  {activation}  p = MatMul(g, down)  b = Add(p, bias)  s = Add(b, x)
+        y = LayerNormalization(s, scale, bias) }}"""
+    weights = {"up": normal(16, 32) / 4, "down": normal(32, 16, seed=1) / 4}
+    vectors = {"bias": normal(16, seed=2), "scale": normal(16, seed=3)}
+    return proto(text, opset=17, ir_version=8, **weights, **vectors, **NUMBERS)
+
+
+def optimize(folder, source, *flags, **options):
+    onnx.save(source, folder / "in.onnx")
+    return command("optimize", "in.onnx", "-o", "out.onnx", *flags, cwd=folder, **options)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_target_verifies_in_its_own_runtime(runtime, tmp_path):
+    source = onnx.shape_inference.infer_shapes(encoder_layer())  # tract refuses the stored names
+    done = optimize(tmp_path, source, "--target", runtime, "--verify")
+    assert done.returncode == 0, done.stderr
+    assert f"inputs in {runtime}" in done.stdout + done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.onnx", "out.onnx"]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_second_run_changes_nothing(runtime):
+    once = passwright.optimize(encoder_layer(), target=runtime)
+    assert passwright.optimize(once, target=runtime) == once
+
+
+def test_tract_still_refuses_names_of_sizes(tmp_path):
+    onnx.save(onnx.shape_inference.infer_shapes(encoder_layer()), path := tmp_path / "m.onnx")
+    assert "Impossible to unify" in passwright.verify(path, path, runtime="tract").reason
+
+
+@pytest.mark.slow
+def test_a_pass_that_breaks_the_model_in_mnn_is_blamed(tmp_path):
+    flags = "--add", "sum_residuals", "--runtime", "mnn", "--verify"
+    done = optimize(tmp_path, encoder_layer("g = Relu(t)"), *flags)
+    assert done.returncode == 1
+    assert "first bad one" in done.stderr and "sum_residuals" in done.stderr
+    assert not (tmp_path / "out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("node", "trouble"),
+    [("Hardmax(t)", "refuses Hardmax"), ("Mod<fmod = 1>(t, half)", "goes wrong at Mod")],
+)
+@pytest.mark.slow
+def test_the_first_bad_node_is_named_though_the_original_has_it_too(node, trouble, tmp_path):
+    text = f"g (float[4,8] x) => (float[4,8] y) {{ t = Tanh(x)  u = {node}  y = Sigmoid(u) }}"
+    done = optimize(tmp_path, proto(text, half=NUMBERS["half"]), "--target", "mnn", "--verify")
+    assert done.returncode == 1
+    assert f"mnn first {trouble}" in done.stderr
+    assert "the original already fails in mnn" in done.stderr
+
+
+@pytest.mark.slow
+def test_without_its_package_a_target_works_and_verifying_says_what_to_install(tmp_path):
+    (hidden := tmp_path / "hidden").mkdir()
+    (hidden / "cv2.py").write_text("raise ModuleNotFoundError(\"No module named 'cv2'\")")
+    options = {"env": os.environ | {"PYTHONPATH": str(hidden)}}
+    assert optimize(tmp_path, encoder_layer(), "--target", "opencv", **options).returncode == 0
+    done = optimize(tmp_path, encoder_layer(), "--target", "opencv", "--verify", **options)
+    assert done.returncode == 3
+    assert "pip install opencv-python-headless" in done.stdout + done.stderr
+
+
+def test_loading_the_packs_imports_no_runtime():
+    script = """
+import sys, passwright
+passwright.build_pipeline(target=["openvino", "mnn", "opencv", "tract"])
+assert not {"openvino", "MNN", "cv2", "tract"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "opset"),
+    [
+        ({}, 20),
+        ({"opset": 18}, 18),
+        ({"skip": "choose_opset"}, 17),
+        ({"settings": {"choose_opset.lowest": 11, "choose_opset.highest": 13}}, 13),
+    ],
+)
+def test_the_user_overrules_the_targets_opset(options, opset):
+    result = passwright.optimize(encoder_layer(), target="opencv", **options)
+    assert [each.version for each in result.opset_import] == [opset]
+
+
+def test_openvino_gets_a_hard_swish_in_one_node():
+    nodes = "a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(x, c)  y = Div(m, six)"
+    numbers = {name: np.float32(n) for name, n in {"zero": 0, "three": 3, "six": 6}.items()}
+    source = proto(f"g (float[8] x) => (float[8] y) {{ {nodes} }}", opset=11, **numbers)
+    assert operators(passwright.optimize(source, target="openvino")) == ["HardSwish"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "options", "least", "most"),
+    [
+        (17, {}, 0, 5e-6),
+        (20, {}, 0, 5e-6),
+        (20, {"settings": {"mnn.replace_gelu.exact": True}}, 0, 1e-6),
+        (20, {"skip": "mnn.replace_gelu"}, 1e-4, 1e-3),  # MNN's own, until a release mends it
+    ],
+)
+def test_the_error_of_gelu_in_mnn(options, least, most, opset):
+    source = proto(f"g (float[N] t) => (float[N] g) {{ {GELU} }}", opset=13, **NUMBERS)
+    t = np.array([*np.linspace(-8, 8, 1001), -1e30, -1e5, -300], np.float32)
+    result = passwright.optimize(source, target="mnn", opset=opset, **options)
+    if least:
+        t = t[:-3]
+    found = passwright.verify(source, result, runtime="mnn", samples=[{"t": t}], atol=1.0)
+    assert least <= found.errors["g"] <= most
