@@ -1,0 +1,133 @@
+"""Run quantizers side by side: quantization.py CORPUS SAMPLES --jsonl FILE.
+
+They see SAMPLES/NAME/calibration, and are judged on SAMPLES/NAME/test, which samples.py writes.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import decoder
+import numpy as np
+from judge import session
+from quantization_figures import plot, sections
+from quantizers import INT4_RIVALS, INT8_RIVALS, command
+from tools import run
+
+__all__ = ["plot", "sections"]
+
+INT8 = [
+    ("passwright", 0.05),
+    ("passwright", 0.02),
+    *((name, 0.05 if name == "onnxsim-auto" else None) for name in INT8_RIVALS),
+]
+INT4 = [("passwright", 0.2), ("passwright", 0.1), *((name, None) for name in INT4_RIVALS)]
+TIMEOUT = 240
+
+
+def cpu_name():
+    """With its vector instructions, which decide how fast bytes are multiplied."""
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    known = {"avx2": "AVX2", "avx512f": "AVX-512", "avx512_vnni": "VNNI", "avx_vnni": "VNNI"}
+    sets = dict.fromkeys(title for flag, title in known.items() if flag in text.split())
+    return f"{name[1] if name else platform.machine()} ({', '.join(sets) or 'no AVX2'})"
+
+
+def accuracy(expected, candidate, feeds):
+    """The relative L2 error of the worst output, and the top-1 agreement of the first."""
+    squares, agreed = [], []
+    for wanted, feed in zip(expected, feeds):
+        pairs = list(zip(wanted, candidate.run(None, feed), strict=True))
+        if any((e.dtype, e.shape) != (a.dtype, a.shape) for e, a in pairs):
+            raise ValueError("an output's type or shape changed")
+        squares.append([[np.square(x).sum(dtype=float) for x in (e - a, e)] for e, a in pairs])
+        agreed.extend((pairs[0][0].argmax(-1) == pairs[0][1].argmax(-1)).flat)
+    lost, total = np.sum(squares, axis=0).T
+    return {"error": round(np.sqrt(lost / total).max(), 4), "top1": round(np.mean(agreed), 4)}
+
+
+def latency_ratio(pair, feed):
+    """Candidate / original, by the least CPU time of interleaved runs."""
+    times, deadline = ([], []), time.thread_time() + 1
+    while len(times[0]) < 4 or time.thread_time() < deadline:
+        for side in (0, 1, 1, 0):
+            start = time.thread_time()
+            pair[side].run(None, feed)
+            times[side].append(time.thread_time() - start)
+    return round(min(times[1]) / min(times[0]), 3)
+
+
+def model_bytes(path):
+    return sum(file.stat().st_size for file in (path, Path(f"{path}.data")) if file.exists())
+
+
+def score(source, samples, bits, entrants):
+    feeds = [dict(np.load(path)) for path in sorted(samples.glob("test/*.npz"))]
+    original = session(source, optimize=True)
+    expected = [original.run(None, feed) for feed in feeds]
+    if bits == 4:
+        texts = np.load(samples / "texts.npy")
+        tokens, step = decoder.decode(original, texts)
+        row = {"quantizer": "float", "bytes": model_bytes(source), "error": 0, "top1": 1}
+        yield row | {"tokens_a_second": round(1 / step, 1)}
+    for quantizer, budget in entrants:
+        with tempfile.TemporaryDirectory() as folder:
+            result, before = Path(folder) / "model.onnx", sum(os.times()[2:4])
+            argv = command(quantizer, bits, source, result, samples / "calibration", budget)
+            error, seconds, peak = run(argv, TIMEOUT)
+            row = {"quantizer": quantizer, "budget": budget, "peak_mib": peak}
+            row["cpu_seconds"] = round(sum(os.times()[2:4]) - before, 1)
+            if error:
+                yield row | {"fault": "timeout" if seconds >= TIMEOUT else f"crash: {error}"}
+                continue
+            try:
+                candidate = session(result, optimize=True)
+                row |= accuracy(expected, candidate, feeds)
+            except Exception as problem:
+                yield row | {"fault": f"invalid: {problem}"[:160]}
+                continue
+            row["latency"] = latency_ratio((original, candidate), feeds[0])
+            row["bytes"] = model_bytes(result)
+            row["size"] = round(row["bytes"] / model_bytes(source), 3)
+            if bits == 4:
+                chosen, step = decoder.decode(candidate, texts)
+                row["top1"] = round(np.mean(chosen == tokens), 4)
+                row["tokens_a_second"] = round(1 / step, 1)
+            yield row
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("samples", type=Path)
+    parser.add_argument("--models", default="", help="comma-separated; default: all with samples")
+    parser.add_argument("--quantizers", default="", help="comma-separated; default: all")
+    parser.add_argument("--jsonl", type=Path, help="append every row")
+    args = parser.parse_args()
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    for samples in sorted(path.parent for path in args.samples.glob("*/test")):
+        if args.models and samples.name not in args.models.split(","):
+            continue
+        is_decoder = samples.name == decoder.NAME
+        home, bits, entrants = (
+            (samples, 4, INT4) if is_decoder else (args.corpus / samples.name, 8, INT8)
+        )
+        if args.quantizers:
+            entrants = [each for each in entrants if each[0] in args.quantizers.split(",")]
+        for row in score(home / "model.onnx", samples, bits, entrants):
+            row = {"quantization": f"int{bits}", "model": samples.name, **row}
+            print(*(f"{k}={v}" for k, v in row.items() if v is not None), flush=True)
+            if args.jsonl:
+                with args.jsonl.open("a") as file:
+                    print(json.dumps(row | {"cpu": cpu_name()}), file=file)
+
+
+if __name__ == "__main__":
+    main()
