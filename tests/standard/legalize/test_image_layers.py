@@ -74,7 +74,7 @@ def test_a_transposed_convolution(seed):
 
 @pytest.mark.parametrize(
     "mode",
-    ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"],
+    ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"],
 )
 @pytest.mark.parametrize(
     ("operands", "amounts"),

@@ -126,13 +126,13 @@ def nearest_resize(op: Builder, node: ir.Node, x: Value) -> Value:
     if op.opset >= 11:
         modes = attr(node, "coordinate_transformation_mode"), attr(node, "nearest_mode")
         need(modes in _REPEATING_MODES, "Resize's coordinate and rounding modes shift the elements")
-    for along, factor in resize_factors(op, node, x).items():
+    for along, factor in _factors(op, node, x).items():
         need(factor >= 1 and factor % 1 == 0, f"{node.op_type} does not enlarge by whole factors")
         x = _repeated(op, x, along, int(factor)) if factor > 1 else x
     return x
 
 
-def resize_factors(op: Builder, node: ir.Node, x: Value) -> dict[int, float]:
+def _factors(op: Builder, node: ir.Node, x: Value) -> dict[int, float]:
     """By how much each axis grows."""
     scales = [*inputs(node), None, None][1 if op.opset < 11 else 2]
     axes = [axis(x, index) for index in attr(node, "axes") or range(rank(x))]

@@ -1,4 +1,4 @@
-"""The layers that enlarge an image, as convolutions and products."""
+"""ConvTranspose, as a plain convolution whose channels are then spread over the image."""
 
 import math
 
@@ -12,20 +12,13 @@ from passwright import (
     Value,
     assume,
     attr,
-    dtype,
     need,
-    rank,
     rule,
     shape,
     static_size,
 )
-from passwright_standard.legalize.copying import resize_factors
 from passwright_standard.legalize.many_axes import permuted
-from passwright_standard.legalize.operands import need_floats, reshaped
-
-# Both forms multiply by zeros where the original reads nothing.
-_FINITE = "what a decomposed Resize or ConvTranspose reads is finite"
-_MAX_MATRIX_ELEMENTS = 2**22
+from passwright_standard.legalize.operands import reshaped
 
 
 @rule("node, = ConvTranspose(x, w, b, **_)")
@@ -42,8 +35,8 @@ def transposed_convolution(
     reach = np.add(w.shape[2:], attr(node, "output_padding") or 0).tolist()
     taps = [math.ceil(each / stride) for each, stride in zip(reach, strides)]
     weights = _filters_by_place(w.numpy(), group, taps, strides)
-    if weights.size > w.size:
-        assume(_FINITE)
+    if weights.size > w.size:  # it multiplies by zeros where the original reads nothing
+        assume("what a decomposed ConvTranspose reads is finite")
     bias = None if b is None else np.repeat(b.numpy(), math.prod(strides))
     y = op.Conv(x, weights, bias, group=group, pads=[each - 1 for each in taps] * 2)
     y = _interleaved(op, y, strides)
@@ -80,43 +73,4 @@ def _interleaved(op: Builder, x: Value, strides: list[int]) -> Value:
     return reshaped(op, spread, [*front, *(size * each for size, each in zip(image, strides))])
 
 
-@rule('node = Resize(x, *_, mode="linear", **_)', rounds=True)
-def linear_resize(op: Builder, node: ir.Node, x: Value) -> Value:
-    """Resize(x, mode="linear") → a MatMul with constant weights for each axis"""
-    need_floats(x, "Resize")
-    need(op.opset >= 11, "Resize does not say where it samples before opset 11")
-    need(not attr(node, "antialias"), "Resize filters against aliasing")
-    mode = attr(node, "coordinate_transformation_mode")
-    need(mode != "tf_crop_and_resize", "Resize also crops")
-    assume(_FINITE)
-    for along, factor in resize_factors(op, node, x).items():
-        if factor != 1:
-            need(along >= rank(x) - 2 >= 0, "Resize changes an axis before the last two")
-            size, count = static_size(x, along), static_size(node.outputs[0], along)
-            need(size * count <= _MAX_MATRIX_ELEMENTS, "Resize's weights are too large to store")
-            places = np.clip(_places(mode, size, count, factor), 0, size - 1)
-            weights = np.maximum(1 - np.abs(places[:, None] - np.arange(size)), 0)
-            if along == rank(x) - 1:
-                x = op.MatMul(x, op.constant(weights.T, dtype(x)))
-            else:
-                x = op.MatMul(op.constant(weights, dtype(x)), x)
-    return x
-
-
-def _places(mode: str, size: int, count: int, factor: float) -> NDArray[np.float64]:
-    """Where each of `count` results lies among `size` elements."""
-    need(count != size, "runtimes disagree on a Resize that scales an axis but keeps its size")
-    steps = np.arange(count, dtype=np.float64)
-    is_whole = math.isclose(size * factor, count)
-    if mode == "asymmetric":
-        return steps / factor
-    if mode == "align_corners":
-        need(is_whole, "runtimes disagree on Resize's corners at this scale")
-        return steps * (size - 1) / max(count - 1, 1)
-    is_centred = mode == "half_pixel" or (mode == "pytorch_half_pixel" and count > 1)
-    is_centred |= mode == "half_pixel_symmetric" and is_whole
-    need(is_centred, f"Resize has the coordinate mode {mode!r}")
-    return (steps + 0.5) / factor - 0.5
-
-
-DECOMPOSITIONS = [transposed_convolution, linear_resize]
+DECOMPOSITIONS = [transposed_convolution]
