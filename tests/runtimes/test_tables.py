@@ -55,6 +55,7 @@ MENDED = {
         "AveragePool with strides and pads = [0, 0, 1, 1], count_include_pad = 1",
         *("MatMul of [2,1,3,4] and [1,2,4,5]", "Gemm with transA = 1"),
         *('LSTM with direction = "forward"', 'RNN with direction = "reverse"'),
+        'GRU with direction = "forward"',
         'Resize to sizes with nearest_mode = "round_prefer_floor"',
         "nearest Resize to sizes with half_pixel and floor",
         "nearest Resize by fractions with asymmetric and ceil",
@@ -76,7 +77,6 @@ REPORTED = {
     "mnn": [
         *("Hardmax along 1", "BitwiseAnd(x, n) of integers", "Mod of floats", ANTIALIAS),
         "MaxPool with strides and dilations = [2, 2]",
-        'GRU with direction = "forward"',
     ],
 }
 RUNTIMES = list(MENDED)
