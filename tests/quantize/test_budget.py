@@ -146,6 +146,18 @@ def test_a_result_that_is_slower_is_not_written(tmp_path, monkeypatch):
     assert "DynamicQuantizeMatMul" not in operators(onnx.load(result))
 
 
+def test_layers_that_the_runtime_cannot_run_quantized_stay_float(tmp_path, monkeypatch):
+    def run(session, feed, run=passwright.Session.run):
+        kinds = operators(onnx.load(session._path))
+        if "QuantizeLinear" in kinds and "If" not in kinds:  # a trial, and not a probe
+            raise passwright.RuntimeFailure("no such kernel")
+        return run(session, feed)
+
+    monkeypatch.setattr(passwright.Session, "run", run)
+    _, report = quantized(convnet(), feeds(*IMAGE), tmp_path)
+    assert [recipe == "float" for recipe in recipes(report).values()] == [True] * 3 + [False]
+
+
 def test_a_callers_metric_decides(tmp_path):
     def worst(expected, actual):
         return np.abs(expected["y"] - actual["y"]).max()

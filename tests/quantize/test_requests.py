@@ -181,6 +181,7 @@ def test_a_device_takes_the_quantized_convolutions(tmp_path):
     nodes = [node for function in onnx.load(result).functions for node in function.node]
     kernels = [node for node in nodes if node.op_type == "ConvBiasAct"]
     assert [any(a.name == "quantized" for a in node.attribute) for node in kernels] == [True] * 3
+    assert [node.op_type for node in nodes].count("Transpose") <= 2  # into the region, and out
 
 
 @pytest.mark.slow

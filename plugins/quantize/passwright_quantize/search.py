@@ -106,7 +106,12 @@ class _Search:
         """`free` names the layers that may be quantized. `originals` gets the changed weights."""
         self._model, self._context, self._goal, self._session = model, context, goal, session
         products = {layer.output for layer in layers if isinstance(layer, Product)}
-        self._judge = Judge(context, session, class_scores(model, products), goal.metric)
+        scores = class_scores(model, products)
+        if context.runtime == "onnxruntime":
+            self._judge = Judge(context, session, scores, goal.metric)
+        else:  # that runtime's own errors count against the budget too
+            with context.load(reference=True) as reference:
+                self._judge = Judge(context, reference, scores, goal.metric)
         self._feed, self._growth = samples.typical(context, self._judge.split.calibration)
         self._seconds = clock.idle_seconds(session, self._feed)
         self._checksums = {layer.name: layer.checksum for layer in layers}
@@ -211,10 +216,14 @@ class _Search:
         if not self._recipes:
             reason = "on these samples, its layers get only zeros, or numbers that are not finite"
         for candidates in _retreats(errors):
-            trial = self._within_budget(Knapsack(candidates, times, elements, fines))
             known = {layer: e for layer, e in candidates.items() if layer not in found.hidden}
-            if trial is None and 0 < len(known) < len(candidates):
-                trial = self._within_budget(Knapsack(known, times, elements, fines))
+            try:
+                trial = self._within_budget(Knapsack(candidates, times, elements, fines))
+                if trial is None and 0 < len(known) < len(candidates):
+                    trial = self._within_budget(Knapsack(known, times, elements, fines))
+            except RuntimeFailure as error:
+                reason = f"{self._context.runtime} fails on the quantized model: {error}"
+                continue
             if trial is None:
                 if candidates is errors:
                     reason = (
@@ -286,7 +295,7 @@ class _Search:
 
 
 def _retreats(errors: sensitivity.Errors) -> Iterator[sensitivity.Errors]:
-    """All layers; then, if those turn out slower than float, no convolutions; then only tables."""
+    """All layers; then, if those fail or are slower than float, no convolutions; then tables."""
     count = 0
     for kinds in (Layer, Product | Table, Table):
         left = {layer: each for layer, each in errors.items() if isinstance(layer, kinds)}
