@@ -38,6 +38,8 @@ _DYNAMIC = [
     Recipe("int8", rotated=True, rows=True),
     Recipe("int8", balanced=True, rotated=True, rows=True),
     Recipe("uint8", balanced=True, rotated=True, rows=True),
+    Recipe("blocks8"),
+    Recipe("blocks8", balanced=True),
 ]
 _STATIC = [Recipe("qdq"), Recipe("qdq", balanced=True)]
 _BLOCKWISE = [

@@ -23,7 +23,7 @@ from passwright_quantize.recipes import ROTATION_BLOCK, Recipe, stored_bytes
 _SHORT_RUN = 80_000_000  # multiply-adds
 _LEAST_ROWS, _MOST_COLUMNS = 32, 4096
 # For estimates, in multiply-adds of floats:
-_INTEGER_KERNEL = {"uint8": 0.62}  # the others take half
+_INTEGER_KERNEL = {"uint8": 0.62, "blocks8": 1.3}  # the others take half
 _PASS_OVER_ELEMENT = 8
 
 
