@@ -167,7 +167,9 @@ def _contents(text: str) -> _Contents:
         table = tomllib.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"not valid TOML: {error}") from None
-    if table.setdefault("format", FORMAT) not in range(1, FORMAT + 1):
+    if isinstance(table.setdefault("format", FORMAT), str):
+        raise UsageError("the format must be a number, without quotes")
+    if table["format"] not in range(1, FORMAT + 1):
         raise UsageError(
             f"this Passwright reads pipeline formats up to {FORMAT}, not {table['format']!r}"
         )

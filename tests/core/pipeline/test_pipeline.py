@@ -228,3 +228,5 @@ def test_a_pipeline_file_of_format_1_still_opens(tmp_path):
     )
     with pytest.raises(UsageError, match="reads pipeline formats up to 2, not 3"):
         Pipeline.from_toml("format = 3")
+    with pytest.raises(UsageError, match="a number, without quotes"):
+        Pipeline.from_toml('format = "2"')
