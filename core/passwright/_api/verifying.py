@@ -111,6 +111,7 @@ class ResultVerifier:
             other_names=names,
         )
         self._judge.any_float = any_float
+        self._has_samples = bool(samples)
         # A pass that widens the interface is itself checked at the sizes that the original takes.
         self._judges = [self._judge]
         if unwidened is not None:
@@ -140,7 +141,11 @@ class ResultVerifier:
         verdicts = [(judge, judge.verdict(model, bound)) for judge in self._judges]
         for judge, found in verdicts:
             if found.verdict == "different":
-                return self._explained(judge, model, run, found)
+                found, blame = self._explained(judge, model, run, found)
+                if bound and not self._has_samples:
+                    hint = "a lossy pass may keep its bound only on real inputs, so give --samples"
+                    found = dataclasses.replace(found, reason=f"{found.reason}; {hint}")
+                return found, blame
         return verdicts[0][1], None
 
     def _explained(
