@@ -73,6 +73,7 @@ def test_a_sample_on_which_the_model_fails_is_named(tmp_path):
         ("int8", ["--max-error", "0"], "a share between 0 and 1"),
         ("int8", ["--keep-float", "frist"], "no node, result or operator matches 'frist'"),
         ("int8", ["--plan", "nowhere.json"], "nowhere.json"),
+        ("int8,int4", [], "choose one of the targets int4 and int8"),
         ("int4", ["--qdq"], "only ONNX Runtime has; use int8"),
         ("int8", ["--opset", "12"], "needs opset 13 or later"),
     ],
@@ -137,6 +138,13 @@ def test_python_replays_a_plan_by_its_path(tmp_path):
     plan = str(tmp_path / "plan.json")
     first = quantized(mlp(), feeds(8, 64), tmp_path, options={"report": plan})[0].read_bytes()
     assert quantized(mlp(), [], tmp_path, plan=plan)[0].read_bytes() == first
+
+
+def test_verifying_a_replay_on_generated_inputs_asks_for_samples(tmp_path):
+    plan, quiet = tmp_path / "plan.json", [{"x": feed["x"] / 100} for feed in feeds(8, 64)]
+    quantized(mlp(), quiet, tmp_path, options={"report": plan}, qdq=True)
+    with pytest.raises(passwright.VerificationError, match="so give --samples"):
+        quantized(mlp(), [], tmp_path, options={"verify": True}, plan=plan)
 
 
 def test_copies_of_a_sample_get_a_warning(tmp_path):

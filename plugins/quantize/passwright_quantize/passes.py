@@ -76,6 +76,8 @@ class Settings(
     def run(self, model: ir.Model, context: Context) -> int:
         from passwright_quantize import plans, samples
 
+        if len(own := {t.name for t in context.targets if self.name in t.add}) > 1:
+            raise UsageError(f"choose one of the targets {' and '.join(sorted(own))}")
         request: Goal | Plan
         if self.plan is None:
             samples.check_samples(model, context)
