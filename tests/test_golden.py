@@ -14,9 +14,7 @@ NEED_CONDITIONS = {
     ("legalize", name) for name in ("convolution_1d", "pool_1d", "explicit_broadcast")
 }
 # These serve the runtimes' targets, and fire in the tests of runtimes/.
-FOR_RUNTIMES = {("mnn.replace_gelu", "by_sigmoid"), ("mnn.replace_gelu", "by_erf")} | {
-    ("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS
-}
+FOR_RUNTIMES = {("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS}
 
 
 def all_rules():

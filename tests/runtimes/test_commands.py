@@ -18,10 +18,11 @@ NUMBERS = {name: np.float32(n) for name, n in {"root": 2**0.5, "one": 1, "half":
 
 def encoder_layer(activation=GELU):
     text = f"""g (float[N,5,16] x) => (float[N,5,16] y) {{
-        t = MatMul(x, up)  {activation}  p = MatMul(g, down)  b = Add(p, bias)  s = Add(b, x)
+        h = MatMul(x, up)  t = Add(h, shift)  {activation}
+         p = MatMul(g, down)  b = Add(p, bias)  s = Add(b, x)
         y = LayerNormalization(s, scale, bias) }}"""
     weights = {"up": normal(16, 32) / 4, "down": normal(32, 16, seed=1) / 4}
-    vectors = {"bias": normal(16, seed=2), "scale": normal(16, seed=3)}
+    vectors = {"shift": normal(32), "bias": normal(16, seed=2), "scale": normal(16, seed=3)}
     return proto(text, opset=17, ir_version=8, **weights, **vectors, **NUMBERS)
 
 
@@ -43,6 +44,32 @@ def test_a_target_verifies_in_its_own_runtime(runtime, tmp_path):
 def test_a_second_run_changes_nothing(runtime):
     once = passwright.optimize(encoder_layer(), target=runtime)
     assert passwright.optimize(once, target=runtime) == once
+
+
+def test_mnn_gets_convolutions_around_a_gelu():
+    found = operators(passwright.optimize(encoder_layer(), target="mnn", verify=True))
+    assert [op for op in found if op in ("Conv", "MatMul", "Sigmoid")] == [
+        "Conv",
+        "Sigmoid",
+        "Conv",
+    ]
+
+
+def test_mnn_gets_the_exact_gelu_before_a_comparison():
+    text = f"g (float[8] t) => (bool[8] y) {{ {GELU}  y = Greater(g, half) }}"
+    assert "Erf" in operators(passwright.optimize(proto(text, **NUMBERS), target="mnn"))
+
+
+def test_mnn_gets_the_gelu_by_tanh_precisely():
+    source = proto('g (float[N] x) => (float[N] y) { y = Gelu<approximate = "tanh">(x) }', opset=20)
+    options = {
+        "runtime": "mnn",
+        "samples": [{"x": np.linspace(-8, 8, 1001, dtype="f")}],
+        "atol": 1.0,
+    }
+    assert passwright.verify(source, source, **options).errors["y"] > 1e-4
+    result = passwright.optimize(source, target="mnn")
+    assert passwright.verify(source, result, **options).errors["y"] < 2e-6
 
 
 def test_tract_still_refuses_names_of_sizes(tmp_path):

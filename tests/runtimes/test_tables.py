@@ -24,7 +24,7 @@ REVERSE = [f'{op} with direction = "reverse"' for op in ("LSTM", "GRU", "RNN")]
 
 # The probe's cases that a runtime gets wrong, and that its target mends.
 MENDED = {
-    "openvino": ["GatherElements from a part"],
+    "openvino": ["GatherElements from a part", "QLinearConv", "QLinearMatMul"],
     "opencv": [
         "MeanVarianceNormalization<axes = [2, 3]>(x)",
         'GRU with direction = "forward"',
@@ -32,11 +32,13 @@ MENDED = {
         *("1-D Resize", "3-D Resize", "Resize with axes"),
         *("GatherND with negative indices", "GatherElements from a part"),
         "Gelu spelled out",
+        "InstanceNormalization after a 1-D Conv",
     ],
     "tract": [
         *("Mean of a row first", "OneHot", "Loop", "Pad that crops", *REVERSE),
         'ConvTranspose with auto_pad = "SAME_UPPER", strides = [2, 2]',
         "DynamicQuantizeLinear and back",
+        "CumSum of a mask",
         "GatherND with negative indices",
         "linear Resize by fractions with align_corners and floor",
     ],
@@ -46,6 +48,7 @@ MENDED = {
         "GroupNormalization<num_groups = 2>(x, s, bb)",
         *("QuantizeLinear to int8 and back", "Gather of uint8 weights", "Cast from int8"),
         *("DynamicQuantizeLinear", "ConvInteger", "MatMulInteger of int8 with one for each column"),
+        *("QLinearConv", "QLinearMatMul"),
         *("Sum of three with a bias", "Min of three", "Max of three", "Less of equal shapes"),
         *(f"{op} of floats both ways" for op in ("Greater", "LessOrEqual", "GreaterOrEqual")),
         *("Where that broadcasts its last choice", "PRelu along the last axis"),

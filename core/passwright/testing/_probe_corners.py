@@ -53,6 +53,10 @@ def _windows() -> Cases:
         node = f"{op}<{window}, {attrs}>(x)"
         yield f"{op} with strides and {attrs}", graph(_IMAGE, floats(4), node)
     node = "MaxPool<kernel_shape = [2, 2, 2], strides = [2, 2, 2]>(x)"
+    nodes = "t = Conv(x, w)  y = InstanceNormalization(t, s, bb)"
+    constants = irregular("w", 16, 4, 3), irregular("s", 16), irregular("bb", 16)
+    name = "InstanceNormalization after a 1-D Conv"
+    yield name, graph("float[2,4,9] x", floats(3), nodes, *constants)
     yield "3-D MaxPool", graph(_VOLUME, floats(5), node)
     yield "3-D GlobalAveragePool", graph("float[2,3,4,4,4] x", floats(5), "GlobalAveragePool(x)")
 
@@ -86,6 +90,18 @@ def _indexing() -> Cases:
 
 
 def _integers() -> Cases:
+    settings = "float s = {0.0213}", "uint8 z = {120}", "float sy = {0.171}"
+    scales = "float[3] sw = {0.0113, 0.0071, 0.0157}", "int8[3] zw = {0, 0, 0}"
+    for op, w, bias in (("QLinearConv", (3, 4, 2, 2), ", b"), ("QLinearMatMul", (6, 3), "")):
+        layer = f"t = {op}(q, s, z, w, sw, zw, sy, z{bias})"
+        nodes = f"q = QuantizeLinear(x, s, z)  {layer}  y = DequantizeLinear(t, sy, z)"
+        weights = codes("int8", "w", *w), "int32[3] b = {900, -700, 40}"
+        yield op, graph(_IMAGE, floats(4), nodes, *settings, *scales, *weights)
+    nodes = "q = QuantizeLinear(x, s, z)  t = Concat<axis = 0>(q, q)  y = DequantizeLinear(t, s, z)"
+    name = "Concat of int8 numbers"
+    yield name, graph(_CUBE, floats(3), nodes, "float s = {0.0213}", "int8 z = {-9}")
+    nodes = "i = Cast<to = 7>(x)  t = CumSum(i, a)  y = Cast<to = 1>(t)"
+    yield "CumSum of a mask", graph("bool[2,6] x", floats(2), nodes, "int64 a = {1}")
     nodes = "q = Gather(w, i)  y = Cast<to = 1>(q)"
     yield "Cast from int8", graph("int64[2,3] i", floats(3), nodes, codes("int8", "w", 16, 4))
     nodes = "q, s, z = DynamicQuantizeLinear(x)  y = Cast<to = 1>(q)"

@@ -9,6 +9,7 @@ AVOIDS = {
     "Attention | RotaryEmbedding": "MNN's converter lacks the operators of opset 23",
     "GroupNormalization | RMSNormalization": "MNN's converter lacks this normalization",
     "MatMulInteger | ConvInteger": "MNN refuses layers on integers, or computes them wrongly",
+    "QLinearConv | QLinearMatMul": "MNN refuses quantized layers, or computes them wrongly",
     "DynamicQuantizeLinear": "MNN's quantized numbers are 128 too low",
     "Mean": "MNN crashes on Mean",
     "Shrink": "MNN computes Shrink wrongly",
@@ -36,8 +37,10 @@ def plain_comparison(node: Node) -> None:
         need(is_full, f"MNN's {node.op_type} of floats is wrong if it broadcasts both inputs")
 
 
-def not_from_int8(node: Node) -> None:
-    need(fact(_given(node)[0]).dtype != DataType.INT8, "MNN reads int8 as if it were 128 higher")
+def not_from_int8_weights(node: Node) -> None:
+    [x] = _given(node)
+    is_stored = const(x) or any(map(const, source.inputs[:1] if (source := x.producer()) else ()))
+    need(not is_stored or fact(x).dtype != DataType.INT8, "MNN misreads int8 weights")
 
 
 def full_last_choice(node: Node) -> None:
@@ -136,7 +139,7 @@ CONDITIONS = {
     "Sum | Min | Max": two_operands,
     "Mod": not_of_floats,
     "Less | Greater | LessOrEqual | GreaterOrEqual": plain_comparison,
-    "Cast": not_from_int8,
+    "Cast": not_from_int8_weights,
     "Where": full_last_choice,
     "PRelu": slope_by_channel,
     "Conv | ConvTranspose": plain_convolution,

@@ -31,7 +31,16 @@ def covering_indices(node: Node) -> None:
     need(not is_smaller, "OpenCV refuses a GatherElements that covers only a part of its input")
 
 
+def of_image_or_view(node: Node) -> None:
+    x = node.inputs[0]
+    source = x.producer() if x else None
+    if source is not None and source.op_type != "Reshape":
+        is_image = len(fact(node.outputs[0]).shape or ()) in (0, 4)
+        need(is_image, "OpenCV refuses an InstanceNormalization after a Conv that is not 2-D")
+
+
 CONDITIONS = {
+    "InstanceNormalization": of_image_or_view,
     "GRU": stated_state,
     "Resize": plain_resize,
     "GatherND": indices_from_front,

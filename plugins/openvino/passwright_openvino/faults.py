@@ -17,4 +17,14 @@ def covering_indices(node: Node) -> None:
     need(not is_smaller, "OpenVINO refuses a GatherElements that covers only a part of its input")
 
 
-CONDITIONS = {"Resize": without_antialias, "GatherElements": covering_indices}
+def one_scale(node: Node) -> None:
+    scale = inputs(node)[4]
+    is_single = scale is None or shape(scale) in ((), (1,))
+    need(is_single, f"OpenVINO refuses a {node.op_type} with a scale for each channel")
+
+
+CONDITIONS = {
+    "QLinearConv | QLinearMatMul": one_scale,
+    "Resize": without_antialias,
+    "GatherElements": covering_indices,
+}

@@ -1,8 +1,8 @@
 """What tract 0.23 refuses or computes wrongly. Each entry has a test that shows the fault."""
 
-from onnx_ir import Node
+from onnx_ir import DataType, Node
 
-from passwright import attr, const, inputs, need
+from passwright import attr, const, fact, inputs, need
 
 AVOIDS = {
     "Mean": "tract's Mean does not broadcast its first input",
@@ -42,7 +42,16 @@ def corners_by_sizes(node: Node) -> None:
         need(is_whole, "tract aligns Resize's corners otherwise for a fractional scale")
 
 
+def not_of_sizes(node: Node) -> None:
+    is_cast = any(source.op_type == "Cast" for source in node.predecessors())
+    is_long = fact(node.outputs[0]).dtype == DataType.INT64
+    need(
+        not (is_cast and is_long), "tract takes a Cast to int64 for a size, and has no CumSum of it"
+    )
+
+
 CONDITIONS = {
+    "CumSum": not_of_sizes,
     "ConvTranspose": stated_pads,
     "LSTM | GRU | RNN": not_in_reverse,
     "DequantizeLinear": constant_scale,
