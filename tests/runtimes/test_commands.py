@@ -72,6 +72,14 @@ def test_mnn_gets_the_gelu_by_tanh_precisely():
     assert passwright.verify(source, result, **options).errors["y"] < 2e-6
 
 
+def test_generated_images_hold_the_windows_of_their_pools():
+    nodes = "t = Conv<strides = [32, 32]>(x, w)  y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(t)"
+    source = proto(
+        f"g (float[1,1,H,W] x) => (float[1,1,?,?] y) {{ {nodes} }}", w=normal(1, 1, 1, 1)
+    )
+    assert passwright.verify(source, source, runtime="openvino").verdict == "equal"
+
+
 def test_tract_still_refuses_names_of_sizes(tmp_path):
     onnx.save(onnx.shape_inference.infer_shapes(encoder_layer()), path := tmp_path / "m.onnx")
     assert "Impossible to unify" in passwright.verify(path, path, runtime="tract").reason

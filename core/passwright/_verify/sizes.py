@@ -48,12 +48,17 @@ class SizeChooser:
 
     def candidates(self) -> Iterator[Sizes]:
         """Ever less likely guesses, none of them twice."""
-        seen = []
+        seen, too_small, windows = [], [], list(self._pool_windows())
         for guess in self._guesses():
             sizes = self.completed({}, guess)
-            if sizes not in seen:
-                seen.append(sizes)
+            if sizes in seen:
+                continue
+            seen.append(sizes)
+            if all((dims.evaluate(size, sizes) or width) >= width for size, width in windows):
                 yield sizes
+            else:
+                too_small.append(sizes)
+        yield from too_small
 
     def completed(self, given: Sizes, guess: Sizes | None = None) -> Sizes:
         """Sizes for all symbols, with these given ones, which satisfy the model's equations."""
@@ -136,6 +141,18 @@ class SizeChooser:
                 )
                 if size in self.axes and source and source.op_type == "Range" and len(second) == 1:
                     yield size, second[0]
+
+    def _pool_windows(self) -> Iterator[tuple[Dim, int]]:
+        """Each pooled size, and the least that holds a window. Only onnxruntime takes less."""
+        for node in self._workspace.model.graph if self.axes else ():
+            form = self._workspace.forms.of(node) if node.op_type.endswith("Pool") else None
+            if form is None or form.attr("auto_pad") not in ("NOTSET", "VALID"):
+                continue
+            kernel = form.attr("kernel_shape") or ()
+            pads = form.attr("pads") or [0] * 2 * len(kernel)
+            for index, (size, width) in enumerate(zip(self._shape(node.inputs[0])[2:], kernel)):
+                if not isinstance(size, int):
+                    yield size, width - sum(pads[index :: len(kernel)])
 
     def _covering_caches(self, masks: list[ir.Value]) -> Iterator[tuple[Dim, Dim]]:
         """A mask with a length of its own covers both a cache and what is appended to it."""

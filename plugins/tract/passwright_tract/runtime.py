@@ -1,6 +1,7 @@
 """Running a model in tract."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ class Tract(Runtime):
     package = "tract"
 
     def load(self, path: Path, options: LoadOptions) -> Callable[[Arrays], Arrays]:
+        os.environ["RUST_BACKTRACE"] = "0"  # of this process; it would bury each error's cause
         import tract
 
         graph = passwright.load(path).graph
