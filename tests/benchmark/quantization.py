@@ -36,10 +36,11 @@ def cpu_name():
     """With its vector instructions, which decide how fast bytes are multiplied."""
     info = Path("/proc/cpuinfo")
     text = info.read_text() if info.exists() else ""
-    name = re.search(r"model name\s*: (.*)", text)
+    found = re.search(r"cpu family\s*: (\d+).*?model name\s*: ([^\n]*)", text, re.DOTALL)
+    name = f"{found[2]}, family {found[1]}" if found else platform.machine()
     known = {"avx2": "AVX2", "avx512f": "AVX-512", "avx512_vnni": "VNNI", "avx_vnni": "VNNI"}
     sets = dict.fromkeys(title for flag, title in known.items() if flag in text.split())
-    return f"{name[1] if name else platform.machine()} ({', '.join(sets) or 'no AVX2'})"
+    return f"{name} ({', '.join(sets) or 'no AVX2'})"
 
 
 def accuracy(expected, candidate, feeds):

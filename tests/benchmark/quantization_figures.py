@@ -4,6 +4,7 @@ import math
 from statistics import geometric_mean
 
 COLOURS = ["#1f6feb", "#0a3069", "#cf222e", "#fb8f44", "#8250df", "#e85aad", "#1a7f37"]
+WITHOUT_CLASSES = {"minilm"}
 WIDTH, HEIGHT = 253, 215  # of a panel
 LEAST_ERROR, MOST_ERROR, LEAST_TIME, MOST_TIME = 0.005, 2.0, 0.2, 5.0
 
@@ -29,7 +30,9 @@ def table(header, rows):
 
 
 def cell(row, form):
-    return row["fault"].partition(":")[0] if row.get("fault") else form.format(**row)
+    if row.get("fault"):
+        return row["fault"].partition(":")[0]
+    return "-" if "top1" in form and row["model"] in WITHOUT_CLASSES else form.format(**row)
 
 
 def comparison(rows):
