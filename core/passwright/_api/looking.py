@@ -14,6 +14,7 @@ from passwright._api.building import build_pipeline
 from passwright._api.options import Feeds, Names, PipelineOptions, VerifyOptions, kinds_of
 from passwright._api.verifying import backend_named
 from passwright._io.loading import MODEL_FILE, ModelSource, as_model, size_on_disk
+from passwright._ir import walk
 from passwright._pipeline.pipeline import plan_of
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
@@ -50,6 +51,7 @@ def inspect(model: ModelSource, *, find: str | None = None, target: Names = ()) 
         found["values"] = inspection.values_named(workspace, find)
     if target:
         workspace.supports = plan_of(build_pipeline(target=target)).supports()
+        workspace.sealed = walk.partitions(workspace.model)
         found["unsupported"] = inspection.unsupported(workspace)
     return found
 
@@ -83,7 +85,11 @@ def bench(
     """
     backend = backend_named(runtime, catalog_of(default_registry()))
     workspaces, given = (_opened(first), _opened(second)), Samples(feeds)
-    maker = FeedMaker(workspaces[0], dims or {}, seed=0)
+    makers = [FeedMaker(workspaces[0], dims or {}, seed=0), FeedMaker(workspaces[1], {}, seed=0)]
+    # One model may be the other with some sizes pinned, and then takes fewer inputs.
+    is_second_narrower = not (dims or given) and len(makers[1].sizes.axes) < len(
+        makers[0].sizes.axes
+    )
     with contextlib.ExitStack() as stack:
         try:
             a, b = (
@@ -94,8 +100,10 @@ def bench(
                 )
                 for w in workspaces
             )
-            feed = maker.completed(given[0]) if given else timing.accepted_feed(maker, a)
-            found = timing.paired_times(a, b, feed, seconds)
+            maker, session = (makers[1], b) if is_second_narrower else (makers[0], a)
+            feed = maker.completed(given[0]) if given else timing.accepted_feed(maker, session)
+            either = timing.under_both_names(feed, *(w.model for w in workspaces))
+            found = timing.paired_times(a, b, either, seconds)
         except (RuntimeFailure, CannotCheck) as error:
             raise UsageError(f"cannot time the models in {backend}: {error}") from None
     shapes = {name: list(np.shape(data)) for name, data in feed.items()}

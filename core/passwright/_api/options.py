@@ -1,6 +1,7 @@
 """Each option of `optimize`, declared once for Python, for its checks, and for the command line."""
 
 import dataclasses
+import functools
 import os
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -96,7 +97,7 @@ class DeploymentOptions(TypedDict, total=False):
             _TEXTS,
             "--dynamic X:0=batch",
             "make a fixed size dynamic",
-            parse.assignments,
+            functools.partial(parse.assignments, example="x:0=batch"),
             sets="make_dynamic.axes",
         ),
     ]
@@ -114,7 +115,7 @@ class DeploymentOptions(TypedDict, total=False):
         Option(
             _TEXTS,
             "--rename OLD=NEW",
-            "rename an input or an output",
+            "rename an input, an output or an inner value",
             parse.assignments,
             sets="rename_values.names",
         ),

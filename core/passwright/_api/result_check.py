@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from passwright._analysis.failing_branches import must_fail
 from passwright._analysis.legality import INTERMEDIATE_DOMAIN
-from passwright._debug.bisection import Blame, Replay
+from passwright._debug.bisection import Blame, Replay, shapes_interface
 from passwright._io import checking
 from passwright._ir import walk
 from passwright._rewrite.body_inference import open_workspace
-from passwright._support.errors import ModelError
+from passwright._support.errors import ModelError, UsageError
 
 
 class InvalidResult(ir.passes.PassError):
@@ -39,6 +39,7 @@ def check_result(model: ir.Model, replay: Callable[[], Replay], *, is_final: boo
     run = replay()
     earlier = checking.problems_with(run.original)
     for check in (check for check in problems if check not in earlier):
+        _refuse_impossible_request(run)
         blame = run.first_bad(lambda state, check=check: _fails(state.model, check))  # type: ignore[misc]
         raise InvalidResult(problems[check], blame)
     refuse_if_broken(run.original)
@@ -48,18 +49,28 @@ def check_result(model: ir.Model, replay: Callable[[], Replay], *, is_final: boo
 
 def refuse_if_broken(model: ir.Model) -> None:
     """Raise for an input that no runtime could run. Many that ONNX objects to do run."""
+    if fault := _certain_fault(model):
+        problem = checking.problem_with(model)
+        raise ModelError(f"the model is not valid: {fault}" + (f" ({problem})" if problem else ""))
+
+
+def _refuse_impossible_request(run: Replay) -> None:
+    """No pass is to blame if the model cannot run at the sizes that the user has pinned."""
+    if not any(shapes_interface(run.plan.info(each.pass_name)) for each in run.rewrites):
+        return
+    if fault := _certain_fault(run.state_after(run.first_comparable()).model):
+        raise UsageError(f"the model cannot run at the sizes that were given: {fault}")
+
+
+def _certain_fault(model: ir.Model) -> str | None:
     workspace = open_workspace(model)
     for node in model.graph:
         branches = walk.subgraphs(node) if walk.operator_name(node) == "If" else []
         if any(len(branch.outputs) != len(node.outputs) for branch in branches):
-            cause = "has other outputs than its branches"
-        elif must_fail(workspace.shapes, workspace.forms, node):
-            cause = "cannot run on the shapes of its inputs"
-        else:
-            continue
-        problem = checking.problem_with(model)
-        detail = f" ({problem})" if problem else ""
-        raise ModelError(f"the model is not valid: {walk.describe(node)} {cause}{detail}")
+            return f"{walk.describe(node)} has other outputs than its branches"
+        if must_fail(workspace.shapes, workspace.forms, node):
+            return f"{walk.describe(node)} cannot run on the shapes of its inputs"
+    return None
 
 
 def _fails(model: ir.Model, check: str) -> bool:

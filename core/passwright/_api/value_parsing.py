@@ -98,13 +98,15 @@ def settings(texts: list[str]) -> dict[str, Text]:
     return _once_each(map(parse_setting, texts))
 
 
-def assignments(texts: list[str]) -> dict[str, str]:
+def assignments(texts: list[str], example: str = "old=new") -> dict[str, str]:
     """`old=new`, or several with commas between them."""
     found = []
     for item in (item for text in texts for item in text.split(",") if item.strip()):
         left, _, right = (part.strip() for part in item.rpartition("="))
         if not left or not right:
-            raise UsageError(f"expected two names with = between them, got {item.strip()!r}")
+            raise UsageError(
+                f"expected two parts with = between them, as in {example}, got {item.strip()!r}"
+            )
         found.append((left, right))
     return _once_each(found)
 

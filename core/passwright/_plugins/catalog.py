@@ -99,6 +99,7 @@ class Catalog:
         if name not in self.targets:
             hint = self.why_pack_is_absent(name) or suggest(name, self.targets)
             known = f"; the targets are {', '.join(sorted(self.targets)) or 'none'}"
+            known += ", and pip installs the packs that bring others"
             raise UsageError(f"no installed pack has the target {name!r}{hint or known}")
         return self.targets[name]
 

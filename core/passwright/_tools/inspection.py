@@ -17,7 +17,7 @@ from passwright._shapes import dims
 from passwright._shapes.dims import Dim
 
 _HEAVIEST = 10
-_TYPICAL_SIZE = 64  # stands for each dynamic size where nodes are ranked
+_TYPICAL_SIZE = 256  # stands for each dynamic size where nodes are ranked
 
 
 def summary(workspace: Workspace) -> dict[str, Any]:
@@ -114,4 +114,4 @@ def _typical(cost: Dim) -> int:
 
 
 def _plain(size: Dim) -> int | str:
-    return size if isinstance(size, int) else str(size)
+    return size if isinstance(size, int) else str(size).replace("+ -", "- ")

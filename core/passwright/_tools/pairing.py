@@ -22,15 +22,23 @@ class Content(NamedTuple):
     attributes: tuple[tuple[str, str], ...]
     constants: tuple[tuple[int, str], ...]  # a digest for each position that has one
     sizes: tuple[object, ...]  # the fixed ones of its result
+    branch: str  # the attribute that holds its graph, if one does
 
 
 class Side:
     def __init__(self, workspace: Workspace) -> None:
         self.graph, self._workspace = workspace.model.graph, workspace
+        self.functions = workspace.model.functions
         self.nodes = [
             n for n in walk.nodes(workspace.model) if not (n.outputs and self.const(n.outputs[0]))
         ]
         self._digests: dict[Const, str] = {}
+        self._branches = {
+            attr.value: name
+            for node in self.nodes
+            for name, attr in node.attributes.items()
+            if isinstance(attr.value, ir.Graph)
+        }
         self.contents = {node: self._content(node) for node in self.nodes}
 
     def const(self, value: ir.Value | None) -> Const | None:
@@ -55,7 +63,8 @@ class Side:
         constants = [(index, self.digest(const)) for index, const in consts if const]
         shape = self._workspace.shapes[node.outputs[0]].shape if node.outputs else None
         sizes = tuple(size if isinstance(size, int) else None for size in shape or ())
-        return Content(walk.operator_name(node), tuple(attributes), tuple(constants), sizes)
+        branch = self._branches.get(walk.graph_of(node), "")
+        return Content(walk.operator_name(node), tuple(attributes), tuple(constants), sizes, branch)
 
 
 def _digest(tensor: Tensor) -> str:
@@ -176,7 +185,7 @@ class Pairing:
 
 
 def _whole(content: Content) -> Hashable:
-    return content.operator, content.attributes, content.constants
+    return content.operator, content.attributes, content.constants, content.branch
 
 
 def _outline(content: Content) -> Hashable:

@@ -7,6 +7,8 @@ import statistics
 import time
 from typing import Any
 
+import onnx_ir as ir
+
 from passwright._runtime.runtime import Feed, RuntimeFailure
 from passwright._runtime.session import Session
 from passwright._verify.feeds import FeedMaker, Style
@@ -30,7 +32,17 @@ def accepted_feed(maker: FeedMaker, session: Session) -> Feed:
                 failure = failure or error
             else:
                 return feed
-    raise RuntimeFailure(f"the first model rejects the inputs ({failure}); {HELP}")
+    raise RuntimeFailure(f"a model rejects the inputs ({failure}); {HELP}")
+
+
+def under_both_names(feed: Feed, first: ir.Model, second: ir.Model) -> Feed:
+    """A feed for either model. Inputs that were renamed go by their position."""
+    ours, theirs = (
+        [value.name or "" for value in model.graph.inputs if not value.is_initializer()]
+        for model in (first, second)
+    )
+    pairs = [*zip(ours, theirs), *zip(theirs, ours)]
+    return {**{new: feed[old] for old, new in pairs if old in feed}, **feed}
 
 
 def paired_times(first: Session, second: Session, feed: Feed, seconds: float) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from passwright._ir import walk
 from passwright._ir.traits import Trait
 from passwright._rewrite.body_inference import open_workspace
 from passwright._runtime.evaluation import REFERENCE
@@ -27,6 +28,7 @@ class NoisyModel:
 
     def __init__(self, runnable: ir.Model) -> None:
         model = runnable.clone()
+        _spell_out_sigmoids(model)
         workspace = open_workspace(model)
         nodes = list(model.graph)
         is_quantized = any(Trait.QUANTIZES in workspace.traits(node) for node in nodes)
@@ -74,3 +76,18 @@ class NoisyModel:
 
     def close(self) -> None:
         self._session.close()
+
+
+def _spell_out_sigmoids(model: ir.Model) -> None:
+    """onnxruntime's Sigmoid is off by 1e-7 however small it is, which no last bit would show."""
+    workspace = open_workspace(model)
+    for node in list(walk.nodes(model)):
+        is_sigmoid = walk.operator_name(node) == "Sigmoid"
+        if not is_sigmoid or workspace.shapes[node.outputs[0]].dtype != ir.DataType.FLOAT:
+            continue
+        for operator in ("Neg", "Softplus", "Neg"):
+            result = ir.Value(name=workspace.editor.value_names.fresh("sigmoid"))
+            step = ir.Node("", operator, node.inputs, outputs=[result], name=result.name)
+            walk.graph_of(node).insert_before(node, step)
+            node.replace_input_with(0, result)
+        node.op_type = "Exp"

@@ -71,3 +71,9 @@ def test_a_model_that_could_never_run_is_bad_input(tmp_path, cli, body, cause):
     onnx.save(proto(f"g (float[2] x, bool c) => (float[?] y) {body}"), tmp_path / "a.onnx")
     status, _, err = cli("optimize", tmp_path / "a.onnx", "-o", tmp_path / "b.onnx")
     assert (status, "the model is not valid" in err, cause in err) == (2, True, True), err
+
+
+def test_no_pass_is_blamed_for_sizes_at_which_the_model_cannot_run():
+    model = proto("g (float[N] x, float[M] z) => (float[N] y) { y = Add(x, z) }")
+    with pytest.raises(passwright.UsageError, match="cannot run at the sizes that were given: Add"):
+        passwright.optimize(model, input_shapes={"x": [3], "z": [4]})

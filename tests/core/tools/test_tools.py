@@ -157,3 +157,47 @@ def test_everyday_edits(tmp_path, cli):
     assert (tmp_path / "new" / "a.onnx.data").exists()
     verdict = json.loads(cli("verify", tmp_path / "a.onnx", tmp_path / "a.onnx", "--json")[1])
     assert (verdict["verdict"], verdict["errors"]) == ("equal", {"y": 0})
+
+
+IF = """g (float[2] x, bool c) => (float[2] y) { y = If(c) <
+    then_branch = t () => (float[2] a) { %s }, else_branch = e () => (float[2] b) { %s }> }"""
+FUNCTION = """g (float[2] x) => (float[2] y) { y = my.F(x) }
+    <domain: "my", opset_import: ["" : 18]> F (u) => (%s) { p = Neg(u)  q = Abs(p) }"""
+FILL = "a = Constant<value = float[2] {1, %d}>()"
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        (IF, ("a = Relu(x)", "b = Neg(x)"), ("a = Neg(x)", "b = Relu(x)")),
+        (IF, ("a = Relu(x) q = Neg(x)", "b = Neg(x)"), ("q = Relu(x) a = Neg(x)", "b = Neg(x)")),
+        (IF, (FILL % 2, "b = Neg(x)"), (FILL % 3, "b = Neg(x)")),
+        (FUNCTION, "p", "q"),
+        (
+            "g (float[2] x, float[2] z) => (float[2] y) <float[2] z = {1, %d}> { y = Add(x, z) }",
+            2,
+            3,
+        ),
+        ("g (float[2] x) => (float[2] a) { %s }", FILL % 2, FILL % 3),
+    ],
+    ids=["branches", "branch result", "branch constant", "function result", "default", "constant"],
+)
+def test_diff_sees_what_lies_outside_the_nodes(text, first, second):
+    a, b = (proto(text % each, imports=', "my" : 1') for each in (first, second))
+    assert any(passwright.diff(a, b).values())
+    assert not any(passwright.diff(a, a).values())
+
+
+@pytest.mark.parametrize(
+    "edit", [{"input_shapes": {"x": [7, 3, 8, 8]}}, {"rename": {"x": "image"}}]
+)
+def test_bench_finds_inputs_for_a_model_and_its_edited_copy(edit):
+    edited = passwright.optimize(net(), **edit)
+    for pair in [(net(), edited), (edited, net())]:
+        assert passwright.bench(*pair, seconds=0)["ratio"] > 0
+
+
+def test_a_target_runs_all_of_its_own_partitions():
+    result = passwright.optimize(net(batch="1"), target="npu-nhwc")
+    assert result.functions
+    assert passwright.inspect(result, target="npu-nhwc")["unsupported"] == []

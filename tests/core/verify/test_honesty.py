@@ -227,3 +227,8 @@ def test_float16_really_rounds_and_uses_samples():
     result = passwright.optimize(source, float16=True, verify=True, samples=samples)
     assert {each.data_type for each in result.graph.initializer} == {onnx.TensorProto.FLOAT16}
     assert operators(result).count("MatMul") == 3
+
+
+def test_an_exact_sigmoid_is_not_blamed_for_the_runtimes_approximate_one():
+    model = proto("g (float[N,8] x) => (float[N,8] y) { y = Sigmoid(x) }")
+    assert "Sigmoid" not in operators(passwright.optimize(model, avoid="Sigmoid", verify=True))

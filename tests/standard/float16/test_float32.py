@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import passwright
-from support import assert_same, normal, operators
+from support import assert_same, normal, operators, proto
 
 X, W = normal(2, 64), normal(64, 64, seed=1)
 STRUCTURES = """(T[2,64] x, bool c) => (T[2,64] y) <int64 first = {0}> {
@@ -52,3 +52,12 @@ def test_extreme_doubles_stay_finite_and_above_zero(parse, run, tmp_path):
     report = passwright.optimize_file(tmp_path / "in.onnx", out, add="convert_to_float32")
     assert np.array(run(onnx.load(out), x=np.float32([0, 0]))).tolist() == [[0.5, 0.5], [0, 0]]
     assert any("beyond the range of float32" in warning for warning in report.warnings)
+
+
+def test_verification_allows_for_the_digits_that_doubles_lose():
+    model = proto(
+        "g (double[4,64] x) => (double[4,64] y) { m = MatMul(x, w)  y = Tanh(m) }",
+        w=W.astype(float),
+    )
+    result = passwright.optimize(model, float32=True, verify=True)
+    assert result.graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT

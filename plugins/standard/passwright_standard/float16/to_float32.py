@@ -35,6 +35,7 @@ class ConvertToFloat32(
             context.run("remove_unused_functions")
         nodes = list(context.nodes())
         _check([node for node in nodes if _has_other_floats(node, context)], model, context)
+        _declare_error(nodes, context)
         count = sum(_convert_attributes(node, context) for node in nodes)
         for graph in context.graphs():
             for value in graph.initializers.values():
@@ -48,6 +49,14 @@ class ConvertToFloat32(
                     value.type = new
                     count += 1
         return count
+
+
+def _declare_error(nodes: list[ir.Node], context: Context) -> None:
+    """Only doubles lose digits. Beside halves, the bound must cover the original's rounding."""
+    types = {context.fact(value).dtype for node in nodes for value in node.outputs}
+    if ir.DataType.DOUBLE in types:
+        has_halves = bool(types & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
+        context.declare_error(2e-2 if has_halves else 1e-3)
 
 
 def _has_other_floats(node: ir.Node, context: Context) -> bool:

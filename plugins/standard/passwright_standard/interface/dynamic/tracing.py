@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from passwright import Context, Dim, Refusal, Trait, Value, describe, need, traits
+from passwright_standard.interface.dynamic.averages import averaged_sum
 from passwright_standard.interface.dynamic.computed_sizes import ComputedSizes
 from passwright_standard.interface.dynamic.free_sizes import (
     Factor,
@@ -39,6 +40,7 @@ class Trace:
         self._context = context
         self._free: dict[Value, FreeAxes] = {}
         self._computed = ComputedSizes(context)
+        self._counts = ComputedSizes(context)  # those of them that follow a size of 1
         self.mends: dict[ir.Node, Mend] = {}
         for size in sizes:
             self._free.setdefault(size.source, {})[size.axis] = (Factor(size),)
@@ -75,13 +77,19 @@ class Trace:
             need(not is_read, "reads the size in a subgraph")
         reads_free = any(value in self._free for value in site.inputs)
         reads_computed = any(value in self._computed for value in site.inputs)
+        if (total := averaged_sum(site, self._context)) and (summing := total.producer()):
+            is_along_free = len(self._factors(summing.inputs[0])) > len(self._factors(total))
+            need(not is_along_free, "divides a sum by a constant that fits only the present size")
         if not reads_free and not reads_computed:
             return
         op_type = "" if node.domain else node.op_type
         if op_type in ("Shape", "Size"):
-            self._computed.add_shape(site, self._of(site.inputs[0]))
+            axes = self._of(site.inputs[0])
+            self._computed.add_shape(site, axes)
+            self._counts.add_shape(site, [a for a in axes if any(f.size.old == 1 for f in axes[a])])
             return
         takes_sizes = op_type in _TAKES_SIZES
+        self._refuse_arithmetic_with_size(site, takes_sizes, reads_free)
         if reads_computed and not takes_sizes:
             is_arithmetic = traits(node) & _COMPUTES_SIZES and op_type != "Split"
             need(is_arithmetic, "has a setting that is computed from the size")
@@ -93,6 +101,18 @@ class Trace:
                 need(len(set(names)) == len(names) or None in names, "pairs the size with itself")
         if reads_computed and not any(results):
             self._computed.add_arithmetic(site)
+            if any(value in self._counts for value in site.inputs):
+                self._counts.add_arithmetic(site)
+
+    def _refuse_arithmetic_with_size(self, site: Site, takes_sizes: bool, reads_free: bool) -> None:
+        is_data = reads_free or site.node.op_type in ("Expand", "Tile")
+        for value in site.inputs[:1] if takes_sizes else site.inputs:
+            dtype = self._context.fact(value).dtype if value and value in self._counts else None
+            is_number = dtype is not None and dtype.is_floating_point()
+            need(
+                not (is_data and is_number),
+                "computes with the size, so samples would affect each other",
+            )
 
     def _results(self, site: Site, op_type: str, reads_free: bool) -> list[FreeAxes]:
         if reads_free and (traced := self._rearranged(site, op_type)):
