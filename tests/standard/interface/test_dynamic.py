@@ -172,13 +172,6 @@ def test_a_uniform_constant_follows_a_batch_of_two(run):
         (1, "8,5", "int64[1] k = {8}", REGROUPED, "Reshape .*splits the axis"),
         (2, "1,5,8", "", "y = MatMul(x, w)", "'w', which fits only the present size"),
         (
-            0,
-            "1,5,8",
-            "",
-            "n = Size(x)  f = Cast<to=1>(n)  y = Div(x, f)",
-            "Div .*computes with the size",
-        ),
-        (
             1,
             "1,1,8",
             "int64[1] a = {1}, float k = {5}",
@@ -218,3 +211,9 @@ def test_equal_sizes_do_not_overrule_a_computed_target():
 def test_a_dynamic_axis_takes_the_new_name():
     result = dynamic(build("float[N,8] x", "N,8", "", "y = Neg(x)"), {"x:0": "batch"})
     assert dims(result.graph.input[0]) == dims(result.graph.output[0]) == ["batch", 8]
+
+
+def test_a_size_that_is_used_as_a_number_stays_that_of_one_sample(run):
+    model = build(TOKENS, "1,5,8", "", "n = Size(x)  f = Cast<to=1>(n)  y = Div(x, f)")
+    x = normal(3, 5, 8)
+    assert_same([x / 40], run(dynamic(model, {"x:0": "N"}), x=x))

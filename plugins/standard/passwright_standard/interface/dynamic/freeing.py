@@ -15,6 +15,8 @@ Axes = Mapping[tuple[Value, int], str]  # the new name of each axis of an input
 # By the name of a value: its sizes, with None for those that are freed.
 Expected = dict[str | None, list[Dim | None]]
 
+_FOLDING = ("eliminate_shape_op", "fold_constants", "eliminate_nop_cast", "eliminate_deadend")
+
 
 def free_axes(model: ir.Model, axes: Axes, context: Context) -> None:
     """Make these fixed axes dynamic, or raise `Refusal`."""
@@ -24,7 +26,7 @@ def free_axes(model: ir.Model, axes: Axes, context: Context) -> None:
     for node in list(reversed(graph)):
         context.remove(node)
     sizes = _free_sizes(axes)
-    trace = Trace(graph, sizes, context)
+    trace = _traced(graph, sizes, context)
     expected: Expected = {
         value.name: [None if axis in free else size for axis, size in enumerate(trace.shape(value))]
         for value, free in trace.free_axes().items()
@@ -40,6 +42,21 @@ def free_axes(model: ir.Model, axes: Axes, context: Context) -> None:
     _redeclare(graph, expected, context)
     for size in sizes:
         context.assume(f"no constant used in arithmetic was computed from the size {size.old}")
+
+
+def _traced(graph: ir.Graph, sizes: list[FreeSize], context: Context) -> Trace:
+    """Arithmetic on shapes that cannot be followed may still fold away.
+
+    That is safe for sizes of 1 alone, where each sample is to get what it got by itself.
+    """
+    try:
+        return Trace(graph, sizes, context)
+    except Refusal:
+        if any(size.old > 1 for size in sizes):
+            raise
+    while sum(context.run(name) for name in _FOLDING):
+        pass
+    return Trace(graph, sizes, context)
 
 
 def _free_sizes(axes: Axes) -> list[FreeSize]:
