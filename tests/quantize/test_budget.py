@@ -146,6 +146,22 @@ def test_a_result_that_is_slower_is_not_written(tmp_path, monkeypatch):
     assert "DynamicQuantizeMatMul" not in operators(onnx.load(result))
 
 
+def test_no_error_is_spent_on_a_gain_too_small_to_measure(tmp_path, monkeypatch):
+    def time(session, feed):
+        """Each layer alone gains, but the whole model does not."""
+        kinds = operators(onnx.load(session._path))
+        return 1e-3 * (0.5 if "DynamicQuantizeMatMul" in kinds and "Tanh" not in kinds else 1)
+
+    monkeypatch.setattr(passwright.Session, "time", time)
+    model = proto(
+        "g (float[N,64] x) => (float[N,2048] y) { a = MatMul(x, u)  b = Tanh(a)  y = MatMul(b, v) }",
+        u=matrix(64, 64), v=matrix(64, 2048),
+    )  # fmt: skip
+    for kept, left_float in [("y", ["a", "y"]), ("a", ["a"])]:  # only `y` makes it much smaller
+        found = recipes(quantized(model, feeds(8, 64), tmp_path, timed=True, keep_float=[kept])[1])
+        assert [name for name, recipe in found.items() if recipe == "float"] == left_float
+
+
 def test_layers_that_the_runtime_cannot_run_quantized_stay_float(tmp_path, monkeypatch):
     def run(session, feed, run=passwright.Session.run):
         kinds = operators(onnx.load(session._path))

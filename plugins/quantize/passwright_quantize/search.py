@@ -26,7 +26,8 @@ _AIM = 0.96  # of the budget, so that the next trial is more likely in than out
 _TRIALS = 5
 _WORTH_A_TRIAL = 0.01  # of the time
 _CALIBRATION_SECONDS = 3.0
-_NOISE = 1.02  # tables alone leave the time as it is, but for this
+_NOISE = 1.02  # of a ratio of times; tables alone leave the time as it is, but for this
+_CLEARLY_SMALLER = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -230,11 +231,18 @@ class _Search:
                         f"nothing that saves time or size stays within {self._goal.max_error:.3g}"
                     )
                 break
-            limit = _NOISE if all(isinstance(layer, Table) for layer in trial.choice) else 1.0
-            if trial.time_ratio is None or trial.time_ratio <= limit or self._goal.style.bits == 4:
+            if trial.time_ratio is None or self._pays(trial.choice, trial.time_ratio):
                 return trial, None
             reason = f"what fits the budget takes {trial.time_ratio:.2f} of the float model's time"
         return None, reason
+
+    def _pays(self, choice: Choice, time_ratio: float) -> bool:
+        """Whether it is clearly faster than float, or clearly smaller and no slower."""
+        if time_ratio <= 1 / _NOISE or self._goal.style.bits == 4:
+            return True
+        limit = _NOISE if all(isinstance(layer, Table) for layer in choice) else 1.0
+        is_smaller = self._weight_bytes(choice) <= _CLEARLY_SMALLER * self._weight_bytes({})
+        return is_smaller and time_ratio <= limit
 
     def _within_budget(self, knapsack: Knapsack) -> Trial | None:
         """Each trial corrects the ratio of real to predicted error, which chooses the next."""

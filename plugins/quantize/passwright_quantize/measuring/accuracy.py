@@ -19,7 +19,9 @@ Metric: TypeAlias = Callable[[Outputs, Outputs], float]
 
 _MOST_SAMPLES = 96
 _KEPT_BYTES = 768 << 20  # of the float model's outputs
-_LEAST_MARGIN, _MOST_MARGIN = 0.04, 0.3
+_LEAST_MARGIN = 0.04
+_MOST_DOUBT = 1.3  # the margin with one held-out sample
+_EVEN_SPREAD = 0.4  # above it, a few samples make most of the error, and worse ones are to come
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,8 +158,9 @@ class Judge:
         singles = np.array([error_on([index]) for index in everything])
         if error <= 0 or not np.isfinite(singles).all():
             return error
-        margin = 1.5 * singles.std() / error / math.sqrt(len(held_out))
-        return error * (1 + min(max(float(margin), _LEAST_MARGIN), _MOST_MARGIN))
+        spread = float(singles.std()) / error
+        doubt = min(1.5 * spread * max(spread / _EVEN_SPREAD, 1) ** 2, _MOST_DOUBT)
+        return error * (1 + max(doubt / math.sqrt(len(held_out)), _LEAST_MARGIN))
 
 
 def class_scores(model: ir.Model, products: set[ir.Value]) -> set[str]:
