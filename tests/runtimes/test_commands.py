@@ -80,6 +80,19 @@ def test_generated_images_hold_the_windows_of_their_pools():
     assert passwright.verify(source, source, runtime="openvino").verdict == "equal"
 
 
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = HardSwish(x)", ["HardSigmoid", "Mul"]),
+        ("y = Pow(x, two)", ["Mul"]),
+        ("t = Pow(x, two)  y = ReduceMean(t)", ["Pow", "ReduceMean"]),
+    ],
+)
+def test_mnn_gets_its_faster_forms(nodes, expected):
+    source = proto(f"g (float[8] x) => (float[?] y) {{ {nodes} }}", two=np.float32(2))
+    assert operators(passwright.optimize(source, target="mnn", verify=True)) == expected
+
+
 def test_tract_still_refuses_names_of_sizes(tmp_path):
     onnx.save(onnx.shape_inference.infer_shapes(encoder_layer()), path := tmp_path / "m.onnx")
     assert "Impossible to unify" in passwright.verify(path, path, runtime="tract").reason

@@ -118,7 +118,9 @@ def test_every_entry_has_a_case(runtime):
     names = MENDED[runtime] + REPORTED[runtime]
     found = {each for name in names for each in objections(name, pack.TARGET)}
     listed = {
-        op for key in [*pack.TARGET.avoids, *pack.TARGET.conditions] for op in key.split(" | ")
+        op
+        for key in [*getattr(pack.faults, "AVOIDS", ()), *pack.faults.CONDITIONS]
+        for op in key.split(" | ")
     }
     assert listed - {op for op, _ in found} == set()
     unseen = [

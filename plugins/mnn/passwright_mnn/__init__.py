@@ -1,7 +1,7 @@
 """Models for MNN: `passwright optimize IN -o OUT --target mnn --verify`."""
 
 import passwright
-from passwright_mnn import faults, gelu
+from passwright_mnn import faults, gelu, slow_forms
 from passwright_mnn.runtime import Mnn
 
 PASSWRIGHT_API = 1
@@ -10,10 +10,10 @@ TARGET = passwright.Target(
     "mnn",
     "What MNN runs correctly and fastest",
     runtime="mnn",
-    add=["choose_opset", "recognize_gelu", "mnn.replace_gelu"],
+    add=["choose_opset", "recognize_gelu", "mnn.replace_gelu", "mnn.multiply_squares"],
     # Opset 20 has Gelu. MNN's own fusion of a spelled-out one goes wrong after a Conv.
     settings={"choose_opset.lowest": 20},
-    avoids=faults.AVOIDS,
+    avoids=faults.AVOIDS | slow_forms.AVOIDS,
     conditions=faults.CONDITIONS,
 )
 
@@ -21,6 +21,7 @@ TARGET = passwright.Target(
 @passwright.hookimpl
 def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     registry.add(gelu.ReplaceGelu)
+    registry.add(slow_forms.MultiplySquares)
 
 
 @passwright.hookimpl
