@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from tables import table
 from tools import command
 
 MODELS = [
@@ -99,8 +100,7 @@ def sections(lines):
         "verified": lambda row: "no" if row["fault"] else "equal",
     }
     rows = [[cell(row) for cell in columns.values()] for row in lines if "device" in row]
-    table = [columns, ["---", *["--:"] * (len(columns) - 1)], *rows]
-    return {"device": "\n".join(f"| {' | '.join(map(str, line))} |" for line in table)}
+    return {"device": table(columns, rows)}
 
 
 def folder_of(corpus, name):

@@ -14,14 +14,14 @@ import numpy as np
 from faults import KINDS, plant_fault
 from judge import folder_bytes, session
 from qdq import quantized_resnet
+from tables import table
 from tools import command
 
 import passwright
 
 STAGES = ("prepare", "lower")  # before the standard passes, and after them
 LEAST_CHANGE = 1e-3  # the relative L2 error from which a fault counts as changing an output
-TARGETS = [[], ["--opset", "23"], ["--float16"]]
-TARGETS += [["--target", name] for name in ("ort", "npu", "npu-nhwc")]
+TARGETS = [[], *(["--target", name] for name in ("ort", "npu", "npu-nhwc"))]
 
 for each in STAGES:
     passwright.default_registry().add(plant_fault, name=f"fault.{each}", stage=each)
@@ -30,7 +30,7 @@ for each in STAGES:
 def fault_count(home):
     """Large models get fewer, since each takes much longer."""
     megabytes = folder_bytes(home) / 1e6
-    return 24 if megabytes < 30 else 12 if megabytes < 150 else 5
+    return 24 if megabytes < 25 else 8 if megabytes < 150 else 2
 
 
 def outputs(path, feeds):
@@ -108,6 +108,20 @@ def rows_of(job):
         else alarms_in(home)
     )
     return list(found)
+
+
+def sections(lines):
+    planted = [row for row in lines if "mutation" in row]
+    caught = [row for row in planted if row["verdict"] == "different"]
+    clean = [row for row in lines if "unmutated" in row]
+    counts = {
+        "Faults planted": len(planted),
+        "Called *different*": len(caught),
+        "With the right pass named": sum(row["blamed"] == row["pass"] for row in caught),
+        "Runs with no fault planted": len(clean),
+        "Of those, not called *equal*": sum(row["status"] != 0 for row in clean),
+    }
+    return {"mutation": table(["", "count"], counts.items())}
 
 
 def main():

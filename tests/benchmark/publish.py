@@ -1,58 +1,55 @@
 """Write a run's figures into the docs and the README: publish.py RESULTS.jsonl."""
 
+import importlib.metadata
+import os
+import platform
 import re
 import sys
+import textwrap
 from pathlib import Path
 from statistics import geometric_mean
 
+import device
+import mutation
+import quantization
 from chart import chart
 from results import PEERS, RIVALS, TOOLS, Results, known
+from tables import table
+
+import runtimes
 
 ROOT = Path(__file__).parents[2]
-TARGETS = {
-    "passwright": "default",
-    "passwright-opset23": "`--opset 23`",
-    "passwright-ort": "`--target ort`",
-}
-TOTALS = {geometric_mean: "geometric mean", max: "worst", sum: "total"}
+TARGETS = {"passwright-opset23": "with `--opset 23`", "passwright-ort": "with `--target ort`"}
+VERSIONED = "onnx onnxruntime onnxscript onnxslim onnxsim onnxoptimizer openvino mnn tract"
 
 
-def table(header, rows):
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
-def grid(models, columns, form, combine):
-    """A row for each model, and one that combines them."""
-    cells = [
+def summary(results):
+    rows = [
         [
-            "-" if value is None else format(value, form)
-            for value in [*column, combine(known(column))]
+            TARGETS.get(tool, tool),
+            f"{geometric_mean(known(results.relative(tool, 'nodes'))):.2f}",
+            f"{geometric_mean(known(results.of(tool, 'latency'))):.2f}",
+            f"{max(known(results.relative(tool, 'bytes'))):.2f}",
+            f"{sum(results.of(tool, 'seconds')):.0f} s",
+            f"{max(results.of(tool, 'peak_mib')):,} MiB",
+            sum(map(bool, results.of(tool, "fault"))),
         ]
-        for column in columns.values()
+        for tool in ["passwright", *TARGETS, *PEERS]
     ]
-    return table(["model", *columns], zip([*models, f"**{TOTALS[combine]}**"], *cells))
+    header = ["tool", "nodes", "inference time", "largest file", "run time", "memory", "faults"]
+    return table(header, rows)
 
 
-def comparisons(results):
-    def by_tool(field, tools=TOOLS):
-        return {tool: results.of(tool, field) for tool in tools}
+def by_model(results):
+    def cell(row):
+        return "faulty" if row.get("fault") else f"{row['nodes']} ({row['latency']:.2f})"
 
-    def by_target(field):
-        return {title: results.of(tool, field) for tool, title in TARGETS.items()}
-
-    fastest = {"fastest of the first three peers": results.best(RIVALS, "seconds")}
-    grids = {
-        "nodes": (by_tool("nodes", ["original", *TOOLS]), ".0f", geometric_mean),
-        "size": ({tool: results.relative(tool, "bytes") for tool in TOOLS}, ".3f", max),
-        "latency": (by_tool("latency"), ".2f", geometric_mean),
-        "seconds": (by_tool("seconds") | fastest, ".1f", sum),
-        "memory": (by_tool("peak_mib"), "d", max),
-        "target-nodes": (by_target("nodes"), ".0f", geometric_mean),
-        "target-latency": (by_target("latency"), ".2f", geometric_mean),
-        "target-memory": (by_target("peak_mib"), "d", max),
-    }
-    return {name: grid(results.models, *each) for name, each in grids.items()}
+    rows = [
+        [model, results.rows[model, "original"]["nodes"]]
+        + [cell(results.rows[model, tool]) for tool in TOOLS]
+        for model in results.models
+    ]
+    return table(["model", "original", *TOOLS], rows)
 
 
 def faults(results):
@@ -62,17 +59,29 @@ def faults(results):
 
 def growth(results):
     rows = [
-        [row["work"], f"{row['count']:,}", once, tenfold, f"{tenfold / once:.1f}"]
+        [row["work"], f"{row['count']:,}", f"{tenfold / once:.1f}"]
         for row in results.lines
         if "work" in row
         for once, tenfold in [row["seconds"]]
     ]
-    return table(["work", "count", "seconds", "at ten times the count", "ratio"], rows)
+    return table(["work", "count", "time at ten times the count"], rows)
 
 
 def large(results):
     [run] = [row["large"] for row in results.lines if "large" in row]
-    return f"{run['bytes'] / 1e9:.1f} GB took {run['seconds']} s and {run['peak_mib']} MiB."
+    return f"Its {run['bytes'] / 1e9:.1f} GB took {run['seconds']} s and {run['peak_mib']} MiB."
+
+
+def machine(results):
+    [cpu] = set(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    packages = [*VERSIONED.split(), "opencv-python-headless"]
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    return textwrap.fill(
+        f"The run had {os.cpu_count()} cores of this CPU: {cpu}. "
+        f"It used Linux, Python {platform.python_version()}, {versions}.",
+        width=100,
+        break_on_hyphens=False,
+    )
 
 
 def headline(results):
@@ -83,13 +92,16 @@ def headline(results):
     nodes = geometric_mean(a / b for a, b in zip(ours["nodes"], results.best(PEERS, "nodes")))
     seconds, fastest = sum(ours["seconds"]), sum(results.best(RIVALS, "seconds"))
     peaks = [max(results.of(tool, "peak_mib")) / 1024 for tool in PEERS]
-    return f"""\
-- It leaves {nodes:.2f} of the nodes that the best of them leaves on each model (geometric mean).
-- Inference in ONNX Runtime takes {geometric_mean(ours["latency"]):.2f} of the original's time: \
-from {min(ours["latency"]):.2f} to {max(ours["latency"]):.2f}, by model.
-- It runs in {seconds / fastest:.2f} of the time that the fastest of the first three takes on each model \
-({seconds:.0f} s against {fastest:.0f} s).
-- It peaks at {max(ours["peak_mib"])} MiB, where they reach {min(peaks):.1f} to {max(peaks):.1f} GiB."""
+    claims = [
+        f"Passwright leaves {nodes:.2f} of the nodes that the best of them leaves on each model.",
+        f"Inference in ONNX Runtime takes {geometric_mean(ours['latency']):.2f} of the original's "
+        f"time, or from {min(ours['latency']):.2f} to {max(ours['latency']):.2f} by model.",
+        f"Optimizing takes {seconds / fastest:.2f} of the time that it takes with the fastest of "
+        "onnxscript, onnxslim and onnxsim on each model.",
+        f"It needs at most {max(ours['peak_mib'])} MiB of memory, "
+        f"where the others need up to {min(peaks):.1f} to {max(peaks):.1f} GiB.",
+    ]
+    return "\n".join(textwrap.fill(f"- {each}", 100, subsequent_indent="  ") for each in claims)
 
 
 def fill(page, sections):
@@ -105,7 +117,11 @@ def fill(page, sections):
 
 if __name__ == "__main__":
     results = Results(Path(sys.argv[1]))
-    texts = {each.__name__: each(results) for each in (faults, growth, large, headline)}
+    ours = summary, by_model, faults, growth, large, machine, headline
+    texts = {each.__name__: each(results) for each in ours}
+    for module in (device, mutation, quantization, runtimes):
+        texts |= module.sections(results.lines)
     for name in ("README.md", "docs/benchmarks.md"):
-        fill(ROOT / name, comparisons(results) | texts)
-    (ROOT / "docs" / "benchmarks.svg").write_text(chart(results), encoding="utf-8")
+        fill(ROOT / name, texts)
+    (ROOT / "docs/benchmarks.svg").write_text(chart(results), encoding="utf-8")
+    (ROOT / "docs/quantization.svg").write_text(quantization.plot(results.lines), encoding="utf-8")

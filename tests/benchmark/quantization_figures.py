@@ -3,6 +3,8 @@
 import math
 from statistics import geometric_mean
 
+from tables import table
+
 COLOURS = ["#1f6feb", "#0a3069", "#cf222e", "#fb8f44", "#8250df", "#e85aad", "#1a7f37"]
 WITHOUT_CLASSES = {"minilm"}
 WIDTH, HEIGHT = 253, 215  # of a panel
@@ -22,11 +24,6 @@ def grouped(rows, key):
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     return groups
-
-
-def table(header, rows):
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def cell(row, form):

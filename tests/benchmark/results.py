@@ -1,4 +1,4 @@
-"""The rows that score.py and scaling.py wrote in one run."""
+"""The rows that the benchmarks wrote in one run."""
 
 import json
 
@@ -10,7 +10,8 @@ RIVALS = PEERS[:3]  # onnxoptimizer does far less, so its run time is no fair ma
 class Results:
     def __init__(self, path):
         self.lines = [json.loads(line) for line in path.read_text().splitlines()]
-        self.rows = {(row["model"], row["tool"]): row for row in self.lines if "tool" in row}
+        scores = [row for row in self.lines if "tool" in row and "runtime" not in row]
+        self.rows = {(row["model"], row["tool"]): row for row in scores}
         self.models = sorted({model for model, _ in self.rows})
 
     def of(self, tool, field):

@@ -20,6 +20,7 @@ from statistics import geometric_mean
 import numpy as np
 from judge import folder_bytes, session
 from loaders import LOADERS
+from tables import table
 from tools import command, run
 
 OWN = "passwright-own"
@@ -121,15 +122,15 @@ def sections(lines):
 
 def _summary(rows):
     works = {_pair(row) for row in rows if row["tool"] == "original" and row["verdict"] == "ok"}
-    table = [["tool", "right", "broken", "time, geometric mean", "time, worst"]]
+    body = []
     for tool in dict.fromkeys(row["tool"] for row in rows):
         own = [row for row in rows if row["tool"] == tool]
         right = {_pair(row) for row in own if row["verdict"] == "ok"}
         ratios = [row["latency"] for row in own if "latency" in row]
         times = [f"{each(ratios):.2f}" if ratios else "-" for each in (geometric_mean, max)]
         title = "Passwright, with the runtime's target" if tool == OWN else tool
-        table.append([title, f"{len(right)} of {len(own)}", len(works - right), *times])
-    return _markdown(table)
+        body.append([title, f"{len(right)} of {len(own)}", len(works - right), *times])
+    return table(["tool", "right", "broken", "time, geometric mean", "time, worst"], body)
 
 
 def _by_model(rows):
@@ -145,17 +146,11 @@ def _by_model(rows):
     runtimes = list(dict.fromkeys(runtime for _, runtime in after))
     models = sorted({model for model, _ in after})
     body = [[model, *(cell((model, runtime)) for runtime in runtimes)] for model in models]
-    return _markdown([["model", *runtimes], *body])
+    return table(["model", *runtimes], body)
 
 
 def _pair(row):
     return row["model"], row["runtime"]
-
-
-def _markdown(table):
-    header, *body = table
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *body]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def main():

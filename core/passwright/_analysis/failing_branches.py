@@ -67,6 +67,8 @@ def _onnx_rejects(shapes: Shapes, form: CanonicalOp) -> bool:
     if form.op not in _STRICT_KERNELS:
         return False
     facts = [None if value is None else shapes[value] for value in form.inputs]
+    if any(fact and fact.dtype == ir.DataType.INT32 for fact in facts[1:]):
+        return False  # ONNX reads some settings, such as Pad's axes, only as int64
     operands = facts if form.op == "Concat" else facts[:1]
     # Kernels overlook much for a scalar or an empty tensor, which they do not have to compute.
     if form.op not in _ELEMENTWISE and not all(

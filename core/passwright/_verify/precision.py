@@ -47,6 +47,9 @@ def precisions(workspace: Workspace) -> dict[ir.Value, Precision]:
         result = Precision(0)
         if workspace.traits(node) & (Trait.QUANTIZES | Trait.QUANTIZED):
             result = Precision.QUANTIZED
+        form = workspace.forms.of(node)
+        if form and form.attr("stash_type") == ir.DataType.FLOAT:
+            result |= Precision.SINGLE  # a normalization of doubles computes in float32
         for value in filter(None, node.inputs):
             result |= found.get(value, Precision(0)) | (of_type(value) & Precision.SINGLE)
         for graph in walk.subgraphs(node):
