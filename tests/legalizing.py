@@ -16,16 +16,27 @@ RUNTIME_DECOMPOSITIONS = [
     *resizing.OTHER_RESIZES,
     *resizing.DECOMPOSITIONS,
 ]
+# For each decomposition: the widest window that a device takes, and an operator with a wider one.
+WIDE_WINDOWS = {
+    **{f"convolution_in_pieces_of_{widest}": (widest, "Conv", widest + 1) for widest in (3, 5, 7)},
+    "max_pool_in_steps": (7, "MaxPool", 9),
+    "average_pool": (7, "AveragePool", 9),
+    "whole_window": (7, "MaxPool", 12),
+}
 
 
-def legalized(source, **support):
+def legalizer(**support):
     registry = passwright.PassRegistry()
     catalog_of(registry).pack = "standard"
     passwright_standard.passwright_register_passes(registry)
     decompositions = passwright_standard.passwright_decompositions
     catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
     registry.add_target(Target("chip", **support))
-    pipeline = passwright.build_pipeline(passes="legalize", target="chip", registry=registry)
+    return passwright.build_pipeline(passes="legalize", target="chip", registry=registry)
+
+
+def legalized(source, **support):
+    pipeline = legalizer(**support)
     result = check_pass(pipeline, source)
     assert pipeline.run(result).warnings == []  # of illegal nodes that remain
     return result

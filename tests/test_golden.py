@@ -2,16 +2,17 @@ import onnx_ir as ir
 import pytest
 
 import passwright
-from legalizing import RUNTIME_DECOMPOSITIONS
+from legalizing import RUNTIME_DECOMPOSITIONS, WIDE_WINDOWS
 from passwright._passes.node_passes import rules_of
 from passwright.testing import golden_cases
 from support import ROOT
 
 FOLDERS = sorted([*ROOT.glob("tests/**/golden"), *ROOT.glob("plugins/*/tests/golden")])
 CASES = [case for folder in FOLDERS for case in golden_cases(folder)]
-# Only a target's conditions call for these, so they fire in standard/legalize/test_conditions.py.
+# Only a target's conditions call for these, so they fire in the tests of standard/legalize/.
 NEED_CONDITIONS = {
-    ("legalize", name) for name in ("convolution_1d", "pool_1d", "explicit_broadcast")
+    ("legalize", name)
+    for name in ("convolution_1d", "pool_1d", "explicit_broadcast", *WIDE_WINDOWS)
 }
 # These serve the runtimes' targets, and fire in the tests of runtimes/.
 FOR_RUNTIMES = {("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from legalizing import check_avoiding, legalized
+from legalizing import WIDE_WINDOWS, check_avoiding, legalized, legalizer
 from passwright import attr, inputs, need, shape
 from support import model, normal, operators
 
@@ -51,6 +51,16 @@ def test_a_wide_pool(start, seed):
 def test_a_pool_over_the_whole_image(pool):
     source = image([8, 9], f"{pool}<kernel_shape = [8, 9]>(x)")
     assert operators(legalized(source, conditions=narrow(7))) == [f"Global{pool}"]
+
+
+@pytest.mark.parametrize("name", WIDE_WINDOWS)
+def test_each_decomposition_of_a_wide_window_fires(name):
+    widest, operator, width = WIDE_WINDOWS[name]
+    window = f"kernel_shape = [{width}, {width}], strides = [1, 1], pads = [0, 0, 0, 0]"
+    node = f"{operator}<{window}>({'x, w' if operator == 'Conv' else 'x'})"
+    source = image([12, 12], node, w=normal(2, 4, width, width))
+    [legalize] = legalizer(conditions=narrow(widest)).run(source).passes
+    assert name in {rule["name"] for rule in legalize["rules"] if rule["changes"]}
 
 
 @pytest.mark.parametrize("seed", range(30))
