@@ -45,7 +45,11 @@ def stated_states(op: Builder, node: ir.Node) -> list[Value]:
     """a recurrent layer → the same, with zeros for missing initial states, and every result"""
     x, _, recurrent, *_ = operands = _operands(node)
     assert x is not None and recurrent is not None
-    for index in range(_STATE, _STATE + _state_count(node)):
+    states = range(_STATE, _STATE + _state_count(node))
+    has_states = all(operands[index] is not None for index in states)
+    has_results = sum(bool(value.name) for value in node.outputs) > len(states)
+    need(not (has_states and has_results), f"{node.op_type} has all its states and results")
+    for index in states:
         if operands[index] is None:
             ways, width = static_size(recurrent, 0), static_size(recurrent, 2)
             sizes = op.Concat([ways], size_of(op, x, 1), [width], axis=0)
