@@ -4,6 +4,7 @@ import io
 import os
 
 import onnx
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,8 @@ from passwright._api import value_parsing
 from passwright._io import wire
 from passwright._rewrite import patterns
 from support import normal, proto
+
+pytestmark = pytest.mark.slow
 
 seeded = settings(
     max_examples=int(os.environ.get("PASSWRIGHT_EXAMPLES", "300")),

@@ -9,6 +9,8 @@ import pytest
 
 from packs.installing import pip_install, wheel
 
+pytestmark = pytest.mark.slow
+
 # Each pack gets as far as registering NAME.fine, which must not outlive the fault.
 HEAD = """
 import sys

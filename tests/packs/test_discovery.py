@@ -9,6 +9,8 @@ import pytest
 from packs.installing import Site, pip_install, wheel
 from passwright._cli.main import main
 
+pytestmark = pytest.mark.slow
+
 # Everything in this pack is loud, so that it shows whenever it is imported or turned on.
 LOUD = """
 import sys

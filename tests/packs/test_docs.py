@@ -12,6 +12,8 @@ from packs.installing import MODEL, NPU_SOURCE, Site, install_project
 from passwright.testing import golden_cases
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 GUIDE = (ROOT / "docs" / "writing-a-pack.md").read_text(encoding="utf-8")
 EXTENDING = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 RULES = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")

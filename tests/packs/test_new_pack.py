@@ -5,6 +5,8 @@ import pytest
 from packs.installing import Site, install_project
 from passwright._cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):

@@ -2,7 +2,11 @@
 
 import ast
 
+import pytest
+
 from packs.installing import NPU_SOURCE
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_passes_its_own_tests(npu):

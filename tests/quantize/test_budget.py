@@ -21,6 +21,8 @@ from quantize.networks import (
 )  # fmt: skip
 from support import normal, operators, proto, run
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("passwright_quantize")
 
 IMAGE = 1, 8, 16, 16

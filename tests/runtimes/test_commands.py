@@ -11,6 +11,8 @@ import pytest
 import passwright
 from support import command, normal, operators, proto
 
+pytestmark = pytest.mark.slow
+
 RUNTIMES = ["openvino", "mnn", "opencv", "tract"]
 GELU = "d = Div(t, root)  e = Erf(d)  a = Add(e, one)  m = Mul(t, a)  g = Mul(m, half)"
 NUMBERS = {name: np.float32(n) for name, n in {"root": 2**0.5, "one": 1, "half": 0.5}.items()}
@@ -98,7 +100,6 @@ def test_tract_still_refuses_names_of_sizes(tmp_path):
     assert "Impossible to unify" in passwright.verify(path, path, runtime="tract").reason
 
 
-@pytest.mark.slow
 def test_a_pass_that_breaks_the_model_in_mnn_is_blamed(tmp_path):
     flags = "--add", "sum_residuals", "--runtime", "mnn", "--verify"
     done = optimize(tmp_path, encoder_layer("g = Relu(t)"), *flags)
@@ -111,7 +112,6 @@ def test_a_pass_that_breaks_the_model_in_mnn_is_blamed(tmp_path):
     ("node", "trouble"),
     [("Hardmax(t)", "refuses Hardmax"), ("Mod<fmod = 1>(t, half)", "goes wrong at Mod")],
 )
-@pytest.mark.slow
 def test_the_first_bad_node_is_named_though_the_original_has_it_too(node, trouble, tmp_path):
     text = f"g (float[4,8] x) => (float[4,8] y) {{ t = Tanh(x)  u = {node}  y = Sigmoid(u) }}"
     done = optimize(tmp_path, proto(text, half=NUMBERS["half"]), "--target", "mnn", "--verify")
@@ -120,7 +120,6 @@ def test_the_first_bad_node_is_named_though_the_original_has_it_too(node, troubl
     assert "the original already fails in mnn" in done.stderr
 
 
-@pytest.mark.slow
 def test_without_its_package_a_target_works_and_verifying_says_what_to_install(tmp_path):
     (hidden := tmp_path / "hidden").mkdir()
     (hidden / "cv2.py").write_text("raise ModuleNotFoundError(\"No module named 'cv2'\")")

@@ -19,6 +19,8 @@ from passwright._rewrite.body_inference import open_workspace
 from passwright._runtime.process import process_for
 from passwright.testing import probe, probe_cases
 
+pytestmark = pytest.mark.slow
+
 CASES = probe_cases()
 REVERSE = [f'{op} with direction = "reverse"' for op in ("LSTM", "GRU", "RNN")]
 
@@ -129,7 +131,6 @@ def test_every_entry_has_a_case(runtime):
     assert unseen == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_runtime_still_has_each_fault(runtime):
     cases = {name: CASES[name] for name in MENDED[runtime] + REPORTED[runtime]}

@@ -10,6 +10,8 @@ from onnx import helper
 import passwright
 from support import assert_same, command, normal, operators, proto, run
 
+pytestmark = pytest.mark.slow
+
 LOCAL = ', "local" : 1'
 
 
@@ -150,7 +152,6 @@ def test_an_endless_constant_loop(capped):
     assert operators(capped(model)) == ["Loop"]
 
 
-@pytest.mark.slow
 def test_a_chain_of_100_000_nodes(capped):
     kinds = ["Sin", "Identity", "Neg", "Neg"]
     model = proto("g (float[2] v0) => (float[2] v100000) {}")

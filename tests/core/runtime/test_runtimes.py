@@ -85,7 +85,10 @@ def test_the_probe_lists_what_fails_or_differs(flawed):
 
 @pytest.mark.slow
 def test_onnxruntime_runs_every_case_of_the_probe():
-    assert len(probe_cases()) > 150 and probe("onnxruntime", probe_cases()) == []
+    assert len(probe_cases()) > 150
+    faults = {(fault.name, fault.problem) for fault in probe("onnxruntime", probe_cases())}
+    # With its optimizations on, it rounds the activations of such a product to 8 bits too.
+    assert faults <= {(f"MatMul with {kind} weights", "differs") for kind in ("uint8", "int8")}
 
 
 @operator("acme")

@@ -138,6 +138,7 @@ def tower():
     )
 
 
+@pytest.mark.slow
 def test_one_bad_rewrite_among_hundreds(tmp_path, cli, registry, monkeypatch):
     registry.add(Halve)
     onnx.save(tower(), tmp_path / "a.onnx")
