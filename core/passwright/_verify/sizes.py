@@ -19,6 +19,7 @@ Sizes = dict[Dim, int]
 _PLANS = [(3, 17), (1, 32), (2, 5), (2, 64), (1, 1), (3, 3), (1, 256), (2, 512), (1, 224)]
 _MAX_SEARCHED = 1100  # sizes that are tried in order to solve one equation
 _MAX_SYMBOLS_GUESSED = 4
+_GROWTH = 32  # so that a multiple of 32 stays one
 
 
 class SizeChooser:
@@ -48,17 +49,26 @@ class SizeChooser:
 
     def candidates(self) -> Iterator[Sizes]:
         """Ever less likely guesses, none of them twice."""
-        seen, too_small, windows = [], [], list(self._pool_windows())
-        for guess in self._guesses():
-            sizes = self.completed({}, guess)
-            if sizes in seen:
-                continue
-            seen.append(sizes)
-            if all((dims.evaluate(size, sizes) or width) >= width for size, width in windows):
-                yield sizes
-            else:
-                too_small.append(sizes)
-        yield from too_small
+        seen, windows = [], list(self._pool_windows())
+        for held in (windows, []):
+            for guess in self._guesses():
+                sizes = self.completed({}, self._holding(held, guess))
+                if sizes not in seen:
+                    seen.append(sizes)
+                    yield sizes
+
+    def _holding(self, windows: list[tuple[Dim, int]], guess: Sizes) -> Sizes:
+        """The guess, with each size raised just so far that the pools' windows fit in it."""
+        sizes = guess | self._fixed
+        for size, width in windows:
+            free = [dim for dim in dims.symbols_in(size) if dim in guess and dim not in self._fixed]
+            while free and (found := dims.evaluate(size, sizes)) is not None and found < width:
+                if any(
+                    sizes[dim] + _GROWTH > min(dims.bounds(dim)[1], _MAX_SEARCHED) for dim in free
+                ):
+                    return guess
+                sizes |= {dim: sizes[dim] + _GROWTH for dim in free}
+        return sizes
 
     def completed(self, given: Sizes, guess: Sizes | None = None) -> Sizes:
         """Sizes for all symbols, with these given ones, which satisfy the model's equations."""

@@ -201,3 +201,10 @@ def test_a_target_runs_all_of_its_own_partitions():
     result = passwright.optimize(net(batch="1"), target="npu-nhwc")
     assert result.functions
     assert passwright.inspect(result, target="npu-nhwc")["unsupported"] == []
+
+
+def test_generated_images_grow_only_as_far_as_their_pools_need():
+    nodes = "t = Conv<strides = [16, 1]>(x, w)  y = MaxPool<kernel_shape = [3, 2]>(t)"
+    model = proto(f"g (float[1,1,H,W] x) => (float[1,1,?,?] y) {{ {nodes} }}", w=normal(1, 1, 1, 1))
+    [_, _, height, width] = passwright.bench(model, model, seconds=0)["inputs"]["x"]
+    assert width <= height == 64
