@@ -177,3 +177,14 @@ def test_the_error_of_gelu_in_mnn(options, least, most, opset):
         t = t[:-3]
     found = passwright.verify(source, result, runtime="mnn", samples=[{"t": t}], atol=1.0)
     assert least <= found.errors["g"] <= most
+
+
+@pytest.mark.parametrize("zero_points", ["", ", z, zw"])
+def test_products_that_the_cpu_would_clip_are_no_difference(zero_points):
+    text = f"""g (float[4,8] x) => (float[4,2] y)
+        <float s = {{0.01}}, uint8 z = {{200}}, int8 zw = {{-3}}> {{
+        q = QuantizeLinear(x, s, z)  p = MatMulInteger(q, w{zero_points})  y = Cast<to = 1>(p) }}"""
+    source = proto(text, opset=17, ir_version=8, w=np.full((8, 2), 127, np.int8))
+    result = passwright.optimize(source, target="mnn")
+    assert "MatMulInteger" not in operators(result)
+    assert passwright.verify(source, result, runtime="mnn").verdict == "equal"

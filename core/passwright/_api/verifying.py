@@ -60,7 +60,14 @@ def judge_of(
         process_for(each.runtime).start()
     sizes, seed = options.get("dims") or {}, options.get("seed", 0)
     reference = Reference(
-        model, operators, samples, sizes, seed, interface=interface, other_names=other_names
+        model,
+        operators,
+        samples,
+        sizes,
+        seed,
+        interface=interface,
+        other_names=other_names,
+        exact_integers=backend != REFERENCE,  # another runtime need not share onnxruntime's fault
     )
     return Judge(reference, interface or model, backend, options.get("rtol"), options.get("atol"))
 

@@ -46,7 +46,10 @@ class Case:
 
 
 class Reference:
-    """`interface` is the model whose inputs are to be fed, if that is not `model` itself."""
+    """`interface` is the model whose inputs are to be fed, if that is not `model` itself.
+
+    With `exact_integers`, integer products follow ONNX rather than this CPU's kernels.
+    """
 
     def __init__(
         self,
@@ -58,9 +61,10 @@ class Reference:
         *,
         interface: ir.Model | None = None,
         other_names: Iterable[str | None] = (),
+        exact_integers: bool = False,
     ) -> None:
         self.model, self.operators = model, operators
-        self._samples = samples
+        self._samples, self._exact_integers = samples, exact_integers
         self._random = [node.outputs[0].name or "" for node in random_nodes(model)]
         self._workspace = open_workspace(model, operators)
         fed = self._workspace if interface is None else open_workspace(interface, operators)
@@ -77,6 +81,8 @@ class Reference:
         copy = runnable(model, self.operators, backend, self._random)
         if backend == REFERENCE:
             faithful.avoid_underflow(copy)
+            if self._exact_integers:
+                faithful.avoid_saturation(copy)
         return copy
 
     @functools.cached_property

@@ -20,6 +20,7 @@ from passwright._runtime.runtime import Backend, Runtime, RuntimeFailure, Unavai
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError
 from passwright._verify.comparison import Tolerance, difference
+from passwright._verify.faithful import avoid_saturation
 from passwright._verify.feeds import FeedMaker, Style
 from passwright.testing._probe_cases import probe_cases
 
@@ -76,8 +77,10 @@ def _fault(
     maker = FeedMaker(open_workspace(model), {}, seed=0)
     sizes, operator = maker.sizes.completed({}), model.graph[-1].op_type
     feeds = [maker.generated(sizes, Style.ORDINARY, turn) for turn in (0, 1)]
+    reference = model.clone()
+    avoid_saturation(reference)
     try:
-        with Session(model, REFERENCE, optimize=False) as session:
+        with Session(reference, REFERENCE, optimize=False) as session:
             expected = [session.run(feed) for feed in feeds]
     except RuntimeFailure as error:
         if must_run or isinstance(error, Unavailable):
