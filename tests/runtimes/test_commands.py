@@ -85,7 +85,7 @@ def test_generated_images_hold_the_windows_of_their_pools():
 @pytest.mark.parametrize(
     ("nodes", "expected"),
     [
-        ("y = HardSwish(x)", ["HardSigmoid", "Mul"]),
+        ("t = HardSigmoid<alpha = 0.16666667>(x)  y = Mul(x, t)", ["HardSwish"]),
         ("y = Pow(x, two)", ["Mul"]),
         ("t = Pow(x, two)  y = ReduceMean(t)", ["Pow", "ReduceMean"]),
     ],

@@ -13,7 +13,7 @@ TARGET = passwright.Target(
     add=["choose_opset", "recognize_gelu", "mnn.replace_gelu", "mnn.multiply_squares"],
     # Opset 20 has Gelu. MNN's own fusion of a spelled-out one goes wrong after a Conv.
     settings={"choose_opset.lowest": 20},
-    avoids=faults.AVOIDS | slow_forms.AVOIDS,
+    avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
 )
 

@@ -4,8 +4,6 @@ import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, Value, need, rule
 
-AVOIDS = {"HardSwish": "MNN's HardSwish is slower than HardSigmoid and Mul"}
-
 
 class MultiplySquares(Pass, name="mnn.multiply_squares", stage="fuse"):
     """Square by a Mul, which is faster in MNN than a Pow."""
