@@ -133,7 +133,7 @@ def main():
     parser.add_argument("--jsonl", type=argparse.FileType("a"), default=sys.stdout)
     args = parser.parse_args()
     homes = [path.parent for path in sorted(args.corpus.glob("*/feed-0.npz"))]
-    homes.append(quantized_resnet(args.corpus).parent)
+    homes.append(quantized_resnet(args.corpus))
     homes = [home for home in homes if not args.models or home.name in args.models.split(",")]
     with ProcessPoolExecutor(args.jobs) as pool:
         for rows in pool.map(rows_of, itertools.product(args.parts.split(","), homes)):
