@@ -72,7 +72,9 @@ def mnn(path, inputs, outputs):
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", "model.mnn"])
     if not Path("model.mnn").exists():
         raise RuntimeError("MNN's converter refuses the model")
-    module, expr = MNN.nn.load_module_from_file("model.mnn", inputs, outputs), MNN.expr
+    manager = MNN.nn.create_runtime_manager(({"numThread": 1},))
+    module = MNN.nn.load_module_from_file("model.mnn", inputs, outputs, runtime_manager=manager)
+    expr = MNN.expr
 
     def variable(array):
         dtype, kind = ("float32", expr.float) if array.dtype.kind == "f" else ("int32", expr.int)

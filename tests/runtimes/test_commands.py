@@ -188,3 +188,16 @@ def test_products_that_the_cpu_would_clip_are_no_difference(zero_points):
     result = passwright.optimize(source, target="mnn")
     assert "MatMulInteger" not in operators(result)
     assert passwright.verify(source, result, runtime="mnn").verdict == "equal"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_mnn_starts_only_the_threads_that_are_asked_for(threads, tmp_path):
+    onnx.save(encoder_layer("g = Relu(t)"), tmp_path / "model.onnx")
+    program = f"""
+import os, pathlib, passwright, passwright_mnn
+before = len(os.listdir("/proc/self/task"))
+run = passwright_mnn.Mnn().load(pathlib.Path.cwd() / "model.onnx", passwright.LoadOptions(threads={threads}))
+pathlib.Path("started").write_text(str(len(os.listdir("/proc/self/task")) - before))
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert int((tmp_path / "started").read_text()) == threads - 1

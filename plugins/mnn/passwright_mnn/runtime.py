@@ -25,8 +25,10 @@ class Mnn(Runtime):
         graph = passwright.load(path).graph
         inputs = [str(value.name) for value in graph.inputs if not value.is_initializer()]
         outputs = [str(value.name) for value in graph.outputs]
+        # The loader's own `thread_num` has no effect: it starts four threads that spin.
+        manager = MNN.nn.create_runtime_manager(({"numThread": options.threads or 1},))
         module = MNN.nn.load_module_from_file(
-            str(_convert(path)), inputs, outputs, thread_num=options.threads or 1
+            str(_convert(path)), inputs, outputs, runtime_manager=manager
         )
 
         def run(feed: Arrays) -> Arrays:
