@@ -2,6 +2,7 @@ import importlib
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import passwright
@@ -83,12 +84,24 @@ def test_the_probe_lists_what_fails_or_differs(flawed):
     ]
 
 
+def clips_sums_of_bytes():
+    """onnxruntime does on an x86 CPU without VNNI."""
+    text = "g (uint8[2,2] x) => (int32[2,2] y) { y = MatMulInteger(x, w) }"
+    model = proto(text, opset=17, ir_version=8, w=np.full((2, 2), 127, np.int8))
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return session.run(None, {"x": np.full((2, 2), 255, np.uint8)})[0][0, 0] != 2 * 127 * 255
+
+
 @pytest.mark.slow
 def test_onnxruntime_runs_every_case_of_the_probe():
     assert len(probe_cases()) > 150
     faults = {(fault.name, fault.problem) for fault in probe("onnxruntime", probe_cases())}
     # With its optimizations on, it rounds the activations of such a product to 8 bits too.
-    assert faults <= {(f"MatMul with {kind} weights", "differs") for kind in ("uint8", "int8")}
+    rounded = {(f"MatMul with {kind} weights", "differs") for kind in ("uint8", "int8")}
+    products = ["QLinearConv", "QLinearMatMul"]
+    products += [name for name in probe_cases() if name.startswith("MatMulInteger of int8")]
+    clipped = {(name, "differs") for name in products if clips_sums_of_bytes()}
+    assert faults - rounded == clipped
 
 
 @operator("acme")
