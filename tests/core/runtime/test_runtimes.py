@@ -85,7 +85,7 @@ def test_the_probe_lists_what_fails_or_differs(flawed):
 
 
 def clips_sums_of_bytes():
-    """onnxruntime does on an x86 CPU without VNNI."""
+    """Whether onnxruntime clips them to 16 bits, as it does on an x86 CPU without VNNI."""
     text = "g (uint8[2,2] x) => (int32[2,2] y) { y = MatMulInteger(x, w) }"
     model = proto(text, opset=17, ir_version=8, w=np.full((2, 2), 127, np.int8))
     session = onnxruntime.InferenceSession(model.SerializeToString())
@@ -100,7 +100,7 @@ def test_onnxruntime_runs_every_case_of_the_probe():
     rounded = {(f"MatMul with {kind} weights", "differs") for kind in ("uint8", "int8")}
     products = ["QLinearConv", "QLinearMatMul"]
     products += [name for name in probe_cases() if name.startswith("MatMulInteger of int8")]
-    clipped = {(name, "differs") for name in products if clips_sums_of_bytes()}
+    clipped = {(name, "differs") for name in products} if clips_sums_of_bytes() else set()
     assert faults - rounded == clipped
 
 
