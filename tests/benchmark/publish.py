@@ -99,7 +99,7 @@ def headline(results):
         f"Optimizing takes {seconds / fastest:.2f} of the time that it takes with the fastest of "
         "onnxscript, onnxslim and onnxsim on each model.",
         f"It needs at most {max(ours['peak_mib'])} MiB of memory, "
-        f"where the others need up to {min(peaks):.1f} to {max(peaks):.1f} GiB.",
+        f"where the others peak between {min(peaks):.1f} and {max(peaks):.1f} GiB.",
     ]
     return "\n".join(textwrap.fill(f"- {each}", 100, subsequent_indent="  ") for each in claims)
 
