@@ -6,10 +6,9 @@ This module and `passwright.testing` are the whole public surface.
 from onnx_ir import Value
 
 from passwright._analysis.custom_ops import Operator, operator
-from passwright._analysis.report import Report
 from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, optimize_file, verify
-from passwright._api.looking import bench, diff, inspect
+from passwright._api.inspection import bench, diff, inspect
 from passwright._api.onnxscript_compat import (
     basic_constant_propagation,
     fold_constants,
@@ -20,14 +19,14 @@ from passwright._api.onnxscript_compat import (
 )
 from passwright._api.optimizer import optimize, optimize_ir
 from passwright._api.verifying import VerificationError
+from passwright._device_ops.declaration import kernel
+from passwright._device_ops.signature import NHWC, Attrs
 from passwright._folding.evaluation import FOLDED_FROM_KEY
 from passwright._io.loading import load
 from passwright._io.saving import save
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, operators_with
 from passwright._ir.walk import describe
-from passwright._kernels.declaration import kernel
-from passwright._kernels.signature import NHWC, Attrs
 from passwright._passes.base import Pass
 from passwright._passes.context import Context, analysis
 from passwright._passes.instrument import Instrument
@@ -57,6 +56,7 @@ from passwright._rewrite.queries import (
     traits,
 )
 from passwright._rewrite.rules import rule
+from passwright._run.report import Report
 from passwright._runtime.runtime import LoadOptions, Runtime, RuntimeFailure
 from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, at_least, estimate

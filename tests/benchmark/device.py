@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from tables import table
+
 from tools import command
 
 MODELS = [

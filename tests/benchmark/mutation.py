@@ -15,9 +15,9 @@ from faults import KINDS, plant_fault
 from judge import folder_bytes, session
 from qdq import quantized_resnet
 from tables import table
-from tools import command
 
 import passwright
+from tools import command
 
 STAGES = ("prepare", "lower")  # before the standard passes, and after them
 LEAST_CHANGE = 1e-3  # the relative L2 error from which a fault counts as changing an output

@@ -19,6 +19,7 @@ import numpy as np
 from judge import session
 from quantization_figures import plot, sections
 from quantizers import INT4_RIVALS, INT8_RIVALS, command
+
 from tools import run
 
 __all__ = ["plot", "sections"]

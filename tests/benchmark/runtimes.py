@@ -21,6 +21,7 @@ import numpy as np
 from judge import folder_bytes, session
 from loaders import LOADERS
 from tables import table
+
 from tools import command, run
 
 OWN = "passwright-own"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from tools import command, run
 
 import passwright
+from tools import command, run
 
 LAYER = """
     s{i} = Shape(v{i})  n{i} = Slice(s{i}, zero, two)  t{i} = Concat<axis = 0>(n{i}, heads)

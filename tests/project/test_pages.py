@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-import pass_reference
 import passwright
 import passwright.testing
 from support import ROOT
+from tools import pass_reference
 
 
 def test_the_pass_reference_is_fresh():

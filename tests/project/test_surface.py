@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from public_surface import PINNED, broken_promises, surface
 from support import ROOT
+from tools.public_surface import PINNED, broken_promises, surface
 
 
 def test_the_public_surface_is_the_one_that_we_promised():

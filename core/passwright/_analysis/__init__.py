@@ -1,1 +1,1 @@
-"""The state of one run: the model, its analyses, and the record of what was done."""
+"""Analyses of a model: rounding, branches that must fail, and custom operators."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.domains import Domains
+from passwright._analysis.math_domains import Domains
 from passwright._ir import walk
 from passwright._ir.editor import Editor
 from passwright._ir.traits import Trait

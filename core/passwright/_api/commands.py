@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from passwright._analysis.custom_ops import Operator
-from passwright._analysis.report import Report
 from passwright._api.building import build_pipeline, names_in
 from passwright._api.job import Job
 from passwright._api.options import (
@@ -29,6 +28,7 @@ from passwright._io.saving import input_files, save
 from passwright._pipeline.pipeline import Pipeline, plan_of
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
+from passwright._run.report import Report
 from passwright._runtime.evaluation import Evaluator
 from passwright._runtime.samples import Samples
 from passwright._support.argument_checks import MODEL_OR_PATH, PATH, Kind, accepts

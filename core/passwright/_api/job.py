@@ -7,8 +7,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal
-from passwright._analysis.report import Report
 from passwright._api.options import OptimizeOptions, VerifyOptions, only
 from passwright._api.result_check import InvalidResult, check_result, refuse_if_broken
 from passwright._api.verifying import ResultVerifier, VerificationError, backend_named
@@ -25,6 +23,8 @@ from passwright._pipeline.execution import execute_and_report
 from passwright._pipeline.failures import PassFailed
 from passwright._pipeline.plan import Plan
 from passwright._rewrite.driver import RuleError
+from passwright._run.journal import Journal
+from passwright._run.report import Report
 from passwright._runtime.evaluation import REFERENCE, Evaluator
 from passwright._runtime.runtime import Feed
 from passwright._runtime.samples import Samples

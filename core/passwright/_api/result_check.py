@@ -7,11 +7,11 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from passwright._analysis.failing_branches import must_fail
-from passwright._analysis.legality import INTERMEDIATE_DOMAIN
 from passwright._debug.bisection import Blame, Replay, shapes_interface
 from passwright._io import checking
 from passwright._ir import walk
 from passwright._rewrite.body_inference import open_workspace
+from passwright._run.legality import INTERMEDIATE_DOMAIN
 from passwright._support.errors import ModelError, UsageError
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator
-from passwright._analysis.journal import Journal
 from passwright._api.options import VerifyOptions
 from passwright._debug.bisection import Blame, Replay, shapes_interface
 from passwright._debug.runtime_fault import first_wrong_node
@@ -17,6 +16,7 @@ from passwright._passes.base import info_of
 from passwright._pipeline.plan import Plan
 from passwright._pipeline.runner import Runner
 from passwright._plugins.catalog import Catalog
+from passwright._run.journal import Journal
 from passwright._runtime.evaluation import REFERENCE, Evaluator
 from passwright._runtime.process import process_for
 from passwright._runtime.runtime import Backend

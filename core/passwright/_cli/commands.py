@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from passwright._api import looking
+from passwright._api import inspection
 from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, verify
 from passwright._api.options import PipelineOptions, VerifyOptions
@@ -46,13 +46,13 @@ def _verify(args: Namespace) -> int:
 
 
 def _inspect(args: Namespace) -> int:
-    found = looking.inspect(args.model, find=args.find, target=",".join(args.target or ()))
+    found = inspection.inspect(args.model, find=args.find, target=",".join(args.target or ()))
     _show_as(args, found, views.inspection)
     return DONE
 
 
 def _diff(args: Namespace) -> int:
-    found = looking.diff(args.first, args.second)
+    found = inspection.diff(args.first, args.second)
     _show_as(args, found, functools.partial(views.differences, in_full=args.all))
     return FAULT if any(found.values()) else DONE
 
@@ -60,7 +60,7 @@ def _diff(args: Namespace) -> int:
 def _bench(args: Namespace) -> int:
     keywords = grammar.keywords_of(args, VerifyOptions, _catalog())
     keywords["feeds"] = [*keywords.get("feeds", ()), *keywords.pop("samples", ())]
-    found = looking.bench(
+    found = inspection.bench(
         args.first, args.second, threads=args.threads, seconds=args.seconds, **keywords
     )
     _show_as(args, found, views.timings)

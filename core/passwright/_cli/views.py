@@ -6,8 +6,8 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from passwright._analysis.report import size_text
 from passwright._cli.display import plain, say, table
+from passwright._run.report import size_text
 from passwright._support.errors import some_of
 from passwright._tools.differences import type_text
 

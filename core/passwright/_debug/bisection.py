@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Halt, Journal, Rewrite
 from passwright._ir import walk
 from passwright._ir.const import as_const
 from passwright._passes.base import PassInfo
 from passwright._pipeline.plan import Plan
 from passwright._pipeline.runner import Runner
+from passwright._run.journal import Halt, Journal, Rewrite
 from passwright._runtime.evaluation import Evaluator
 
 _NAMED_NODES = 8

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal
 from passwright._pipeline.plan import Plan
 from passwright._pipeline.runner import Runner
+from passwright._run.journal import Journal
 from passwright._runtime.evaluation import Evaluator
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from passwright._analysis.report import Report, size_text
 from passwright._html.drawings import Example, drawing
 from passwright._html.markup import Markup, folded, table, tag
+from passwright._run.report import Report, size_text
 
 _STYLE = Path(__file__).with_name("style.css")
 _HEAD = """<meta charset="utf-8">

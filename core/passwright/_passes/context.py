@@ -10,9 +10,6 @@ from typing import Any, Protocol, TypeVar
 import onnx_ir as ir
 
 from passwright._analysis import failing_branches
-from passwright._analysis.journal import Miss, Rewrite
-from passwright._analysis.report import RESERVED_KEYS
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.canonical_ops import schema_of
 from passwright._ir.const import Const, is_detached
@@ -23,6 +20,9 @@ from passwright._rewrite.decomposition import Decomposer
 from passwright._rewrite.flops import count_flops
 from passwright._rewrite.replacement import Replacement
 from passwright._rewrite.rules import CompiledRule, Rule, compiled
+from passwright._run.journal import Miss, Rewrite
+from passwright._run.report import RESERVED_KEYS
+from passwright._run.workspace import Workspace
 from passwright._runtime.evaluation import Evaluator
 from passwright._runtime.runtime import Feed
 from passwright._runtime.samples import Samples

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from passwright._analysis.report import Report
+from passwright._run.report import Report
 
 
 class Instrument:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Rewrite
-from passwright._analysis.workspace import Workspace
 from passwright._passes.results import PassResult
+from passwright._run.journal import Rewrite
+from passwright._run.workspace import Workspace
 from passwright._runtime.evaluation import Evaluator
 
 

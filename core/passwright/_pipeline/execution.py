@@ -9,14 +9,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal
-from passwright._analysis.report import Report, count_operators, pass_rows
 from passwright._io.protos import LOAD_WARNING
 from passwright._ir import walk
 from passwright._passes.instrument import Instrument
 from passwright._pipeline.dumping import Dumper
 from passwright._pipeline.plan import Plan
 from passwright._pipeline.runner import Runner
+from passwright._run.journal import Journal
+from passwright._run.report import Report, count_operators, pass_rows
 from passwright._runtime.evaluation import Evaluator
 from passwright._support.argument_checks import Kind
 from passwright._support.errors import UsageError, some_of

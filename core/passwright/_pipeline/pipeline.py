@@ -8,8 +8,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal
-from passwright._analysis.report import Report
 from passwright._passes.base import Pass, info_of
 from passwright._passes.creators import info_for, is_nameless
 from passwright._passes.instrument import Instrument
@@ -20,6 +18,8 @@ from passwright._pipeline.execution import INSTRUMENTS, execute_and_report
 from passwright._pipeline.plan import Plan
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import PassRegistry, catalog_of
+from passwright._run.journal import Journal
+from passwright._run.report import Report
 from passwright._runtime.evaluation import Evaluator
 from passwright._support.argument_checks import COUNT, FLAG, IR_MODEL, PATH, Kind, accepts
 from passwright._support.errors import UsageError

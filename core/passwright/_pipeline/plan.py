@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from passwright._analysis.custom_ops import Operator
-from passwright._analysis.legality import Support
 from passwright._passes.base import Pass, PassInfo, info_of
 from passwright._passes.registrar import STAGES
 from passwright._plugins.catalog import Catalog, Pack
 from passwright._plugins.target import Target, support_of
 from passwright._rewrite.rules import Rule
+from passwright._run.legality import Support
 from passwright._support.errors import UsageError, suggest
 
 Stages = dict[str, list[Pass]]

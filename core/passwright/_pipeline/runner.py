@@ -13,7 +13,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal, Rewrite
 from passwright._io import checking
 from passwright._ir import names, validation, walk
 from passwright._passes import base
@@ -30,6 +29,7 @@ from passwright._plugins.target import kernels_of
 from passwright._rewrite import driver
 from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.rules import CompiledRule, compiled
+from passwright._run.journal import Journal, Rewrite
 from passwright._runtime.evaluation import Evaluator
 
 _PATIENCE = 25  # iterations in a row that change the model without making it any smaller

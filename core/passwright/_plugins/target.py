@@ -13,13 +13,13 @@ import onnx
 import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator
-from passwright._analysis.legality import Support
+from passwright._device_ops.declaration import Kernel
+from passwright._device_ops.selection import KernelSet
+from passwright._device_ops.signature import TO_NCHW, TO_NHWC
 from passwright._ir.canonical_ops import suggest_operator
-from passwright._kernels.declaration import Kernel
-from passwright._kernels.selection import KernelSet
-from passwright._kernels.signature import TO_NCHW, TO_NHWC
 from passwright._passes.base import class_options
 from passwright._rewrite.queries import attr, need
+from passwright._run.legality import Support
 from passwright._support.errors import UsageError
 
 PLAIN_NAME = re.compile(r"\w[\w.-]*")

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator, OperatorDefinition
-from passwright._analysis.journal import Journal
-from passwright._analysis.workspace import Workspace
 from passwright._ir.canonical_ops import CanonicalOp
 from passwright._rewrite.builder import Builder, expand_body
 from passwright._rewrite.replacement import Replacement
+from passwright._run.journal import Journal
+from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Undecided
 from passwright._shapes.facts import UNKNOWN, Fact
 from passwright._support.errors import Refusal

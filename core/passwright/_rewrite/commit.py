@@ -7,13 +7,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.const import Const, is_detached
 from passwright._ir.editor import Editor
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.replacement import Replacement
 from passwright._rewrite.size_budget import would_grow
+from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Undecided
 from passwright._shapes.facts import contradiction
 from passwright._shapes.inference import Shapes

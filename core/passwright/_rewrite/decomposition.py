@@ -9,7 +9,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.const import Const
 from passwright._ir.editor import detach
@@ -19,6 +18,7 @@ from passwright._rewrite.builder import Builder
 from passwright._rewrite.matching import Matcher
 from passwright._rewrite.replacement import Replacement
 from passwright._rewrite.rules import CompiledRule
+from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal
 

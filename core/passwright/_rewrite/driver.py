@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from passwright._analysis.failing_branches import must_fail
-from passwright._analysis.journal import Miss, Rewrite
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._rewrite import commit
 from passwright._rewrite.bindings import Match
 from passwright._rewrite.matching import Matcher
 from passwright._rewrite.rules import CompiledRule
 from passwright._rewrite.screening import Signature, may_match, signature_of
+from passwright._run.journal import Miss, Rewrite
+from passwright._run.workspace import Workspace
 from passwright._support.errors import Refusal
 
 _MAX_GENERATIONS = 200  # of nodes that replace nodes that replace nodes

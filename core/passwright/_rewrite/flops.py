@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.canonical_ops import CanonicalOp
 from passwright._ir.traits import Trait
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.replacement import Replacement
+from passwright._run.workspace import Workspace
 from passwright._shapes import dims
 from passwright._shapes.dims import Dim, Undecided
 from passwright._support.errors import Refusal

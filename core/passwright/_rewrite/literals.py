@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir.canonical_ops import CanonicalOp
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, operators_with
+from passwright._run.workspace import Workspace
 
 _BROADCASTING = frozenset({*operators_with(Trait.ELEMENTWISE), "Clip", "Pad"})
 

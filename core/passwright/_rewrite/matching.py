@@ -12,13 +12,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.canonical_ops import COMMUTATIVE, SOFTMAXES, CanonicalOp
 from passwright._rewrite import literals
 from passwright._rewrite.bindings import Match
 from passwright._rewrite.patterns import ANY, Call, Either, Named, Output, Pattern, Variable
 from passwright._rewrite.rules import CompiledRule, Parameter
+from passwright._run.workspace import Workspace
 
 Ways = Iterable[None]
 _ONCE: Ways = (None,)

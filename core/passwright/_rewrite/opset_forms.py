@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir.canonical_ops import NEWEST_OPSET, SOFTMAXES, defaults_of, moved_attributes
+from passwright._run.workspace import Workspace
 from passwright._shapes import dims
 from passwright._shapes.facts import Fact
 from passwright._support.errors import Refusal

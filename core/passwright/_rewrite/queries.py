@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, known_traits
+from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Dim
 from passwright._shapes.facts import Fact
 from passwright._support.errors import Refusal

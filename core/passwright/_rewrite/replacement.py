@@ -6,8 +6,8 @@ import dataclasses
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir.editor import detach
+from passwright._run.workspace import Workspace
 
 
 @dataclasses.dataclass

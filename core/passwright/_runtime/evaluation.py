@@ -7,9 +7,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.editor import Editor
+from passwright._run.workspace import Workspace
 from passwright._runtime.onnx_runtime import OnnxRuntime
 from passwright._runtime.runnable import runnable
 from passwright._runtime.runtime import Backend, Feed, RuntimeFailure

@@ -12,13 +12,13 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator
-from passwright._analysis.workspace import Workspace
 from passwright._ir import names, walk
 from passwright._ir.canonical_ops import RANDOM, CanonicalOp
 from passwright._rewrite import commit
 from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.queries import fact
+from passwright._run.workspace import Workspace
 from passwright._runtime.process import process_for
 from passwright._runtime.runtime import Backend, Unsupported
 from passwright._support.errors import Refusal

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.report import count_operators
-from passwright._analysis.workspace import Workspace
 from passwright._ir.const import Const, as_const
 from passwright._ir.traits import Trait, known_traits
+from passwright._run.report import count_operators
+from passwright._run.workspace import Workspace
 from passwright._tools.inspection import described, named
 from passwright._tools.pairing import Pairing, Side
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.report import count_operators
-from passwright._analysis.workspace import Workspace
 from passwright._io.unsupported_types import is_map
 from passwright._ir import walk
 from passwright._rewrite.flops import count_flops
+from passwright._run.report import count_operators
+from passwright._run.workspace import Workspace
 from passwright._shapes import dims
 from passwright._shapes.dims import Dim
 

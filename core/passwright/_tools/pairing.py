@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.const import Const
+from passwright._run.workspace import Workspace
 from passwright._tensors.lazy import Tensor, chunks
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
+from passwright._run.workspace import Workspace
 from passwright._shapes.facts import numbers
 from passwright._verify.comparison import arrays_in, is_float
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
+from passwright._run.workspace import Workspace
 from passwright._runtime.runtime import Feed
 from passwright._runtime.session import typed
 from passwright._tensors.lazy import Array

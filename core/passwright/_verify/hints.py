@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.canonical_ops import CanonicalOp
 from passwright._ir.traits import Trait
+from passwright._run.workspace import Workspace
 
 _COMPARING = frozenset(
     {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Clip", "Min", "Max"}

@@ -14,7 +14,7 @@ from passwright._ir import walk
 from passwright._runtime.evaluation import REFERENCE
 from passwright._runtime.runtime import Backend, Feed, RuntimeFailure, Unavailable, Unsupported
 from passwright._runtime.session import Session
-from passwright._verify import faithful, regions
+from passwright._verify import onnxruntime_fixups, regions
 from passwright._verify.comparison import (
     NOISE_MARGIN,
     RelativeError,
@@ -151,7 +151,7 @@ class _Trial:
             self._runnable = self._reference.prepared(self._model, backend)
             has_halves = any(Precision.HALF in each for each in self._reference.precision.values())
             if backend == REFERENCE and not has_halves:
-                faithful.round_to_half(self._runnable)
+                onnxruntime_fixups.round_to_half(self._runnable)
             return Session(self._runnable, backend, optimize=backend != REFERENCE)
         except Unavailable as error:
             raise CannotCheck(str(error)) from None

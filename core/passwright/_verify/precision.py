@@ -6,10 +6,10 @@ import enum
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir import walk
 from passwright._ir.traits import Trait
 from passwright._ir.validation import callees_first
+from passwright._run.workspace import Workspace
 
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 

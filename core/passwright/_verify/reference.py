@@ -19,7 +19,7 @@ from passwright._runtime.runtime import Backend, Feed, RuntimeFailure, Unavailab
 from passwright._runtime.samples import Samples
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError, suggest
-from passwright._verify import faithful
+from passwright._verify import onnxruntime_fixups
 from passwright._verify.comparison import arrays_in, is_float
 from passwright._verify.coverage import Coverage
 from passwright._verify.feeds import FeedMaker, Style
@@ -80,9 +80,9 @@ class Reference:
         """A copy that `backend` can run, with the same random draws as the first model's."""
         copy = runnable(model, self.operators, backend, self._random)
         if backend == REFERENCE:
-            faithful.avoid_underflow(copy)
+            onnxruntime_fixups.avoid_underflow(copy)
             if self._exact_integers:
-                faithful.avoid_saturation(copy)
+                onnxruntime_fixups.avoid_saturation(copy)
         return copy
 
     @functools.cached_property

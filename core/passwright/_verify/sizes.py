@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from passwright._analysis.workspace import Workspace
 from passwright._ir.traits import Trait
+from passwright._run.workspace import Workspace
 from passwright._shapes import dims
 from passwright._shapes.dims import Dim
 from passwright._support.errors import UsageError, suggest

@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal
 from passwright._api.job import Job
 from passwright._debug.bisection import shapes_interface
 from passwright._io import protos, text
@@ -16,6 +15,7 @@ from passwright._io.loading import ModelSource, as_model
 from passwright._passes.base import info_of
 from passwright._pipeline.execution import execute_and_report
 from passwright._pipeline.pipeline import Pipeline, plan_of
+from passwright._run.journal import Journal
 from passwright._runtime.evaluation import Evaluator
 from passwright._runtime.samples import FeedSource, Samples
 

@@ -20,8 +20,8 @@ from passwright._runtime.runtime import Backend, Runtime, RuntimeFailure, Unavai
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError
 from passwright._verify.comparison import Tolerance, difference
-from passwright._verify.faithful import avoid_saturation
 from passwright._verify.feeds import FeedMaker, Style
+from passwright._verify.onnxruntime_fixups import avoid_saturation
 from passwright.testing._probe_cases import probe_cases
 
 _TOLERANCE = Tolerance(1e-3, 1e-5)

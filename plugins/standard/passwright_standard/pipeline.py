@@ -26,13 +26,13 @@ from passwright_standard.folding import (
     scales,
     shape_ops,
 )
-from passwright_standard.fusion import activations, matmul, normalization, pixel_shuffle
+from passwright_standard.fusion import activations, matmul, normalization, pixel_shuffle, residuals
 from passwright_standard.interface import cutting, freezing, keeping, pinning, renaming
 from passwright_standard.interface.dynamic.make_dynamic import MakeDynamic
 from passwright_standard.layout import broadcasting, padding, reshapes, slicing, transposes
-from passwright_standard.layout.reordering.move_transposes import MoveTransposes
-from passwright_standard.layout.selecting.last_position import KeepLastPosition
-from passwright_standard.layout.selecting.move_slices import MoveSlices
+from passwright_standard.layout.move_slices.last_position import KeepLastPosition
+from passwright_standard.layout.move_slices.move_slices import MoveSlices
+from passwright_standard.layout.move_transposes.move_transposes import MoveTransposes
 from passwright_standard.legalize.legalization import Legalize
 from passwright_standard.opset.choice import ChooseOpset
 from passwright_standard.opset.conversion import ConvertOpset
@@ -45,7 +45,6 @@ from passwright_standard.transformers import (
     rotary,
     to_onnx,
 )
-from passwright_standard.tuning import residuals
 
 # The default pipeline, in the order in which it runs.
 DEFAULT: list[type[Pass]] = [

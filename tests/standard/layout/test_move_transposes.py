@@ -4,7 +4,7 @@ import pytest
 
 import passwright
 from passwright import Trait
-from passwright_standard.layout.reordering.min_cut import Link, fewest_to_move, most_to_move
+from passwright_standard.layout.move_transposes.min_cut import Link, fewest_to_move, most_to_move
 from support import assert_same, normal, operators, proto, run
 
 TO_LAST, TO_FIRST = "Transpose<perm = [0, 2, 3, 1]>", "Transpose<perm = [0, 3, 1, 2]>"

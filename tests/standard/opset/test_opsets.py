@@ -9,8 +9,8 @@ import pytest
 import passwright
 from passwright.testing import check_pass
 from passwright_standard.opset import schemas, table
-from standard.opset import kernel_table
 from support import assert_same, normal, operators, proto, session
+from tools import kernel_table
 
 IMAGE = "(float[N,4,5,6] x) => (float[?,?,?,?] y)"
 ROWS = "(float[N,4] x) => (float[?,?] y)"
@@ -262,7 +262,7 @@ def test_the_table_of_kernels_is_fresh():
     stored = kernel_table.PATH.read_text(encoding="utf-8")
     if (release := json.loads(stored)["onnxruntime"]) != kernel_table.RELEASE:
         pytest.skip(f"the table describes onnxruntime {release}")
-    assert stored == kernel_table.text(), "run tests/standard/opset/kernel_table.py"
+    assert stored == kernel_table.text(), "run tests/tools/kernel_table.py"
 
 
 def test_a_missing_kernel_comes_with_an_opset_that_has_one(parse, tmp_path):

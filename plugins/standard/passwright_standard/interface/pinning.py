@@ -9,7 +9,7 @@ import onnx_ir as ir
 from passwright import Context, Pass, Refusal, UsageError, Value
 from passwright_standard._common.messages import listed
 from passwright_standard.interface import declared_shapes
-from passwright_standard.interface.dynamic.freeing import free_axes
+from passwright_standard.interface.dynamic.driver import free_axes
 from passwright_standard.interface.names import (
     dim_name,
     find_input,

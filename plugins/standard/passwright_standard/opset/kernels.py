@@ -1,6 +1,6 @@
 """Which valid nodes onnxruntime can run on the CPU.
 
-`kernels.json` holds onnxruntime's own list, and tests/standard/opset/kernel_table.py writes it.
+`kernels.json` holds onnxruntime's own list, and tests/tools/kernel_table.py writes it.
 """
 
 import functools

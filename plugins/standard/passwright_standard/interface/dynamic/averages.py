@@ -3,7 +3,7 @@
 import math
 
 from passwright import Context, Value
-from passwright_standard.interface.dynamic.site import Site
+from passwright_standard.interface.dynamic.node_view import Site
 from passwright_standard.layout.axes import standard_name
 
 _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1")

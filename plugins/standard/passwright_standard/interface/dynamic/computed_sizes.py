@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from passwright import Context, Trait, Value, traits
-from passwright_standard.interface.dynamic.site import Site
+from passwright_standard.interface.dynamic.node_view import Site
 
 _MAX_ELEMENTS = 64  # a larger tensor is data, and not a list of sizes
 

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from passwright import Builder, Value, inputs, shape
 from passwright_standard.interface.dynamic.free_sizes import Factor, FreeAxes
-from passwright_standard.interface.dynamic.mends import Mend
-from passwright_standard.interface.dynamic.site import Site
+from passwright_standard.interface.dynamic.node_view import Site
+from passwright_standard.interface.dynamic.replacements import Mend
 
 
 def trace_lookup(site: Site, data: FreeAxes, indices: FreeAxes) -> tuple[FreeAxes, Mend] | None:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 from passwright import Dim, need
 from passwright_standard.interface.dynamic.free_sizes import Factor, FreeAxes
-from passwright_standard.interface.dynamic.mends import Element, Mend, Moving, Reshaping
-from passwright_standard.interface.dynamic.site import Site
+from passwright_standard.interface.dynamic.node_view import Site
+from passwright_standard.interface.dynamic.replacements import Element, Mend, Moving, Reshaping
 
 
 def trace_reshape(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from passwright import Refusal, Trait, need, traits
 from passwright_standard.interface.dynamic.free_sizes import Label
-from passwright_standard.interface.dynamic.site import Site
+from passwright_standard.interface.dynamic.node_view import Site
 
 Labels = Sequence[Label]
 

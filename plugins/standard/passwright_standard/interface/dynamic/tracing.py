@@ -18,7 +18,8 @@ from passwright_standard.interface.dynamic.free_sizes import (
     Label,
 )
 from passwright_standard.interface.dynamic.lookups import trace_lookup
-from passwright_standard.interface.dynamic.mends import (
+from passwright_standard.interface.dynamic.node_view import Site
+from passwright_standard.interface.dynamic.replacements import (
     Element,
     Mend,
     NewSizes,
@@ -26,7 +27,6 @@ from passwright_standard.interface.dynamic.mends import (
 )
 from passwright_standard.interface.dynamic.reshapes import trace_reshape
 from passwright_standard.interface.dynamic.signatures import Signature, signature_of
-from passwright_standard.interface.dynamic.site import Site
 from passwright_standard.interface.dynamic.uniformity import is_uniform
 
 _COMPUTES_SIZES = Trait.ELEMENTWISE | Trait.UNARY | Trait.MOVES_DATA | Trait.REDUCES

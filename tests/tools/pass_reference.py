@@ -7,11 +7,11 @@ from passwright._cli.catalogue import pass_record, presets
 from passwright._passes.registrar import STAGES
 from passwright._plugins.registry import catalog_of
 
-PAGE = Path(__file__).parent.parent / "docs" / "passes.md"
+PAGE = Path(__file__).parents[2] / "docs" / "passes.md"
 INTRO = """# Passes
 
 The standard pack's passes, by stage. `passwright show NAME` also lists a pass's rules.
-This page is written by `python tests/pass_reference.py`.
+This page is written by `python tests/tools/pass_reference.py`.
 """
 
 

@@ -19,8 +19,8 @@ from passwright import (
     traits,
 )
 from passwright_standard.layout.axes import operand, reduced_axes, standard_name
-from passwright_standard.layout.reordering.moves import Move, move_of
-from passwright_standard.layout.reordering.orders import Order, differs_in, transposition
+from passwright_standard.layout.move_transposes.moves import Move, move_of
+from passwright_standard.layout.move_transposes.orders import Order, differs_in, transposition
 
 Tensor = tuple[Value, Order]  # a value, and an order in which the region could have it
 

@@ -10,9 +10,9 @@ from typing import Any
 import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator, OperatorDefinition
+from passwright._device_ops.bodies import BodyBuilder, check_buildable
+from passwright._device_ops.signature import QUANTIZED, TO_NCHW, TO_NHWC, Signature
 from passwright._ir.traits import NO_TRAITS
-from passwright._kernels.bodies import BodyBuilder, check_buildable
-from passwright._kernels.signature import QUANTIZED, TO_NCHW, TO_NHWC, Signature
 from passwright._rewrite import patterns
 from passwright._rewrite.builder import Builder
 from passwright._support.errors import Refusal, UsageError

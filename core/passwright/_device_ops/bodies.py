@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from passwright._analysis.workspace import Workspace
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.patterns import (
     ANY,
@@ -17,6 +16,7 @@ from passwright._rewrite.patterns import (
     Pattern,
     Variable,
 )
+from passwright._run.workspace import Workspace
 from passwright._support.errors import Refusal, UsageError
 
 

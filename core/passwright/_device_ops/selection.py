@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.legality import ask
-from passwright._analysis.workspace import Workspace
+from passwright._device_ops.declaration import Kernel, Variant, kernel_definition
+from passwright._device_ops.signature import QUANTIZED, TO_NCHW, TO_NHWC, Input
 from passwright._ir import walk
 from passwright._ir.const import Const
-from passwright._kernels.declaration import Kernel, Variant, kernel_definition
-from passwright._kernels.signature import QUANTIZED, TO_NCHW, TO_NHWC, Input
 from passwright._rewrite import patterns
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.matching import Matcher
 from passwright._rewrite.queries import const, dtype, need, rank
 from passwright._rewrite.rules import CompiledRule
+from passwright._run.legality import ask
+from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from passwright._analysis.workspace import Workspace
 from passwright._api.building import build_pipeline
 from passwright._api.options import Feeds, Names, PipelineOptions, VerifyOptions, kinds_of
 from passwright._api.verifying import backend_named
@@ -19,6 +18,7 @@ from passwright._pipeline.pipeline import plan_of
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
 from passwright._rewrite.body_inference import open_workspace
+from passwright._run.workspace import Workspace
 from passwright._runtime.runnable import runnable
 from passwright._runtime.runtime import RuntimeFailure
 from passwright._runtime.samples import Samples

@@ -8,14 +8,14 @@ import onnx_ir as ir
 
 from passwright import Context, Dim, Trait, Value, const, shape, traits
 from passwright_standard.layout.axes import is_softmax, operand, standard_name, working_axis
-from passwright_standard.layout.reordering.min_cut import Link, fewest_to_move, most_to_move
-from passwright_standard.layout.reordering.orders import (
+from passwright_standard.layout.move_transposes.min_cut import Link, fewest_to_move, most_to_move
+from passwright_standard.layout.move_transposes.orders import (
     Order,
     inverse,
     moves_data,
     transposition,
 )
-from passwright_standard.layout.reordering.regions import Region, Tensor, reordered_tensors
+from passwright_standard.layout.move_transposes.regions import Region, Tensor, reordered_tensors
 
 _TRANSPOSE = 8
 _VIEW = 2  # a Transpose that moves only axes of size 1

@@ -20,8 +20,8 @@ from passwright import (
 )
 from passwright_standard._common.runtime_limits import is_dequantized
 from passwright_standard.layout.axes import operand, standard_name
-from passwright_standard.layout.selecting.rows import RowWise, row_wise
-from passwright_standard.layout.selecting.selections import Selection, selections, sliced
+from passwright_standard.layout.move_slices.rows import RowWise, row_wise
+from passwright_standard.layout.move_slices.selections import Selection, selections, sliced
 
 Rows = tuple[Value, int]  # a value, and the axis along which it has the selected rows
 

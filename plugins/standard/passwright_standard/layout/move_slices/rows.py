@@ -28,7 +28,7 @@ from passwright_standard.layout.axes import (
     view_groups,
     working_axis,
 )
-from passwright_standard.layout.selecting.selections import Selection
+from passwright_standard.layout.move_slices.selections import Selection
 
 Operands = list[Value | None]
 

@@ -15,7 +15,7 @@ from passwright._passes.registrar import OPTIONS
 from passwright._plugins import hooks
 from passwright._plugins.registry import catalog_of
 
-PINNED = Path(__file__).parent / "project" / "public-surface.txt"
+PINNED = Path(__file__).parents[1] / "project" / "public-surface.txt"
 # Users call these classes themselves. Objects of the others come from Passwright.
 CONSTRUCTED = {"Fact", "PassRegistry", "PassResult", "Pipeline", "Target"}
 PROTOCOLS = ("__iter__", "__contains__", "__getitem__", "__len__", "__bool__", "__enter__")
@@ -35,7 +35,7 @@ def samples():
     registry = passwright.default_registry()
     record, pipeline = registry["fold_constants"], passwright.Pipeline()
     [pack] = [each for each in registry.packs if each.name == "standard"]
-    report = pipeline.run(passwright.load(Path(__file__).parents[1] / "docs" / "example.onnxtxt"))
+    report = pipeline.run(passwright.load(Path(__file__).parents[2] / "docs" / "example.onnxtxt"))
     found = [record, pipeline, pack, pack.operators[0], record.attributes["should_fold"]]
     found += [report.before, passwright.rule("Neg(x)")(lambda op: None)]
     found += [Finding(None, None, ()), Blame(None, "", None, (), 0)]

@@ -4,10 +4,10 @@ import onnx_ir as ir
 
 from passwright import Context, Pass, Refusal
 from passwright_standard.layout.axes import operand
-from passwright_standard.layout.reordering.costs import Costs
-from passwright_standard.layout.reordering.orders import differs_in, inverse, transposition
-from passwright_standard.layout.reordering.regions import Region, RegionFinder
-from passwright_standard.layout.reordering.rewriting import Rewriter, replace_by_view
+from passwright_standard.layout.move_transposes.costs import Costs
+from passwright_standard.layout.move_transposes.orders import differs_in, inverse, transposition
+from passwright_standard.layout.move_transposes.regions import Region, RegionFinder
+from passwright_standard.layout.move_transposes.rewriting import Rewriter, replace_by_view
 
 _MAX_SWEEPS = 8  # a move can open the way for another, but real models need two or three
 

@@ -35,7 +35,7 @@ from passwright_standard.layout.axes import (
     view_groups,
     working_axis,
 )
-from passwright_standard.layout.reordering.orders import Order, is_sorted, permuted
+from passwright_standard.layout.move_transposes.orders import Order, is_sorted, permuted
 
 Operands = list[Value | None]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright._analysis.journal import Journal
 from passwright._ir import validation, walk
+from passwright._run.journal import Journal
 
 FORMAT = 1
 

@@ -16,15 +16,15 @@ from passwright._analysis.custom_ops import (
     OperatorTable,
     definition_of,
 )
-from passwright._analysis.domains import Domains
-from passwright._analysis.journal import Journal
-from passwright._analysis.legality import Legality, Support
+from passwright._analysis.math_domains import Domains
 from passwright._analysis.rounding import Rounding
 from passwright._ir import walk
 from passwright._ir.canonical_ops import CanonicalOp, CanonicalOps
 from passwright._ir.const import Const
 from passwright._ir.editor import Editor
 from passwright._ir.traits import NO_TRAITS, Trait, known_traits
+from passwright._run.journal import Journal
+from passwright._run.legality import Legality, Support
 from passwright._shapes.facts import Fact, is_static
 from passwright._shapes.inference import Shapes
 from passwright._shapes.input_sizes import InputSizes

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from passwright import Builder, Context, Value, attr, const, inputs, need, rank, shape
 from passwright_standard._common.views import is_viewable, viewed
 from passwright_standard.layout.axes import operand, standard_name
-from passwright_standard.layout.reordering.moves import Move
-from passwright_standard.layout.reordering.orders import (
+from passwright_standard.layout.move_transposes.moves import Move
+from passwright_standard.layout.move_transposes.orders import (
     Order,
     broadcast_shape,
     differs_in,
@@ -20,7 +20,7 @@ from passwright_standard.layout.reordering.orders import (
     permuted,
     transposition,
 )
-from passwright_standard.layout.reordering.regions import Tensor, reordered_tensors
+from passwright_standard.layout.move_transposes.regions import Tensor, reordered_tensors
 
 
 class Rewriter:

@@ -1,1 +1,0 @@
-"""Passes that suit one runtime, and so are not in the default pipeline."""
