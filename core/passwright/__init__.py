@@ -64,7 +64,7 @@ from passwright._shapes.facts import Fact
 from passwright._support.errors import ModelError, Refusal, UsageError
 from passwright._verify.verification import Verification
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FOLDED_FROM_KEY",
