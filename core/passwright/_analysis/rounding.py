@@ -19,7 +19,6 @@ from passwright._ir.editor import Editor
 from passwright._ir.traits import Trait
 from passwright._shapes.inference import Shapes
 
-_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"})
 _NORMALIZATIONS = frozenset(
     {"LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"}
 )
@@ -113,7 +112,7 @@ class Rounding:
         """Long sums of irregular numbers depend on their order, which each runtime chooses."""
         if node.op_type in _NORMALIZATIONS:
             return True
-        return node.op_type in _LAYERS and any(map(self._is_learned, node.inputs[:2]))
+        return Trait.LAYER in self._traits(node) and any(map(self._is_learned, node.inputs[:2]))
 
     def _is_learned(self, weights: ir.Value | None) -> bool:
         """Weights that someone wrote down, such as 1, 0.25 or 0.1, give exact results or ties."""

@@ -34,6 +34,12 @@ class Trait(enum.Flag):
     """A change in the last bit of a float input can change the result by a whole step."""
     FLOAT16 = enum.auto()
     """A pack's operator takes float16 wherever it takes float32."""
+    LAYER = enum.auto()
+    """It sums many products of its first input with its second, which mostly holds weights."""
+    POOL = enum.auto()
+    """It takes a maximum, a mean or a norm over windows of the axes after the first two."""
+    BOUNDED = enum.auto()
+    """Its results are of ordinary size, however large its first input is."""
 
 
 NO_TRAITS = Trait(0)
@@ -47,16 +53,16 @@ _OPERATORS = {
     Trait.ELEMENTWISE: f"""{_COMPARISONS} Add Sub Mul Div Pow Mod Min Max Sum Mean Where PRelu
         And Or Xor BitShift BitwiseAnd BitwiseOr BitwiseXor""",
     Trait.UNARY: """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh
-        Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg
-        Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish
-        Tan Tanh ThresholdedRelu""",
+        Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p
+        Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
+        Softsign Sqrt Swish Tan Tanh ThresholdedRelu""",
     Trait.COMMUTATIVE: "Add Mul Sum Mean Min Max Equal And Or Xor BitwiseAnd BitwiseOr BitwiseXor",
     Trait.RESHAPES: _RESHAPES,
     Trait.MOVES_DATA: f"""{_RESHAPES} Transpose Expand Tile Slice Split Concat Gather
         GatherElements GatherND DepthToSpace SpaceToDepth""",
     Trait.REDUCES: """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
         ReduceMin ReduceProd ReduceSum ReduceSumSquare""",
-    Trait.ALONG_AXIS: "Concat Split Softmax LogSoftmax Hardmax LpNormalization",
+    Trait.ALONG_AXIS: "Concat Split Softmax LogSoftmax Hardmax LpNormalization LogCumSumExp",
     Trait.QUANTIZES: _QUANTIZERS,
     Trait.DEQUANTIZES: "DequantizeLinear com.microsoft::DequantizeLinear",
     Trait.QUANTIZED: """ConvInteger MatMulInteger QLinearConv QLinearMatMul com.microsoft::QGemm
@@ -69,9 +75,14 @@ _OPERATORS = {
         Multinomial""",
     Trait.DISCONTINUOUS: f"""{_COMPARISONS} {_QUANTIZERS} Floor Ceil Round Mod Sign Range OneHot
         NonZero ArgMax ArgMin TopK Hardmax Unique NonMaxSuppression Shrink ThresholdedRelu
-        BitCast Searchsorted ai.onnx.ml::Binarizer ai.onnx.ml::Imputer ai.onnx.ml::LabelEncoder
+        BitCast ai.onnx.ml::Binarizer ai.onnx.ml::Imputer ai.onnx.ml::LabelEncoder
         ai.onnx.ml::OneHotEncoder ai.onnx.ml::TreeEnsemble ai.onnx.ml::TreeEnsembleClassifier
         ai.onnx.ml::TreeEnsembleRegressor""",
+    Trait.LAYER: "Conv ConvTranspose Gemm MatMul LSTM GRU RNN",
+    Trait.POOL: "AveragePool LpPool MaxPool GlobalAveragePool GlobalLpPool GlobalMaxPool",
+    Trait.BOUNDED: """Softmax Hardmax Sigmoid HardSigmoid Tanh Erf Sin Cos Sign Softsign Log
+        Attention LpNormalization LayerNormalization RMSNormalization InstanceNormalization
+        GroupNormalization""",
 }
 
 

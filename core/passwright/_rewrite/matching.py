@@ -13,7 +13,8 @@ from typing import Any
 import onnx_ir as ir
 
 from passwright._ir import walk
-from passwright._ir.canonical_ops import COMMUTATIVE, SOFTMAXES, CanonicalOp
+from passwright._ir.canonical_ops import SOFTMAXES, CanonicalOp
+from passwright._ir.traits import Trait
 from passwright._rewrite import literals
 from passwright._rewrite.bindings import Match
 from passwright._rewrite.patterns import ANY, Call, Either, Named, Output, Pattern, Variable
@@ -171,7 +172,8 @@ class Matcher:
         self._bound[call] = node
         if not self._attributes(call, form):
             return _NEVER
-        if form.op in COMMUTATIVE and call.operators and len(set(form.inputs)) == 2:
+        has_two = call.operators and len(set(form.inputs)) == 2
+        if has_two and Trait.COMMUTATIVE in self._workspace.traits(node):
             return self._both_orders(call, form)
         return self._inputs(call.inputs, form.inputs, form)
 

@@ -67,6 +67,7 @@ def may_match(rule: CompiledRule, op: str, signature: Signature) -> bool:
                 return False
         return all_fit(rest, ())
 
-    orders = [signature, signature[::-1]] if op in COMMUTATIVE else [signature]
+    may_commute = op in COMMUTATIVE or "::" in op  # only the run knows the traits of a pack's
+    orders = [signature, signature[::-1]] if may_commute else [signature]
     calls = [call for call in rule.calls if op in call.operators or not call.operators]
     return any(all_fit(call.inputs, order) for call in calls for order in orders)

@@ -5,7 +5,6 @@ import onnx_ir as ir
 from passwright import Context, Pass, Trait, Value, traits
 from passwright_standard._common.messages import listed
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _AFFINE = ("BatchNormalization", "Add", "Sub", "Mul", "Div")
 _TAKE_SETTINGS = ("Reshape", "Expand", "Slice", "Pad", "Unsqueeze")
 
@@ -61,7 +60,7 @@ def _holds_back(value: Value, node: ir.Node, context: Context) -> bool:
 
 
 def _would_fuse(layer: ir.Node, affine: ir.Node, context: Context) -> bool:
-    if layer.op_type not in _LAYERS or affine.op_type not in _AFFINE:
+    if Trait.LAYER not in traits(layer) or affine.op_type not in _AFFINE:
         return False
     operands = [value for value in affine.inputs if value is not layer.outputs[0]]
     return all(_is_stored(value, context) for value in (*layer.inputs[1:], *operands))
