@@ -13,6 +13,9 @@ NEAR_ONE = "<float top = {0.9999}, float one = {1}>"
 MIXED = "<float[4] k = {1e-9, 0.5, 1, 2}>"
 LOWEST = np.finfo(np.float32).min
 X = np.float32([[0.5, -1, 2, 0.25]])
+SCALER = """<float[4] mean = {47.6, 47.6, 47.6, 47.6}, float[4] spread = {0.02, 0.02, 0.02, 0.02},
+    float[4] tiny = {1e-4, 1e-4, 1e-4, 1e-4}, float far = {2380}>"""
+NEAR_MEAN = 47.6 + X / 50
 
 
 def halved(model, **attrs):
@@ -81,6 +84,23 @@ def types_read(model, op_type):
         (ROWS + MIXED + "{ a = Mul(x, k)  b = Neg(a)  y = Div(b, a) }", {"x": X}),
         (ROWS + MIXED + "{ a = Add(x, k)  y = Div(x, a) }", {"x": X * 0}),
         (ROWS + MIXED + "{ a = Max(x, k)  y = Div(x, a) }", {"x": X * 0}),
+        # Large offsets
+        (ROWS + SCALER + "{ c = Sub(x, mean)  y = Div(c, spread) }", {"x": NEAR_MEAN}),
+        (ROWS + SCALER + "{ a = Abs(x)  c = Div(a, spread)  y = Sub(c, far) }", {"x": NEAR_MEAN}),
+        (
+            ROWS + "<float m = {1.0003}, float k = {1e4}> { c = Sub(x, m)  y = Mul(c, k) }",
+            {"x": 1 + X / 1e4},
+        ),
+        (
+            ROWS + SCALER + "{ y = BatchNormalization(x, spread, spread, mean, tiny) }",
+            {"x": NEAR_MEAN},
+        ),
+        (
+            "(float[N,1] x) => (float[N,1] y) <float[1,1] w = {50.1}, float b = {-2384.9}>"
+            "{ p = MatMul(x, w)  y = Add(p, b) }",
+            {"x": NEAR_MEAN.T},
+        ),
+        (ROWS + "<float k = {900}> { a = Sub(x, k)  y = Softmax(a) }", {"x": X / 3}),
         # Indices and comparisons
         (
             "(float[1,4] x) => (bool[1,4] y) <float k = {2049}> { y = Equal(x, k) }",
@@ -149,6 +169,30 @@ def test_structures_convert_and_run(parse, text):
     result = halved(model)
     assert set(types_read(result, "Relu")) == {TensorProto.FLOAT16}
     assert halved(result) == result
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "f = Cast<to=1>(i)  c = Concat<axis=0>(x, f)",
+        "f = Cast<to=1>(i)  c = Max(x, f)",
+        "f = Cast<to=1>(i)  c = Add(x, f)",
+        "f = Cast<to=1>(i)  c = ScatterElements(x, first, f)",
+        "c = Concat<axis=0>(x, ids)",
+        "c = Gather(ids, first)",
+    ],
+)
+def test_large_integers_stay_whole_among_other_data(parse, run, nodes):
+    model = parse(f"""(float[2] x, int64[2] i, int64[2] first) => (float[N] y)
+        <float[2] ids = {{4099, 20001}}> {{ {nodes}  a = Abs(c)  y = Neg(a) }}""")
+    feed = {"x": np.float32([1, 2]), "i": np.array([4099, 70001]), "first": np.array([1, 0])}
+    assert_same(run(model, **feed), ReferenceEvaluator(halved(model)).run(None, feed), 0)
+
+
+@pytest.mark.parametrize("name", ["Softplus", "Mish", "ReduceLogSumExp"])
+def test_an_operator_with_an_exponential_inside_stays_in_float32(parse, name):
+    model = parse(f"(float[1,1] x) => (float[1,1] y) {{ a = Neg(x)  y = {name}(a) }}", 18)
+    assert types_read(halved(model), name) == [TensorProto.FLOAT]
 
 
 def with_weight(model):

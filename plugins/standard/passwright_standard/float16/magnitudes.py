@@ -15,6 +15,7 @@ HUGE = 2.0**15  # two of these overflow
 TINY = 2.0**-14  # below it float16 loses digits
 VANISHING = 2.0**-18  # below it float16 is off by a percent or more
 LARGEST_COUNT = 2048  # float16 has every integer up to here
+LARGEST_OFFSET = 32  # beside which float16 has data of size 1 to about a percent
 WEIGHT_SIZE = 256  # elements, above which a constant is stored in float16 whichever node reads it
 
 
@@ -45,3 +46,14 @@ def loses_margin(const: Const) -> bool:
     whole = np.round(numbers)
     error = np.abs(numbers.astype(np.float16) - numbers)
     return bool(np.any((whole != 0) & (error > np.abs(numbers - whole) / 16)))
+
+
+def loses_integers(blocks: Iterable[npt.NDArray[np.floating]]) -> bool:
+    """Whether these are whole numbers, such as ids, of which float16 would round some."""
+    is_rounded = False
+    for block in blocks:
+        if (block != np.round(block)).any():
+            return False
+        with np.errstate(over="ignore"):
+            is_rounded |= bool((block.astype(np.float16) != block).any())
+    return is_rounded

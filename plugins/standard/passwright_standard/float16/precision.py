@@ -9,6 +9,7 @@ import onnx_ir as ir
 from passwright import Context, Trait, Value, traits
 from passwright_standard.float16.magnitudes import SINGLE, WEIGHT_SIZE
 from passwright_standard.float16.measuring import out_of_range_nodes
+from passwright_standard.float16.offsets import has_large_offset
 from passwright_standard.float16.risks import Risks, stored
 from passwright_standard.float16.sensitivity import EXACT_INPUTS, sensitive_nodes
 
@@ -18,6 +19,11 @@ _QUANTIZATION = Trait.QUANTIZES | Trait.DEQUANTIZES | Trait.QUANTIZED
 _ALWAYS_SINGLE = frozenset(
     {"RoiAlign", "MaxRoiPool", "GridSample", "AffineGrid", "DFT", "STFT", "Det"}
     | {"MeanVarianceNormalization", "LpNormalization", "Cast"}
+)
+# Runtimes may compute these by their definition, in which an exponential or a power overflows.
+_OVERFLOW_INSIDE = frozenset(
+    {"Softplus", "Mish", "ReduceLogSumExp", "LogCumSumExp", "LRN", "LpPool", "GlobalLpPool"}
+    | {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"}
 )
 
 
@@ -47,10 +53,11 @@ class Precision:
             for value in (*node.inputs, *node.outputs)
             if value is not None and context.fact(value).dtype == SINGLE
         }
-        self._risks = Risks(model.graph, nodes, self._singles, context)
+        shifting = {node for node in nodes if has_large_offset(node, context)}
+        self._risks = Risks(model.graph, nodes, self._singles, shifting, context)
         self.halved: dict[ir.Node, Slots] = {}
         self.rounded: set[tuple[ir.Node, int]] = set()
-        sensitive = sensitive_nodes(nodes, context)
+        sensitive = sensitive_nodes(nodes, shifting, context)
         unfit = out_of_range_nodes(model, context)
         for node in nodes:
             if node not in sensitive and node.op_type not in keep and node.name not in keep:
@@ -96,6 +103,9 @@ class Precision:
 
     def _may_halve(self, node: ir.Node) -> bool:
         op, context = node.op_type, self._context
+        has_no_stash = op == "GroupNormalization" and self._opset < 21  # for its squares
+        if op in _OVERFLOW_INSIDE or has_no_stash:
+            return False
         if op in _ALWAYS_SINGLE or Trait.RANDOM in traits(node) or context.subgraphs(node):
             return False
         values = [value for value in (*node.inputs, *node.outputs) if value and value.name]

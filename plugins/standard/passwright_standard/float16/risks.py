@@ -14,6 +14,7 @@ from passwright_standard.float16.magnitudes import (
     TINY,
     VANISHING,
     WEIGHT_SIZE,
+    loses_integers,
     loses_margin,
     magnitudes,
 )
@@ -23,15 +24,19 @@ _BOUNDS = frozenset({"Clip", "Min", "Max"})
 # A tiny constant in these keeps the result away from 0, and does not scale it.
 _GUARDS = _BOUNDS | {"Add", "Sub", "Where", "BatchNormalization"}
 _DIVISORS = {"Div": 1, "BatchNormalization": 4}
-# Their results are of ordinary size whatever they are given.
-_BOUNDED = frozenset(
-    {"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Sign"}
-    | {"Softsign", "Log", "Attention", "LpNormalization", "LayerNormalization"}
-    | {"RMSNormalization", "InstanceNormalization", "GroupNormalization"}
-)
+_KEEPS_SIZE = _BOUNDS | {
+    "Add",
+    "Sub",
+    "Sum",
+    "Mean",
+    "Where",
+    "Pad",
+    "ScatterElements",
+    "ScatterND",
+}
 # Their results overflow or vanish for ordinary data.
 _GROWING = frozenset(
-    {"Exp", "Sinh", "Cosh", "Pow", "Reciprocal", "CumSum", "CumProd", "Range"}
+    {"Exp", "Expm1", "Sinh", "Cosh", "Pow", "Reciprocal", "CumSum", "CumProd", "Range"}
     | {"ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2"}
 )
 
@@ -40,8 +45,9 @@ class Risk(enum.IntEnum):
     """Why a value must stay in float32, and so must the nodes that read it."""
 
     NONE = 0
-    DELICATE = 1  # a square, a sum, a count or a guarded value, until it meets ordinary data
-    EXTREME = 2  # scaled or masked by an extreme constant, until an operator bounds it
+    DELICATE = 1  # a square, a sum or a guarded value, until it meets ordinary data
+    PRECISE = 2  # a large integer or offset, whose last digits count, until data multiplies it
+    EXTREME = 3  # scaled or masked by an extreme constant, until an operator bounds it
 
 
 class Risks:
@@ -52,9 +58,11 @@ class Risks:
         graph: ir.Graph,
         nodes: Sequence[ir.Node],
         singles: Collection[Value],
+        shifting: Collection[ir.Node],
         context: Context,
     ) -> None:
         self._graph, self._singles, self._context = graph, singles, context
+        self._shifting = shifting
         self._measured = functools.cache(lambda const: magnitudes(const.blocks()))
         self._initial_values = {
             inner: outer
@@ -93,6 +101,8 @@ class Risks:
             return Risk.NONE if is_bias else Risk.EXTREME
         # A layer sums its weights, so that tiny ones do not count. Here each number stands alone.
         stands_alone = op in _BOUNDS or traits(node) & (Trait.ELEMENTWISE | Trait.MOVES_DATA)
+        if stands_alone and sizes.most > LARGEST_COUNT and loses_integers(const.blocks()):
+            return Risk.PRECISE
         is_list = const.size <= WEIGHT_SIZE or const.size in const.shape
         if stands_alone and is_list:
             sets_margin = (op in _BOUNDS or const.size == 1) and loses_margin(const)
@@ -115,13 +125,17 @@ class Risks:
         if inner := [v for graph in self._context.subgraphs(node) for v in graph.outputs]:
             found = [self._input_risk(node, -1, value) for value in inner if value in self._singles]
             return max([*found, *risks.values()], default=Risk.NONE)
-        if op in _BOUNDED or not any(value in self._singles for value in node.outputs):
+        if Trait.BOUNDED in traits(node) or not any(
+            value in self._singles for value in node.outputs
+        ):
             return Risk.NONE
         if op == "ConstantOfShape" and "value" in node.attributes:
             sizes = magnitudes([node.attributes["value"].as_tensor().numpy()])
-            return Risk.EXTREME if sizes.most > HUGE or sizes.all_tiny else Risk.NONE
+            if sizes.most > HUGE or sizes.all_tiny:
+                return Risk.EXTREME
+            return Risk.PRECISE if sizes.most > LARGEST_COUNT else Risk.NONE
         if op == "Cast" and not risks:
-            return Risk.NONE if self._fits(node.inputs[0]) else Risk.DELICATE
+            return Risk.NONE if self._fits(node.inputs[0]) else Risk.PRECISE
         return self._arithmetic_risk(node, risks)
 
     def _arithmetic_risk(self, node: ir.Node, risks: Mapping[int, Risk]) -> Risk:
@@ -130,6 +144,14 @@ class Risks:
         if Risk.EXTREME in risks.values():
             normalizes = op == "Div" and 1 not in weights and risks[0] == risks[1]
             return Risk.DELICATE if normalizes else Risk.EXTREME
+        # Sums and selections of large numbers are large too, whatever else takes part.
+        keeps_size = op in _KEEPS_SIZE or traits(node) & (
+            Trait.MOVES_DATA | Trait.UNARY | Trait.POOL
+        )
+        if node in self._shifting or (keeps_size and Risk.PRECISE in risks.values()):
+            return Risk.PRECISE
+        if op == "Concat" and any(risks[index] for index in risks if index not in weights):
+            return Risk.DELICATE
         if op in _GROWING or (op == "Mul" and node.inputs[0] is node.inputs[1]):
             return Risk.DELICATE
         is_guarded = any(risks[i] and self._measured(c).most <= HUGE for i, c in weights.items())
@@ -139,7 +161,7 @@ class Risks:
         if has_large_weight and Trait.MOVES_DATA not in traits(node):
             return Risk.NONE
         computed = [risk for index, risk in risks.items() if index not in weights]
-        return Risk.DELICATE if computed and all(computed) else Risk.NONE
+        return min(computed, default=Risk.NONE)
 
     def _fits(self, value: Value | None) -> bool:
         """Whether float16 can hold what is being cast to float32."""

@@ -1,6 +1,6 @@
 """The nodes in which float16's rounding would grow into a large error further on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
@@ -10,12 +10,21 @@ from passwright import Context, Trait, Value, traits
 EXACT_INPUTS = {"Resize": (1, 2), "Upsample": (1,), "OneHot": (0, 1), "GridSample": (1,)}
 # Float32's last bit does not harm these. Float16 blurs a large angle, and it rounds a small
 # probability to 0 and a large one to 1, where the others have a pole or an infinite slope.
-_STEEP = frozenset({"Sin", "Cos", "Tan", "Log", "ReduceLogSum", "Atanh", "Acos", "Asin", "Acosh"})
+_STEEP = frozenset(
+    {"Sin", "Cos", "Tan", "Log", "Log1p", "ReduceLogSum", "Atanh", "Acos", "Asin", "Acosh"}
+)
 _PASSES_ERRORS_ON = Trait.ELEMENTWISE | Trait.UNARY | Trait.MOVES_DATA | Trait.REDUCES
 
 
-def sensitive_nodes(nodes: Sequence[ir.Node], context: Context) -> set[ir.Node]:
-    return {node for node in nodes if _rounding_matters(node, context)} | _steep(nodes, context)
+def sensitive_nodes(
+    nodes: Sequence[ir.Node], shifting: Collection[ir.Node], context: Context
+) -> set[ir.Node]:
+    """`shifting` has the nodes whose result is small beside their operands."""
+    steps = {node for node in nodes if _rounding_matters(node, context)}
+    # A layer whose bias cancels its products needs their digits too.
+    layers = [n for node in shifting for n in node.predecessors() if _is_product(n, node)]
+    steep = [node for node in nodes if node.op_type in _STEEP]
+    return steps | _leading_to({*steep, *shifting, *layers}, nodes, context)
 
 
 def _rounding_matters(node: ir.Node, context: Context) -> bool:
@@ -33,13 +42,17 @@ def _is_float(value: Value, context: Context) -> bool:
     return dtype is not None and dtype.is_floating_point()
 
 
-def _steep(nodes: Sequence[ir.Node], context: Context) -> set[ir.Node]:
-    """The steep functions, and the plain arithmetic that leads to them or to coordinates."""
+def _is_product(source: ir.Node, shift: ir.Node) -> bool:
+    return Trait.LAYER in traits(source) and Trait.LAYER not in traits(shift)
+
+
+def _leading_to(ends: set[ir.Node], nodes: Sequence[ir.Node], context: Context) -> set[ir.Node]:
+    """`ends`, and the plain arithmetic that leads to them or to coordinates."""
     found: set[ir.Node] = set()
     wanted: set[Value | None] = set()
     for node in reversed(nodes):
         is_wanted = not wanted.isdisjoint(node.outputs)
-        if node.op_type in _STEEP or (is_wanted and _is_plain_arithmetic(node, context)):
+        if node in ends or (is_wanted and _is_plain_arithmetic(node, context)):
             found.add(node)
             wanted.update(value for value in node.inputs if value and _is_float(value, context))
         elif is_wanted and node.op_type == "If":
