@@ -179,6 +179,20 @@ def _slice(
     return x[tuple(index)]
 
 
+@_kernel("Pad")
+def _pad(
+    form: CanonicalOp, x: Array, pads: Array, fill: Array | None = None, axes: Array | None = None
+) -> Array:
+    _unless((pads < 0).any() or not x.ndim)
+    widths = np.zeros((x.ndim, 2), np.int64)
+    widths[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
+    if (mode := form.attr("mode")) == "constant":
+        return np.pad(x, widths, constant_values=0 if fill is None else fill.reshape(()))
+    _unless(mode != "edge" and (widths.max(axis=1) >= x.shape).any())  # runtimes go round only once
+    padded: Array = np.pad(x, widths, mode)
+    return padded
+
+
 @_kernel("Range")
 def _range(form: CanonicalOp, start: Array, limit: Array, step: Array) -> Array:
     first, last, delta = start.item(), limit.item(), step.item()

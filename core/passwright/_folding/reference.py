@@ -27,7 +27,6 @@ _ALWAYS = """
 """
 # The first opset at which each is trusted: the reference gives the older forms the new meaning.
 _SINCE = dict.fromkeys(_ALWAYS.split(), 0) | {
-    "Pad": 11,
     "TopK": 11,
     "OneHot": 11,
     "Hardmax": 13,
@@ -44,8 +43,6 @@ def run(form: CanonicalOp, arrays: Sequence[Array | None]) -> list[Array]:
     if any(array.size > MAX_ELEMENTS or array.size == 0 for array in given):
         raise Declined
     if any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in given):
-        raise Declined
-    if form.op == "Pad" and (given[1] < 0).any():
         raise Declined
     if form.op == "TopK" and not form.attr("sorted"):
         raise Declined

@@ -192,10 +192,12 @@ class Builder:
         ):
             return None
         # A wider type may take more room, but a broadcast must not multiply the elements.
+        # Padding weights to a size that a device wants adds some on purpose.
         elements = sum(const.size for const in inputs if const)
         facts = [self._workspace.shapes[value] for value in node.outputs]
         width = max((fact.dtype.numpy().itemsize for fact in facts if fact.dtype), default=1)
-        results = self.fold(node, inputs, max(elements * width, _SMALL_BYTES))
+        limit = evaluation.MAX_HELD_BYTES if form.op == "Pad" else elements * width
+        results = self.fold(node, inputs, max(limit, _SMALL_BYTES))
         if results:
             detach(self._replacement.nodes.pop())
         return results
