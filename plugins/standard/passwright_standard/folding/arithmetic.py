@@ -49,6 +49,16 @@ class SimplifyArithmetic(
         need(_fit(a, b), "the factors broadcast against each other")
         return op.Mul(x, narrow(moderate_factor(inner, a) * moderate_factor(outer, b), a))
 
+    @rule("Mul(Mul(x, a), b)")
+    def exact_factors(self, op: Builder, x: Value, a: Const, b: Const) -> Value:
+        """x * a * b → x * (a * b), which rounds as before if a or b is a power of two"""
+        need(_fit(a, b), "the factors broadcast against each other")
+        need(a.dtype.itemsize >= 4, "half precision may overflow in another order")
+        fractions, exponents = zip(*(np.frexp(wide(each)) for each in (a, b)))
+        need(any((np.abs(each) == 0.5).all() for each in fractions), "no factor is a power of two")
+        need(all((np.abs(each) <= 16).all() for each in exponents), "a factor is extreme")
+        return op.Mul(x, narrow(wide(a) * wide(b), a))
+
     @rule("outer = (Add | Sub)(inner := (Add | Sub)(x, a), b)", rounds=True)
     def terms(
         self, op: Builder, outer: ir.Node, inner: ir.Node, x: Value, a: Const, b: Const

@@ -45,10 +45,11 @@ class FuseConsecutiveClips(
     ) -> Value:
         """Clip(Clip(x, a, b), c, d) → one Clip, and the like for Relu, Min and Max"""
         kinds = {inner.op_type, outer.op_type}
-        # OpenCV 4 gets a Clip of integers wrong, and runtimes have it for few types.
         is_float = dtype(x) in (np.float32, np.float16, np.float64)
-        need(is_float or "Clip" in kinds, "integers get a Clip only where they had one")
-        need(dtype(x) != np.float64 or op.opset >= 12, "runtimes clip doubles from opset 12")
+        can_clip = is_float or dtype(x) in (np.int32, np.int64) or "Clip" in kinds
+        need(can_clip, f"not every runtime has a Clip of {dtype(x)}")
+        is_narrow_float = dtype(x) in (np.float32, np.float16)
+        need(is_narrow_float or op.opset >= 12, f"runtimes clip {dtype(x)} from opset 12")
         need(all(c is None or c.ndim == 0 or c.ndim <= rank(x) for c in a + b), "a bound adds axes")
         need(op.opset >= 8 or not kinds & {"Min", "Max"}, "Min and Max broadcast from opset 8")
         (low, high), (floor, ceiling) = _bounds(inner, a), _bounds(outer, b)
@@ -58,7 +59,7 @@ class FuseConsecutiveClips(
         if is_open and "Clip" not in kinds:
             if math.isinf(low):
                 return op.Min(x, high)
-            return op.Relu(x) if low == 0 else op.Max(x, low)
+            return op.Relu(x) if low == 0 and is_float else op.Max(x, low)
         return op.Clip(x, *(None if math.isinf(bound) else bound for bound in (low, high)))
 
     @rule("Clip(Clip(x, low), None, high)")
@@ -101,9 +102,9 @@ class FuseHardSigmoid(
         rounds=True,
     )
     def gated(self, op: Builder, x: Value) -> Value:
-        """x * Clip(x + 3, 0, 6) / 6 → x * HardSigmoid(x)"""
+        """x * Clip(x + 3, 0, 6) / 6 → HardSigmoid(x) * x"""
         need_single_or_half(x)
-        return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+        return op.Mul(op.HardSigmoid(x, alpha=1 / 6, beta=0.5), x)
 
     @rule("gate = Clip(Add(Mul(x, alpha), beta), 0, 1)", rounds=True)
     def general(self, op: Builder, gate: Value, x: Value, alpha: Const, beta: Const) -> Value:
@@ -118,6 +119,16 @@ class FuseHardSigmoid(
     def hard_swish(self, op: Builder, x: Value) -> Value:
         """x * HardSigmoid(x) → HardSwish(x)"""
         return op.HardSwish(x)
+
+    @rule(
+        f"mul = Mul(x, gate := HardSigmoid(x, alpha={1 / 6}, beta=0.5))",
+        tolerance=1e-3,
+        shared=True,
+    )
+    def gate_first(self, op: Builder, mul: ir.Node, gate: Value, x: Value) -> Value:
+        """x * HardSigmoid(x) → HardSigmoid(x) * x, which Qualcomm's NPU computes correctly"""
+        need(mul.inputs[0] is x, "the gate is Mul's first operand already")
+        return op.Mul(gate, x)
 
 
 def _need_to_gate_only(gate: Value, x: Value) -> None:
