@@ -240,3 +240,38 @@ def test_a_new_name_does_not_clash_with_a_subgraph(parse, run):
 def test_bad_names_are_refused(parse, names, message):
     with pytest.raises(passwright.UsageError, match=message):
         renamed(parse(CHAIN), **names)
+
+
+def test_a_size_of_zero_is_taken_only_for_a_cache_or_when_confirmed(parse):
+    model = parse(
+        "(float[N,P,2] past, float[N,1,2] x) => (float[N,T,2] y) { y = Concat<axis=1>(past, x) }"
+    )
+    cached = passwright.optimize(model, input_shapes={"past": [1, 0, 2]})
+    assert shapes(cached.graph.output) == {"y": [1, 1, 2]}
+    with pytest.raises(passwright.UsageError, match="0 would make it empty"):
+        passwright.optimize(model, input_shapes={"past": [0, 3, 2]})
+    confirmed = {"pin_shapes.allow_empty": True}
+    empty = passwright.optimize(model, input_shapes={"past": [0, 3, 2]}, settings=confirmed)
+    assert shapes(empty.graph.output) == {"y": [0, 4, 2]}
+
+
+def test_a_cut_needs_a_rank_in_the_end(parse):
+    model = parse("""(float[4] x, int64[K] s) => (float[4] y) <int64[1] k = {4}>
+        { h = Reshape(x, s)  y = Reshape(h, k) }""")
+    with pytest.raises(passwright.UsageError, match="its rank is not known"):
+        passwright.optimize(model, outputs="h")
+    with pytest.raises(passwright.UsageError, match="not known; give it with --input-shape"):
+        passwright.optimize(model, inputs="h")
+    assert len(shapes(passwright.optimize(model, outputs="h", pin={"K": 2}).graph.output)["h"]) == 2
+    pinned = passwright.optimize(model, inputs="h", input_shapes={"h": [2, 2]})
+    assert shapes(pinned.graph.input) == {"h": [2, 2]}
+
+
+def test_an_output_gets_the_rank_of_the_branch_that_is_taken(parse, run):
+    model = parse("""(float[2,3,1] x, float[2,3] z) => (float y) <bool keep = {1}> { y = If(keep) <
+        then_branch = wide () => (float[2,3,1] a) { a = Relu(x) },
+        else_branch = narrow () => (float[2,3] b) { b = Neg(z) }> }""")
+    result = passwright.optimize(model)
+    assert shapes(result.graph.output) == {"y": [2, 3, 1]}
+    ones = np.ones((2, 3, 1), np.float32)
+    assert (run(result, x=ones, z=ones[..., 0])[0] == ones).all()

@@ -5,7 +5,7 @@ inference as it loads the model, and then rejects a user of the result or folds 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -36,7 +36,7 @@ _BY_SCALE_ALONE = ("asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pi
 class DisambiguateSizes(RulePass, name="disambiguate_sizes", stage="simplify", kind="replace"):
     """Restate a pool, Resize or Slice whose static size ONNX infers otherwise than runtimes do.
 
-    An output that declares a size which it cannot have gets the true one.
+    An output that declares a size or a rank which it cannot have gets the true one.
     """
 
     @rule("pool = (MaxPool | AveragePool | LpPool)(x, ceil_mode=1, auto_pad=auto, **_)")
@@ -95,19 +95,27 @@ class DisambiguateSizes(RulePass, name="disambiguate_sizes", stage="simplify", k
 
 
 def _correct_declared_sizes(context: Context, output: Value) -> bool:
-    """An exporter may have declared what ONNX inferred, which the inference would now reject."""
+    """An exporter may have declared what ONNX inferred, which the inference would now reject.
+
+    Behind an If whose branches differ in rank, it may have declared any rank.
+    """
     declared, sizes = output.shape, context.fact(output).shape
-    if declared is None or sizes is None or len(declared) != len(sizes):
+    if declared is None or sizes is None:
         return False
-    false = {
-        index: size
-        for index, (stated, size) in enumerate(zip(declared, sizes))
-        if isinstance(stated, int) and isinstance(size, int) and 0 <= stated != size
-    }
-    if false:
-        output.shape = ir.Shape([false.get(index, dim) for index, dim in enumerate(declared)])
-        context.note(f"{output.name!r} is declared as {declared}, but is {output.shape}")
-    return bool(false)
+    true: list[Any]
+    if len(declared) == len(sizes):
+        true = [size if _is_false(dim, size) else dim for dim, size in zip(declared, sizes)]
+    else:
+        true = [size if isinstance(size, int) else ir.SymbolicDim(None) for size in sizes]
+    if true == list(declared):
+        return False
+    output.shape = ir.Shape(true)
+    context.note(f"{output.name!r} is declared as {declared}, but is {output.shape}")
+    return True
+
+
+def _is_false(stated: int | ir.SymbolicDim, size: Dim) -> bool:
+    return isinstance(stated, int) and isinstance(size, int) and 0 <= stated != size
 
 
 class _Window(NamedTuple):

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright import Context, Dim, Pass, Value
+from passwright_standard.interface.declared_shapes import declare_ranks_of_cuts
 
 
 class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], complete=True):
@@ -14,6 +15,7 @@ class InferShapes(Pass, name="infer_shapes", stage="finish", after=["*"], comple
     everywhere: Annotated[bool, "Store all that is known, also where nothing was stored"] = False
 
     def run(self, model: ir.Model, context: Context) -> int:
+        declare_ranks_of_cuts(model.graph, context)
         input_names = {name for value in model.graph.inputs for name in _names(value)}
         count = 0
         for node in context.nodes(model.graph):

@@ -7,7 +7,11 @@ import onnx_ir as ir
 
 from passwright import Context, Dim, Pass, UsageError, Value
 from passwright_standard._common.messages import listed
-from passwright_standard.interface.declared_shapes import declare, drop_doubtful_sizes
+from passwright_standard.interface.declared_shapes import (
+    CUT_AT_UNKNOWN_RANK,
+    declare,
+    drop_doubtful_sizes,
+)
 from passwright_standard.interface.names import no_such_value, shared_dim_names, values_of
 
 
@@ -99,7 +103,7 @@ def _declare_interface(
         if fact.shape is not None:
             declare(value, [n if isinstance(n, int) else names.get(n) for n in fact.shape])
         elif value.shape is None and isinstance(value.type, ir.TensorType):
-            context.warn(f"the rank of {value.name!r} is not known, and ONNX's checker wants it")
+            context.graph_attrs.setdefault(CUT_AT_UNKNOWN_RANK, []).append(value.name)
 
 
 def _as_input(value: Value, context: Context) -> Value:

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
-from passwright import Context, Dim, Value
+from passwright import Context, Dim, UsageError, Value
 from passwright_standard.interface.names import dim_name, shared_dim_names
 
 Declared = int | str | ir.SymbolicDim | None
+# A graph attribute: the new inputs and outputs whose rank pinning or folding has yet to reveal.
+CUT_AT_UNKNOWN_RANK = "standard.cut_at_unknown_rank"
 
 
 def declare(value: Value, dims: Sequence[Declared]) -> None:
@@ -69,6 +71,17 @@ def declare_static_sizes(value: Value, context: Context) -> None:
     if value.shape is not None and len(value.shape) == len(sizes):
         declared = list(value.shape)
     declare(value, [size if isinstance(size, int) else dim for size, dim in zip(sizes, declared)])
+
+
+def declare_ranks_of_cuts(graph: ir.Graph, context: Context) -> None:
+    """ONNX requires the rank of each input and output, so refuse a cut that still has none."""
+    names = context.graph_attrs.pop(CUT_AT_UNKNOWN_RANK, ())
+    for value in (*graph.inputs, *graph.outputs):
+        if value.name in names and value.shape is None:
+            declare_static_sizes(value, context)
+            if value.shape is None:
+                hint = "; give it with --input-shape" if value.is_graph_input() else ""
+                raise UsageError(f"cannot cut at {value.name!r}: its rank is not known{hint}")
 
 
 def substitute(value: Value, replacements: Mapping[str, int | str]) -> None:

@@ -41,6 +41,7 @@ class PinShapes(
         dict[str, list[int]], 'Shapes by input, "" being the only one; -1 leaves a size as it is'
     ] = {}
     dims: Annotated[dict[str, int], "Sizes by the name of the dimension"] = {}
+    allow_empty: Annotated[bool, "Accept a 0 in a shape also for an input that is no cache"] = False
 
     def run(self, model: ir.Model, context: Context) -> int:
         if not self.shapes and not self.dims:
@@ -70,6 +71,8 @@ class PinShapes(
         for name, sizes in self.shapes.items():
             value = find_input(name, inputs)
             _check_shape(value, sizes)
+            if not self.allow_empty:
+                _refuse_emptying(value, sizes)
             if shapes.setdefault(value, sizes) != sizes:
                 raise UsageError(f"cannot pin {value.name!r} to both {shapes[value]} and {sizes}")
         return shapes
@@ -106,6 +109,24 @@ def _check_shape(value: Value, sizes: list[int]) -> None:
     declared = value.shape if value.const_value is None else value.const_value.shape
     if declared is not None and len(declared) != len(sizes):
         raise UsageError(f"{cannot}: it has {len(declared)} dimensions, {declared}")
+
+
+def _refuse_emptying(value: Value, sizes: list[int]) -> None:
+    """Other tools take 0 for a size that stays. Only a cache, which grows, is often meant so."""
+    declared = value.shape or [None] * len(sizes)
+    emptied = [axis for axis, size in enumerate(sizes) if size == 0 != declared[axis]]
+    joined = {
+        node.attributes.get_int("axis", 0) % len(sizes)
+        for node in (value.consumers() if emptied else ())
+        if node.op_type == "Concat"
+    }
+    if any(node.op_type.endswith("Attention") for node in value.consumers()):
+        joined.add(len(sizes) - 2)
+    if not joined.issuperset(emptied):
+        raise UsageError(
+            f"cannot pin {value.name!r} to {sizes}: a size of 0 would make it empty. Write -1 to "
+            "leave a size as it is, or confirm with --set pin_shapes.allow_empty=true"
+        )
 
 
 def _free_fixed_sizes(model: ir.Model, shapes: Shapes, context: Context) -> None:
