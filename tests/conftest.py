@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 from passwright._cli.main import main
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports onnxruntime
 
 
 @pytest.fixture

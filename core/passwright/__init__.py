@@ -57,7 +57,14 @@ from passwright._rewrite.queries import (
 )
 from passwright._rewrite.rules import rule
 from passwright._run.report import Report
-from passwright._runtime.runtime import LoadOptions, Runtime, RuntimeFailure
+from passwright._runtime.onnx_runtime import OnnxRuntime
+from passwright._runtime.runtime import (
+    LoadedModel,
+    LoadOptions,
+    Runtime,
+    RuntimeFailure,
+    Unavailable,
+)
 from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, at_least, estimate
 from passwright._shapes.facts import Fact
@@ -77,7 +84,9 @@ __all__ = [
     "Fact",
     "Instrument",
     "LoadOptions",
+    "LoadedModel",
     "ModelError",
+    "OnnxRuntime",
     "Operator",
     "Pass",
     "PassRegistrar",
@@ -93,6 +102,7 @@ __all__ = [
     "Session",
     "Target",
     "Trait",
+    "Unavailable",
     "UsageError",
     "Value",
     "Verification",

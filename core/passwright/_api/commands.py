@@ -96,7 +96,7 @@ def verify(
     """
     catalog, original, other = catalog_of(default_registry()), as_model(first), as_model(second)
     samples = Samples(options.get("feeds", ())) + Samples(options.get("samples", ()))
-    backend = backend_named(options.get("runtime"), catalog)
+    backend = backend_named(options.get("runtime"), catalog, options.get("runtime_options"))
     judge = judge_of(original, [*catalog.operators(), *operators], samples, backend, options)
     try:
         return with_runtime_fault(judge, other, judge.verdict(other))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -67,13 +68,14 @@ def diff(first: ModelSource, second: ModelSource) -> dict[str, Any]:
     second=MODEL_OR_PATH,
     threads=COUNT,
     seconds=AMOUNT,
-    **{name: _INPUTS[name] for name in ("runtime", "feeds", "dims")},
+    **{name: _INPUTS[name] for name in ("runtime", "runtime_options", "feeds", "dims")},
 )
 def bench(
     first: ModelSource,
     second: ModelSource,
     *,
     runtime: str | None = None,
+    runtime_options: Mapping[str, str] | None = None,
     feeds: Feeds = (),
     dims: Mapping[str, int] | None = None,
     threads: int = 1,
@@ -83,7 +85,7 @@ def bench(
 
     The inputs are the first of `feeds`, or else generated. With 0 `threads`, the runtime chooses.
     """
-    backend = backend_named(runtime, catalog_of(default_registry()))
+    backend = backend_named(runtime, catalog_of(default_registry()), runtime_options)
     workspaces, given = (_opened(first), _opened(second)), Samples(feeds)
     makers = [FeedMaker(workspaces[0], dims or {}, seed=0), FeedMaker(workspaces[1], {}, seed=0)]
     # One model may be the other with some sizes pinned, and then takes fewer inputs.
@@ -107,4 +109,5 @@ def bench(
         except (RuntimeFailure, CannotCheck) as error:
             raise UsageError(f"cannot time the models in {backend}: {error}") from None
     shapes = {name: list(np.shape(data)) for name, data in feed.items()}
+    found["placements"] = [dataclasses.asdict(each.placement) for each in (a, b)]
     return found | {"runtime": str(backend), "threads": threads, "inputs": shapes}

@@ -25,7 +25,7 @@ from passwright._pipeline.plan import Plan
 from passwright._rewrite.driver import RuleError
 from passwright._run.journal import Journal
 from passwright._run.report import Report
-from passwright._runtime.evaluation import REFERENCE, Evaluator
+from passwright._runtime.evaluation import Evaluator
 from passwright._runtime.runtime import Feed
 from passwright._runtime.samples import Samples
 from passwright._support.errors import UsageError, cause_of
@@ -46,7 +46,8 @@ class Job:
         self._samples = Samples(options.get("samples", ()))
         self._feeds = Samples(options.get("feeds", ())) + self._samples
         of_targets = next((each.runtime for each in plan.targets if each.runtime), None)
-        backend = backend_named(options.get("runtime") or of_targets, plan.catalog)
+        runtime = options.get("runtime") or of_targets
+        backend = backend_named(runtime, plan.catalog, options.get("runtime_options"))
         self._evaluator = Evaluator(self._samples, backend, replays=True)
         self._journal = Journal()
         is_page = Path(options.get("report") or "").suffix.lower() in (".html", ".htm")
@@ -153,8 +154,7 @@ class Job:
     def _verify_flags(self) -> list[str]:
         given = {"--rtol": self._options.get("rtol"), "--atol": self._options.get("atol")}
         flags = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-        backend = self._evaluator.backend
-        return ["--verify", *flags, *([] if backend == REFERENCE else [f"--runtime={backend}"])]
+        return ["--verify", *flags, *self._evaluator.backend.flags()]
 
     def _with_reproducer(
         self, blame: Blame, flags: list[str], feed: Feed | None = None, *, alone: bool = True

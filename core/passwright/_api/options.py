@@ -143,6 +143,15 @@ class VerifyOptions(TypedDict, total=False):
             "run the result there (default: the target's, or onnxruntime)",
         ),
     ]
+    runtime_options: Annotated[
+        Mapping[str, str] | None,
+        Option(
+            Kind("a dictionary of texts", dict[str, str]),
+            "--runtime-option KEY=VALUE",
+            "an option of the runtime or its provider, or library=FILE for custom operators",
+            parse.key_values,
+        ),
+    ]
     samples: Annotated[
         Feeds, Option(_FEEDS, "--samples DIR", "real inputs, as .npz files, also for passes", list)
     ]

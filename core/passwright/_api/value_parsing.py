@@ -111,6 +111,15 @@ def assignments(texts: list[str], example: str = "old=new") -> dict[str, str]:
     return _once_each(found)
 
 
+def key_values(texts: list[str]) -> dict[str, str]:
+    """One `key=value` to a text, since the value may hold commas and further `=` signs."""
+    pairs = [text.partition("=") for text in texts]
+    for key, sign, value in pairs:
+        if not (key.strip() and sign):
+            raise UsageError(f"expected KEY=VALUE, got {key + sign + value!r}")
+    return _once_each((key.strip(), value.strip()) for key, _, value in pairs)
+
+
 def _once_each(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
     found: dict[str, _T] = {}
     for name, value in pairs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -17,9 +17,9 @@ from passwright._pipeline.plan import Plan
 from passwright._pipeline.runner import Runner
 from passwright._plugins.catalog import Catalog
 from passwright._run.journal import Journal
+from passwright._runtime.backend import Backend
 from passwright._runtime.evaluation import REFERENCE, Evaluator
 from passwright._runtime.process import process_for
-from passwright._runtime.runtime import Backend
 from passwright._runtime.samples import Samples
 from passwright._verify.interface import InterfaceEdit, interface_edit
 from passwright._verify.judge import Judge
@@ -39,11 +39,12 @@ class VerificationError(ir.passes.PassError):
         self.verification, self.blame = verification, blame
 
 
-def backend_named(name: str | None, catalog: Catalog) -> Backend:
+def backend_named(
+    name: str | None, catalog: Catalog, settings: Mapping[str, str] | None = None
+) -> Backend:
     """`NAME` or `NAME:DEVICE`."""
     runtime, _, device = (name or REFERENCE.runtime.name).strip().partition(":")
-    is_reference = runtime == REFERENCE.runtime.name and not device
-    return REFERENCE if is_reference else Backend(catalog.runtime(runtime), device or None)
+    return Backend(catalog.runtime(runtime), device or None, dict(settings or {}))
 
 
 def judge_of(

@@ -145,7 +145,8 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
         "--threads", type=int, default=1, help="0 lets the runtime choose (default: 1)"
     )
     sub.add_argument("--seconds", type=float, default=3.0, help="how long to measure (default: 3)")
-    _add_groups(sub, options.VerifyOptions, only=("runtime", "samples", "feeds", "dims"))
+    running = ("runtime", "runtime_options", "samples", "feeds", "dims")
+    _add_groups(sub, options.VerifyOptions, only=running)
 
     sub = command("explain", "show where a pass fires, and why not", model="IN", name="PASS")
     sub.add_argument("--all", action="store_true", help="list every place and every miss")

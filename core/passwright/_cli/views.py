@@ -8,6 +8,7 @@ from typing import Any
 
 from passwright._cli.display import plain, say, table
 from passwright._run.report import size_text
+from passwright._runtime.runtime import Placement
 from passwright._support.errors import some_of
 from passwright._tools.differences import type_text
 
@@ -88,5 +89,8 @@ def timings(found: Mapping[str, Any]) -> None:
     say(plain(f"{found['rounds']} rounds in {found['runtime']}, {threads}, on {some_of(shapes)}"))
     rows = [(name, f"{seconds * 1000:.4g} ms") for name, seconds in zip("AB", found["seconds"])]
     table(("model", "median"), rows, right=(1,))
+    for name, placement in zip("AB", found["placements"]):
+        if where := str(Placement(**placement)):
+            say(plain(f"{name} ran {where}"))
     interval = "95% interval: {:.3f} to {:.3f}".format(*found["interval"])
     say(f"{found['verdict']}: B takes {found['ratio']:.3f} of A's time ({interval})")

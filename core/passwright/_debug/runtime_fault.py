@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from passwright._ir import walk
 from passwright._rewrite.body_inference import open_workspace
+from passwright._runtime.backend import Backend
 from passwright._runtime.evaluation import REFERENCE, expose
-from passwright._runtime.runtime import Backend, Feed, RuntimeFailure
+from passwright._runtime.runtime import DeviceUnused, Feed, RuntimeFailure
 from passwright._runtime.session import Session
 from passwright._verify.comparison import arrays_in, relative_error
 from passwright._verify.reference import Reference
@@ -39,6 +40,8 @@ def first_wrong_node(
             return None
         try:
             actual = _run(part, backend, feed)
+        except DeviceUnused:
+            return None
         except RuntimeFailure:
             return "refuses"
         return (

@@ -10,14 +10,14 @@ import onnx_ir as ir
 from passwright._ir import walk
 from passwright._ir.editor import Editor
 from passwright._run.workspace import Workspace
-from passwright._runtime.onnx_runtime import OnnxRuntime
+from passwright._runtime.backend import Backend
 from passwright._runtime.runnable import runnable
-from passwright._runtime.runtime import Backend, Feed, RuntimeFailure
+from passwright._runtime.runtime import Feed, RuntimeFailure
 from passwright._runtime.samples import Samples
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError
 
-REFERENCE = Backend(OnnxRuntime())
+REFERENCE = Backend()
 
 
 class Evaluator:

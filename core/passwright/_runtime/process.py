@@ -37,6 +37,7 @@ class RuntimeProcess:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
+                    env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},  # it reports usage otherwise
                 )
             return self._child
 
@@ -98,7 +99,7 @@ class RuntimeProcess:
 
 
 class InProcess(Server):
-    """For a runtime that is not isolated."""
+    """For a runtime that is not isolated, and for a program that has no Python to start."""
 
     generation = 0
 
@@ -106,12 +107,17 @@ class InProcess(Server):
         pass
 
 
+def _is_frozen() -> bool:
+    """In an app made by PyInstaller or Nuitka, `sys.executable` would start the app again."""
+    return getattr(sys, "frozen", False) or "__compiled__" in globals() or not sys.executable
+
+
 _PROCESSES: dict[tuple[int, str], RuntimeProcess] = {}
 
 
 def process_for(runtime: Runtime) -> RuntimeProcess | InProcess:
     """Runtimes' libraries can clash, so each has its own process. It serves all later runs."""
-    if not runtime.isolated:
+    if not runtime.isolated or _is_frozen():
         return InProcess()
     key = os.getpid(), runtime.name  # a forked program must not share its parent's pipes
     if key not in _PROCESSES:

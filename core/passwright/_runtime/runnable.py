@@ -19,8 +19,8 @@ from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.queries import fact
 from passwright._run.workspace import Workspace
-from passwright._runtime.process import process_for
-from passwright._runtime.runtime import Backend, Unsupported
+from passwright._runtime.backend import Backend
+from passwright._runtime.runtime import Unsupported
 from passwright._support.errors import Refusal
 
 _DRAWS = 65_521  # a prime, so that rows of any width differ
@@ -51,12 +51,12 @@ def runnable(
 
 def _expand_bodies(workspace: Workspace, backend: Backend) -> None:
     """A real kernel is the better witness, so only operators without one get their bodies."""
-    model, runtime = workspace.model, backend.runtime
+    model = workspace.model
 
     @functools.cache
     def needs_body(domain: str, name: str) -> bool:
         is_declared = bool(workspace.operators.versions(domain, name))
-        return is_declared and not process_for(runtime).answer(runtime, "has_kernel", domain, name)
+        return is_declared and not backend.has_kernel(domain, name)
 
     def lacks_kernel(node: ir.Node) -> bool:
         return node.op_identifier() not in model.functions and needs_body(node.domain, node.op_type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pickle
 import sys
@@ -10,7 +11,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from passwright._runtime.runtime import Feed, LoadOptions, Runtime, RuntimeFailure, Unavailable
+from passwright._runtime.runtime import (
+    Feed,
+    LoadedModel,
+    LoadOptions,
+    Placement,
+    Runtime,
+    RuntimeFailure,
+    Unavailable,
+)
 from passwright._support.errors import one_line
 
 
@@ -31,11 +40,16 @@ class Server:
         except (Exception, SystemExit) as error:
             raise RuntimeFailure(one_line(error, 600)) from None
 
-    def has_kernel(self, runtime: Runtime, domain: str, name: str) -> bool:
-        return runtime.has_kernel(domain, name)
+    def has_kernel(self, runtime: Runtime, options: LoadOptions, domain: str, name: str) -> bool:
+        return runtime.has_kernel_on(options, domain, name)
 
-    def load(self, runtime: Runtime, path: Path, options: LoadOptions) -> None:
-        self._models[path] = runtime.load(path, options)
+    def load(self, runtime: Runtime, path: Path, options: LoadOptions) -> Placement:
+        loaded = self._models[path] = runtime.load(path, options)
+        if not isinstance(loaded, LoadedModel):
+            return Placement(settings=options.settings)
+        stated = {each.name: getattr(loaded, each.name) for each in dataclasses.fields(Placement)}
+        stated["settings"] = {**options.settings, **loaded.settings}
+        return Placement(**stated)
 
     def run(self, runtime: Runtime, path: Path, feed: Feed) -> dict[str, Any]:
         return dict(self._models[path](feed))

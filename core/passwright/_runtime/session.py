@@ -13,12 +13,15 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright._io.saving import save
+from passwright._runtime.backend import Backend
 from passwright._runtime.process import process_for
-from passwright._runtime.runtime import Backend, Feed, LoadOptions, RuntimeFailure
+from passwright._runtime.runtime import DeviceUnused, Feed, Placement, RuntimeFailure
 
 
 class Session:
     """Use it in a `with` statement, which frees its memory. It raises `RuntimeFailure`."""
+
+    placement: Placement
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class Session:
         threads: int | None = None,
     ) -> None:
         self._runtime, self._process = backend.runtime, process_for(backend.runtime)
-        self._options = LoadOptions(backend.device, threads, optimize)
+        self._options = backend.load_options(threads=threads, optimize=optimize)
         self._inputs = {value.name: value for value in model.graph.inputs}
         self._loaded_in: int | None = None
         self._process.start()
@@ -40,8 +43,11 @@ class Session:
         try:
             save(model, self._path)
             self._load()
+            if self.placement.on_cpu and not self.placement.on_device:
+                left = self.placement.fallbacks()
+                raise DeviceUnused(f"{backend} leaves every node to the CPU ({left})")
         except BaseException:
-            self._remove_folder()
+            self.close()
             raise
 
     def run(self, feed: Feed) -> dict[str, Any]:
@@ -67,7 +73,7 @@ class Session:
         self.close()
 
     def _load(self) -> None:
-        self._process.answer(self._runtime, "load", self._path, self._options)
+        self.placement = self._process.answer(self._runtime, "load", self._path, self._options)
         self._loaded_in = self._process.generation
 
     def _ask(self, request: str, feed: Feed) -> Any:

@@ -74,7 +74,12 @@ def is_value_arithmetic(error: BaseException) -> bool:
     return isinstance(error, ValueError) and "set_value_magic_handler" in str(error)
 
 
-def onnxruntime_kernels(onnxruntime: Any) -> frozenset[tuple[str, str]]:
-    """The domain and name of each operator that has a kernel. No public function lists them."""
-    kernels = onnxruntime.capi._pybind_state.get_all_opkernel_def()
-    return frozenset((kernel.domain, kernel.op_name) for kernel in kernels)
+def onnxruntime_kernels(
+    onnxruntime: Any, provider: str, *, is_plugin: bool = False
+) -> frozenset[tuple[str, str]]:
+    """The domain and name of each of a provider's kernels. No public function lists them."""
+    state = onnxruntime.capi._pybind_state
+    found = (
+        state.get_registered_ep_kernel_defs(provider) if is_plugin else state.get_all_opkernel_def()
+    )
+    return frozenset((each.domain, each.op_name) for each in found if each.provider == provider)

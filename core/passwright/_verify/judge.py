@@ -11,8 +11,9 @@ from typing import Any
 import onnx_ir as ir
 
 from passwright._ir import walk
+from passwright._runtime.backend import Backend
 from passwright._runtime.evaluation import REFERENCE
-from passwright._runtime.runtime import Backend, Feed, RuntimeFailure, Unavailable, Unsupported
+from passwright._runtime.runtime import Feed, RuntimeFailure, Unavailable, Unsupported
 from passwright._runtime.session import Session
 from passwright._verify import onnxruntime_fixups, regions
 from passwright._verify.comparison import (

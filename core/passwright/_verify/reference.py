@@ -13,9 +13,10 @@ import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator
 from passwright._rewrite.body_inference import open_workspace
+from passwright._runtime.backend import Backend
 from passwright._runtime.evaluation import REFERENCE
 from passwright._runtime.runnable import random_nodes, runnable
-from passwright._runtime.runtime import Backend, Feed, RuntimeFailure, Unavailable
+from passwright._runtime.runtime import Feed, RuntimeFailure, Unavailable
 from passwright._runtime.samples import Samples
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError, suggest

@@ -15,8 +15,8 @@ from passwright._io.loading import as_model
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
 from passwright._rewrite.body_inference import open_workspace
-from passwright._runtime.evaluation import REFERENCE
-from passwright._runtime.runtime import Backend, Runtime, RuntimeFailure, Unavailable
+from passwright._runtime.backend import Backend
+from passwright._runtime.runtime import DeviceUnused, Runtime, RuntimeFailure, Unavailable
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError
 from passwright._verify.comparison import Tolerance, difference
@@ -24,7 +24,7 @@ from passwright._verify.feeds import FeedMaker, Style
 from passwright._verify.onnxruntime_fixups import avoid_saturation
 from passwright.testing._probe_cases import probe_cases
 
-_TOLERANCE = Tolerance(1e-3, 1e-5)
+_TOLERANCE, _HALF_TOLERANCE = Tolerance(1e-3, 1e-5), Tolerance(2e-2, 1e-3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,15 +43,19 @@ def probe(
     *,
     opsets: Iterable[int] = (18,),
     target: str | None = None,
+    runtime_options: Mapping[str, str] | None = None,
 ) -> list[ProbeFault]:
     """Run small models in a runtime, and list those that it refuses or that differ in onnxruntime.
 
     `cases` maps names to models in ONNX text, and is `probe_cases()` by default. A graph without a
     header is tried at each of `opsets` at which onnxruntime takes it. With `target`, the runtime
-    gets each model as optimized for that target, so that only what it fails to mend is listed.
+    gets each model as optimized for that target, so that only the faults that remain are listed.
+    A node that a device leaves to the CPU counts as refused, unless `target` is given.
     """
-    catalog = catalog_of(default_registry())
-    backend = Backend(runtime) if isinstance(runtime, Runtime) else backend_named(runtime, catalog)
+    if isinstance(runtime, Runtime):
+        backend = Backend(runtime, settings=runtime_options or {})
+    else:
+        backend = backend_named(runtime, catalog_of(default_registry()), runtime_options)
     opsets, faults = list(opsets), []
     for name, source in (probe_cases() if cases is None else cases).items():
         has_header = source.lstrip().startswith("<")
@@ -60,6 +64,7 @@ def probe(
         )
         for header, opset in zip(headers, opsets):
             model = as_model(text.parse(header + source, "onnxtxt"))
+            _name_nodes(model)
             label = f"{name} at opset {opset}" if headers[1:] else name
             try:
                 fault = _fault(
@@ -71,6 +76,12 @@ def probe(
     return faults
 
 
+def _name_nodes(model: ir.Model) -> None:
+    """As exporters do. A provider that tracks nodes by name may fuse only those that have one."""
+    for index, node in enumerate(model.graph.all_nodes()):
+        node.name = f"{node.op_type}_{index}"
+
+
 def _fault(
     name: str, model: ir.Model, backend: Backend, target: str | None, *, must_run: bool
 ) -> ProbeFault | None:
@@ -80,7 +91,7 @@ def _fault(
     reference = model.clone()
     avoid_saturation(reference)
     try:
-        with Session(reference, REFERENCE, optimize=False) as session:
+        with Session(reference, backend.reference, optimize=False) as session:
             expected = [session.run(feed) for feed in feeds]
     except RuntimeFailure as error:
         if must_run or isinstance(error, Unavailable):
@@ -90,13 +101,19 @@ def _fault(
         optimize(model, target=target)
     try:
         with Session(model, backend, threads=1) as session:
-            actual = [session.run(feed) for feed in feeds]
+            actual, placement = [session.run(feed) for feed in feeds], session.placement
+    except DeviceUnused as error:
+        return None if target else ProbeFault(name, operator, "refuses", str(error))
     except Unavailable:
         raise
     except RuntimeFailure as error:
         return ProbeFault(name, operator, "refuses", str(error))
+    tolerance = _HALF_TOLERANCE if placement.is_half_precision else _TOLERANCE
     for wanted, found in zip(expected, actual):
         for output in wanted:
-            if problem := difference(wanted[output], found.get(output), _TOLERANCE).problem:
+            if problem := difference(wanted[output], found.get(output), tolerance).problem:
                 return ProbeFault(name, operator, "differs", problem)
+    if placement.on_cpu and not target:
+        detail = f"{backend} leaves {placement.fallbacks()} to the CPU"
+        return ProbeFault(name, operator, "refuses", detail)
     return None

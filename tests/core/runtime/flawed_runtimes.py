@@ -6,7 +6,7 @@ import time
 import onnx
 
 import passwright
-from passwright._runtime.onnx_runtime import OnnxRuntime
+from passwright import LoadOptions, OnnxRuntime
 
 
 class Flawed(passwright.Runtime):
@@ -36,3 +36,36 @@ class Missing(passwright.Runtime):
 
     def load(self, path, options):
         import no_such_runtime  # noqa: F401
+
+
+class Chip(passwright.Runtime):
+    """A device that computes in float16, and leaves Sin to the CPU."""
+
+    name = "chip"
+    devices = ("npu",)
+    max_threads = 1
+    settings = ("gain",)
+
+    def load(self, path, options):
+        nodes = onnx.load(path).graph.node
+        run, gain = OnnxRuntime().load(path, LoadOptions()), float(options.settings.get("gain", 1))
+        if any(node.name for node in nodes if node.op_type == "Cos"):
+            gain = 2
+        return passwright.LoadedModel(
+            lambda feed: {n: (a * gain).astype("f2").astype("f4") for n, a in run(feed).items()},
+            device="the chip",
+            on_device=[node.op_type for node in nodes if node.op_type != "Sin"],
+            on_cpu=[node.op_type for node in nodes if node.op_type == "Sin"],
+            dtype="float16",
+            settings={"mode": "fast"},
+        )
+
+
+class Telltale(passwright.Runtime):
+    """It names its process, and what that process says about telemetry, as its device."""
+
+    name = "telltale"
+
+    def load(self, path, options):
+        device = f"{os.getpid()} {os.environ.get('ORT_DISABLE_TELEMETRY')}"
+        return passwright.LoadedModel(dict, device=device)

@@ -59,5 +59,5 @@ def test_is_value_arithmetic(graph):
 
 def test_onnxruntime_kernels():
     assert {("", "Add"), ("com.microsoft", "FusedMatMul")} <= compat.onnxruntime_kernels(
-        onnxruntime
+        onnxruntime, "CPUExecutionProvider"
     )
