@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -71,7 +72,7 @@ class OnnxRuntime(Runtime):
             return dict(zip(names, session.run(None, dict(feed), quiet)))
 
         if provider == CPU:
-            return LoadedModel(run)
+            return LoadedModel(run, functools.partial(_run_in_place, session, quiet))
         nodes = list(_assigned_nodes(session))
         return LoadedModel(
             run,
@@ -93,6 +94,24 @@ class OnnxRuntime(Runtime):
 
     def is_exact(self, device: str | None) -> bool:
         return type(self) is OnnxRuntime and is_cpu(device)
+
+
+def _run_in_place(
+    session: Any, options: Any, feed: Feed, shared: Mapping[str, str]
+) -> Mapping[str, Any]:
+    import onnxruntime
+
+    binding = session.io_binding()
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(feed[name]) for name in feed}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    returned = [each.name for each in session.get_outputs() if each.name not in shared]
+    for name in returned:
+        binding.bind_output(name)
+    for name, source in shared.items():
+        binding.bind_ortvalue_output(name, values[source])
+    session.run_with_iobinding(binding, options)
+    return {name: value.numpy() for name, value in zip(returned, binding.get_outputs())}
 
 
 def _session(model: str | bytes, provider: str, options: LoadOptions) -> Any:

@@ -85,6 +85,8 @@ class LoadedModel(Placement):
     """What `Runtime.load` returns in place of a bare function, to say where the model runs."""
 
     run: Callable[[Feed], Mapping[str, Any]]
+    run_in_place: Callable[[Feed, Mapping[str, str]], Mapping[str, Any]] | None = None
+    """Like `run`, but it writes each output of the mapping into the array of the input named."""
 
     def __call__(self, feed: Feed) -> Mapping[str, Any]:
         return self.run(feed)

@@ -28,6 +28,7 @@ class Server:
 
     def __init__(self) -> None:
         self._models: dict[Path, Callable[[Feed], Mapping[str, Any]]] = {}
+        self._kept_inputs: dict[Path, dict[str, Any]] = {}
 
     def answer(self, runtime: Runtime, request: str, *arguments: Any) -> Any:
         try:
@@ -59,7 +60,27 @@ class Server:
         self._models[path](feed)
         return time.perf_counter() - start
 
+    def step(
+        self,
+        runtime: Runtime,
+        path: Path,
+        feed: Feed,
+        carry: Mapping[str, str],
+        is_first: bool,
+        in_place: bool,
+    ) -> tuple[dict[str, Any], float]:
+        model = self._models[path]
+        inputs = self._kept_inputs[path] = {**({} if is_first else self._kept_inputs[path]), **feed}
+        start = time.perf_counter()
+        if in_place and isinstance(model, LoadedModel) and model.run_in_place:
+            outputs = dict(model.run_in_place(inputs, carry))
+        else:
+            outputs = dict(model(inputs))
+            inputs |= {name: outputs.pop(output) for output, name in carry.items()}
+        return outputs, time.perf_counter() - start
+
     def unload(self, runtime: Runtime, path: Path) -> None:
+        self._kept_inputs.pop(path, None)
         self._models.pop(path, None)
 
 

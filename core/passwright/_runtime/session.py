@@ -6,6 +6,7 @@ import contextlib
 import shutil
 import tempfile
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,6 +60,18 @@ class Session:
         """The seconds that one run takes, inside the runtime's process."""
         return float(self._ask("time", feed))
 
+    def step(
+        self, feed: Feed, carry: Mapping[str, str], *, is_first: bool, in_place: bool = False
+    ) -> tuple[dict[str, Any], float]:
+        """One run of a loop whose state stays in the runtime's process, and its seconds.
+
+        `carry` maps outputs to the inputs that they feed at the next step, and only the other
+        outputs are returned. An input that `feed` lacks keeps its value. With `in_place`, a runtime
+        that can do so writes each carried output into the array of its input.
+        """
+        outputs, seconds = self._ask("step", feed, dict(carry), is_first, in_place)
+        return outputs, seconds
+
     def close(self) -> None:
         if self._loaded_in == self._process.generation:
             with contextlib.suppress(RuntimeFailure):
@@ -76,11 +89,11 @@ class Session:
         self.placement = self._process.answer(self._runtime, "load", self._path, self._options)
         self._loaded_in = self._process.generation
 
-    def _ask(self, request: str, feed: Feed) -> Any:
+    def _ask(self, request: str, feed: Feed, *arguments: Any) -> Any:
         if self._loaded_in != self._process.generation:  # another model has crashed the process
             self._load()
         inputs = {n: typed(self._inputs[n], data) for n, data in feed.items() if n in self._inputs}
-        return self._process.answer(self._runtime, request, self._path, inputs)
+        return self._process.answer(self._runtime, request, self._path, inputs, *arguments)
 
 
 def typed(value: ir.Value, data: Any) -> Any:
