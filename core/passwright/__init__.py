@@ -39,6 +39,7 @@ from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import PassRegistry
 from passwright._plugins.target import Target
 from passwright._rewrite.builder import Builder
+from passwright._rewrite.editing import Edit
 from passwright._rewrite.heads import can_merge_heads, merge_heads, repeat_heads, split_heads
 from passwright._rewrite.queries import (
     assume,
@@ -69,6 +70,8 @@ from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, at_least, estimate
 from passwright._shapes.facts import Fact
 from passwright._support.errors import ModelError, Refusal, UsageError
+from passwright._verify.deviation import Deviation
+from passwright._verify.error_measure import ErrorMeasure
 from passwright._verify.verification import Verification
 
 __version__ = "0.3.0"
@@ -80,7 +83,10 @@ __all__ = [
     "Builder",
     "Const",
     "Context",
+    "Deviation",
     "Dim",
+    "Edit",
+    "ErrorMeasure",
     "Fact",
     "Instrument",
     "LoadOptions",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -22,7 +22,10 @@ MAX_HELD_BYTES = 32 << 20  # of a node that must be computed now, because it mig
 _MAX_COST = 24  # of a chain of deferred computations
 # These cannot fail or decline on floats once their shapes are known, so they can wait.
 _DEFERRED = kernels.RESHAPES | {"Transpose", "Concat", "Slice", "Split", "Cast", "CastLike"}
-_DEFERRED_ON_FLOATS = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Min", "Max"})
+_DEFERRED_ON_FLOATS = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Min", "Max", "Round", "Floor", "Ceil"}
+)
+_CHECKED_BY_BLOCKS = frozenset({"Cast", "Clip"})  # they decline for some values of the first input
 _SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Range"})
 
 
@@ -69,12 +72,16 @@ def evaluate(
     held = size + sum(const.nbytes for const in given)
     cost = sum(tensor.cost for tensor in tensors if is_kind(tensor, Streamed))
     has_rows = all(shapes)  # a deferred tensor is computed by rows
-    if held > _EAGER_BYTES and cost < _MAX_COST and has_rows and _can_wait(op, given, dtypes):
+    is_worth_waiting = held > _EAGER_BYTES and cost < _MAX_COST and has_rows
+    if is_worth_waiting and (
+        _can_wait(op, given, dtypes)
+        or (op in _CHECKED_BY_BLOCKS and held > MAX_HELD_BYTES and _accepts(compute, inputs))
+    ):
         if op in kernels.RESHAPES and is_kind(stored := given[0].tensor, Stored):
             return [Stored(stored.source, stored.offset, stored.dtype, shapes[0])]
         if op == "Transpose" and len(shapes[0]) == 2 and form.attr("perm") != [0, 1]:
             return [Transposed(given[0].tensor)]
-        elementwise = op in _DEFERRED_ON_FLOATS or op == "Cast"
+        elementwise = op in _DEFERRED_ON_FLOATS or op in _CHECKED_BY_BLOCKS
         return [
             Derived(lambda *a, i=i: compute(*a)[i], tensors, dtype, shape, elementwise=elementwise)
             for i, (dtype, shape) in enumerate(zip(dtypes, shapes))
@@ -90,6 +97,17 @@ def evaluate(
     if sum(array.nbytes for array in arrays) > max_bytes:
         return None
     return [ir.Tensor(np.array(array, order="C"), dtype) for array, dtype in zip(arrays, dtypes)]
+
+
+def _accepts(compute: Callable[..., object], inputs: Sequence[Const | None]) -> bool:
+    first, *others = inputs
+    settings = [None if const is None else const.numpy() for const in others]
+    try:
+        for block in first.blocks() if first else ():
+            compute(block, *settings)
+    except (kernels.Declined, ValueError):
+        return False
+    return True
 
 
 def _can_wait(op: str, inputs: Sequence[Const], dtypes: Sequence[ir.DataType]) -> bool:

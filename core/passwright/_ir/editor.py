@@ -17,6 +17,8 @@ KEPT = "passwright.kept"  # in `graph.meta`: names of inner values that must sur
 _QUANTIZATION = "quant_parameter_tensor_names"  # where onnx-ir puts a value's annotation
 _SHARED_BYTES = 128
 
+Place = ir.Node | ir.Graph  # before a node, or at the end of a graph
+
 
 class Editor:
     """Edits one model. It caches what it learns, so edits behind its back call for a new one."""
@@ -108,31 +110,38 @@ class Editor:
     def is_needed(self, value: ir.Value) -> bool:
         return bool(compat.uses_of(value)) or self.is_exposed(value)
 
-    def insert(self, anchor: ir.Node, nodes: Sequence[ir.Node]) -> None:
-        """Put new nodes before `anchor`, naming their results and storing their constants."""
-        graph = walk.graph_of(anchor)
+    def insert(self, place: Place, nodes: Sequence[ir.Node]) -> None:
+        """Put new nodes in a place, naming their results and storing their constants."""
+        graph = graph_at(place)
         self.edits += 1
         for node in nodes:
-            for index, value in enumerate(node.inputs):
-                if value is not None and is_detached(value):
-                    compat.replace_input(node, index, self.store(value, anchor))
-            for value in node.outputs:
-                if value.name is None:
-                    value.name = self.value_names.fresh(node.op_type.lower())
-            if node.name is None:
-                node.name = self.node_names.fresh(node.op_type) if anchor.name else ""
+            nested = [each for inner in walk.subgraphs(node) for each in walk.nodes_under(inner)]
+            for each in (node, *nested):
+                self._complete(each, place)
             for inner in walk.subgraphs(node):
                 self._roots |= dict.fromkeys(walk.graphs_under(inner), self.root(graph))
-                self.touched += walk.nodes_under(inner)
-            graph.insert_before(anchor, node)
-            self.touched.append(node)
+            if isinstance(place, ir.Node):
+                graph.insert_before(place, node)
+            else:
+                graph.append(node)
+            self.touched += [*nested, node]
 
-    def store(self, detached: ir.Value, anchor: ir.Node, stem: str | None = None) -> ir.Value:
-        """Give a detached constant a home from which `anchor` can read it."""
-        graph, tensor = walk.graph_of(anchor), detached.const_value
+    def _complete(self, node: ir.Node, place: Place) -> None:
+        for index, value in enumerate(node.inputs):
+            if value is not None and is_detached(value):
+                compat.replace_input(node, index, self.store(value, place))
+        for value in node.outputs:
+            if value.name is None:
+                value.name = self.value_names.fresh(node.op_type.lower())
+        if node.name is None:
+            node.name = self.node_names.fresh(node.op_type) if place.name else ""
+
+    def store(self, detached: ir.Value, place: Place, stem: str | None = None) -> ir.Value:
+        """Give a detached constant a home from which a node in that place can read it."""
+        graph, tensor = graph_at(place), detached.const_value
         assert tensor is not None
         if self.root(graph) is not self.model.graph:  # functions have no initializers
-            return self._constant_node(detached, anchor)
+            return self._constant_node(detached, place)
         key: tuple[object, ...] = (graph, detached)
         dtype, dims = tensor.dtype, dims_of(tensor)
         if dtype != ir.DataType.STRING and math.prod(dims) * dtype.itemsize <= _SHARED_BYTES:
@@ -148,10 +157,10 @@ class Editor:
         self._shared[key] = value
         return value
 
-    def _constant_node(self, detached: ir.Value, anchor: ir.Node) -> ir.Value:
+    def _constant_node(self, detached: ir.Value, place: Place) -> ir.Value:
         assert detached.const_value is not None
         node = ir.Node("", "Constant", [], [ir.AttrTensor("value", detached.const_value)], name="")
-        self.insert(anchor, [node])
+        self.insert(place, [node])
         return node.outputs[0]
 
     def can_stand_for(self, new: ir.Value, old: ir.Value) -> bool:
@@ -271,6 +280,10 @@ class Editor:
         self.edits += 1
         del graph.initializers[value.name or ""]
         return True
+
+
+def graph_at(place: Place) -> ir.Graph:
+    return walk.graph_of(place) if isinstance(place, ir.Node) else place
 
 
 def detach(node: ir.Node) -> list[ir.Value]:

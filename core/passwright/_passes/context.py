@@ -17,6 +17,7 @@ from passwright._ir.traits import Trait
 from passwright._rewrite import commit, driver
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.decomposition import Decomposer
+from passwright._rewrite.editing import Edit
 from passwright._rewrite.flops import count_flops
 from passwright._rewrite.replacement import Replacement
 from passwright._rewrite.rules import CompiledRule, Rule, compiled
@@ -167,6 +168,15 @@ class Context:
             return False
         return True
 
+    def edit(self, model: ir.Model | None = None, *, copy: bool = False) -> Edit:
+        """For adding nodes anywhere in the model or in another one, or in a `copy` of either."""
+        workspace = self._workspace
+        if copy:
+            return Edit.of_copy(workspace.model if model is None else model, workspace.operators)
+        if model is None or model is workspace.model:
+            return Edit(workspace, self._pass_name)
+        return Edit.of(model, workspace.operators)
+
     def apply(self, rules: Iterable[Rule], *, largest_first: bool = False) -> int:
         """Apply rules until none fires, and return the number of rewrites.
 
@@ -217,11 +227,18 @@ class Context:
         return str(self._host.evaluator.backend)
 
     def evaluate(
-        self, values: Sequence[ir.Value], samples: Iterable[Feed] | None = None
+        self,
+        values: Sequence[ir.Value],
+        samples: Iterable[Feed] | None = None,
+        model: ir.Model | None = None,
     ) -> Iterator[list[Any]]:
-        """For each sample, the arrays that these values of the main graph now have."""
+        """For each sample, the arrays that these values of the model, or of a copy, now have.
+
+        A value inside If, Loop or Scan gives a list, with an array for each time it was computed.
+        """
         chosen = self.samples if samples is None else samples
-        return self._host.evaluator.values(self._workspace, values, chosen)
+        owner = self._workspace.model if model is None else model
+        return self._host.evaluator.values(self._workspace, owner, values, chosen)
 
     def load(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from passwright._rewrite import opset_forms
 from passwright._rewrite.replacement import Replacement
 from passwright._shapes import dims
 from passwright._support.errors import Refusal
+from passwright._tensors import lazy
 
 _SMALL_BYTES = 128
 
@@ -71,14 +73,48 @@ class Builder:
         with np.errstate(all="ignore"):
             return detached(ir.Tensor(np.array(array, dtype, order="C")))
 
-    def call(self, operator: Operator, /, *inputs: Any, outputs: int = 0, **attrs: Any) -> Any:
-        """The result of a pack's operator."""
+    def map_blocks(self, const: Const, function: Callable[[lazy.Array], lazy.Array]) -> ir.Value:
+        """A constant that is `function` of each run of rows, and is computed when it is saved.
+
+        The function gives a row for each row. Its result for the first tells the type and shape.
+        """
+        return detached(lazy.mapped(const.tensor, function))
+
+    def subgraph(self, build: Callable[..., Any], *inputs: ir.Value) -> ir.Graph:
+        """A branch or a body, whose results `build(op, *inputs)` gives. The inputs are new."""
+        inner, editor = dataclasses.replace(self._replacement, nodes=[]), self._workspace.editor
+        for value in inputs:
+            value.name = editor.value_names.fresh(value.name or "input")
+        graph = ir.Graph(inputs, [], nodes=[], name="body")
+        try:
+            built = build(Builder(inner), *inputs)
+        except BaseException:
+            inner.discard()
+            raise
+        for value in self._values(built if isinstance(built, list | tuple) else [built], None):
+            if value is None or value.producer() not in inner.nodes or value in graph.outputs:
+                inner.add(ir.Node("", "Identity", [value]))  # each output is a result of its own
+                value = inner.nodes[-1].outputs[0]
+            dtype = self._workspace.shapes[value].dtype
+            value.type = None if dtype is None else ir.TensorType(dtype)
+            graph.outputs.append(value)
+        for node in inner.nodes:  # or else onnx-ir gives names that other scopes may have
+            node.name = editor.node_names.fresh(node.op_type)
+            for value in node.outputs:
+                value.name = value.name or editor.value_names.fresh(node.op_type.lower())
+        graph.extend(inner.nodes)
+        return graph
+
+    def call(
+        self, operator: Operator | str, /, *inputs: Any, outputs: int = 0, **attrs: Any
+    ) -> Any:
+        """The result of a pack's operator. One that another pack declares is `domain::Name`."""
         if isinstance(operator, str):
-            raise TypeError(f"op.call takes what @operator declared, not the name {operator!r}")
+            operator = self._declared(operator)
         imported = self._workspace.editor.opsets(self._graph).get(operator.domain)
         if imported not in (None, operator.version):
             raise Refusal(f"the model imports {operator.domain} at version {imported}")
-        values = self._values(inputs, [None] * len(inputs))
+        values = self._values(inputs, None)
         attributes = definition_of(operator).node_attributes(values, attrs)
         self._workspace.operators.add(operator)
         self._replacement.imports[operator.domain] = operator.version
@@ -88,9 +124,18 @@ class Builder:
         self._replacement.add(node)
         return node.outputs if outputs or count > 1 else node.outputs[0]
 
+    def _declared(self, name: str) -> Operator:
+        domain, _, op_type = name.rpartition("::")
+        if not domain:
+            raise TypeError(f"op.call takes what @operator declared, not the name {name!r}")
+        if not (versions := self._workspace.operators.versions(domain, op_type)):
+            raise Refusal(f"no pack declares {name}")
+        imported = self._workspace.editor.opsets(self._graph).get(domain, 0)
+        return versions.get(imported) or versions[max(versions)]
+
     def remake(self, node: ir.Node, /, *inputs: Any, **attrs: Any) -> Any:
         """The operator of `node` with its attributes, on other inputs."""
-        form = self._workspace.forms.of(node)
+        form = self._workspace.forms.of(node, self._graph)
         if form is None:
             raise Refusal(f"{walk.operator_name(node)} has no fixed meaning here")
         attrs = form.given | attrs
@@ -161,9 +206,11 @@ class Builder:
         results = self._folded(node) or node.outputs
         return tuple(results) if outputs or count > 1 else results[0]
 
-    def _values(self, inputs: Sequence[Any], types: Sequence[str | None]) -> list[ir.Value | None]:
+    def _values(self, inputs: Sequence[Any], types: Sequence[str] | None) -> list[ir.Value | None]:
         """Plain numbers take the type of the input that shares their type variable."""
         inputs = [each.value if isinstance(each, Const) else each for each in inputs]
+        inputs = [self._replacement.resolve(x) if isinstance(x, ir.Value) else x for x in inputs]
+        types = types or [""] * len(inputs)
         values: list[ir.Value | None] = []
         for each, variable in zip(inputs, types):
             if isinstance(each, dims.Expr):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -20,6 +21,7 @@ class Replacement:
     fold_weights: bool = True
     nodes: list[ir.Node] = dataclasses.field(default_factory=list)
     imports: dict[str, int] = dataclasses.field(default_factory=dict)
+    resolve: Callable[[ir.Value], ir.Value] = lambda value: value  # what is read in its stead
 
     def add(self, node: ir.Node) -> None:
         self.nodes.append(node)

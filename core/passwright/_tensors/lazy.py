@@ -153,6 +153,49 @@ class Transposed(Streamed):
         return result
 
 
+def mapped(tensor: Tensor, function: Callable[[Array], Array]) -> Tensor:
+    """`function` of each run of rows, where it gives a row for each row."""
+    dims = dims_of(tensor)
+    if not dims or tensor.nbytes < STREAMED_BYTES:
+        return ir.Tensor(np.asarray(function(tensor.numpy()), order="C"))
+    first = function(_rows(tensor, 0, 1))
+    if first.shape[:1] != (1,):
+        raise ValueError(f"map_blocks needs a row for each row, but one gave {list(first.shape)}")
+    return _Mapped(tensor, function, ir.DataType.from_numpy(first.dtype), first.shape[1:])
+
+
+class _Mapped(Streamed):
+    def __init__(
+        self,
+        source: Tensor,
+        function: Callable[[Array], Array],
+        dtype: ir.DataType,
+        row: Sequence[int],
+    ) -> None:
+        super().__init__(dtype, (dims_of(source)[0], *row))
+        self._source, self._function = source, function
+        if is_kind(source, Streamed):
+            self.cost, self.rereads = 1 + source.cost, source.rereads
+
+    @property
+    def by_rows(self) -> bool:
+        return _by_rows(self._source) or not is_kind(self._source, Streamed)
+
+    def rows(self, start: int, stop: int) -> Array:
+        source = self._source
+        if not _by_rows(source):
+            return self._function(source.numpy()[start:stop])
+        # The result may be far smaller than its source, whose size then sets that of a block.
+        step = _block_rows(source)
+        edges = [(row, min(row + step, stop)) for row in range(start, stop, step)]
+        return np.concatenate([self._function(_rows(source, *each)) for each in edges or [(0, 0)]])
+
+
+def _block_rows(tensor: Tensor) -> int:
+    rereads = is_kind(tensor, Streamed) and tensor.rereads
+    return max(1, BLOCK_BYTES * (6 if rereads else 1) * dims_of(tensor)[0] // tensor.nbytes)
+
+
 def dims_of(tensor: Tensor) -> tuple[int, ...]:
     if is_kind(tensor, Streamed):
         return tensor.dims
@@ -188,9 +231,7 @@ def blocks(tensor: Tensor) -> Iterator[Array]:
     if not (is_kind(tensor, Streamed) and tensor.by_rows and tensor.nbytes):
         yield tensor.numpy()
         return
-    limit = BLOCK_BYTES * (6 if tensor.rereads else 1)
-    count = tensor.dims[0]
-    step = max(1, limit * count // tensor.nbytes)
+    count, step = tensor.dims[0], _block_rows(tensor)
     for start in range(0, count, step):
         yield tensor.rows(start, min(start + step, count))
 
