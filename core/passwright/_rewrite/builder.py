@@ -83,8 +83,8 @@ class Builder:
     def subgraph(self, build: Callable[..., Any], *inputs: ir.Value) -> ir.Graph:
         """A branch or a body, whose results `build(op, *inputs)` gives. The inputs are new."""
         inner, editor = dataclasses.replace(self._replacement, nodes=[]), self._workspace.editor
-        for value in inputs:
-            value.name = editor.value_names.fresh(value.name or "input")
+        for each in inputs:
+            each.name = editor.value_names.fresh(each.name or "input")
         graph = ir.Graph(inputs, [], nodes=[], name="body")
         try:
             built = build(Builder(inner), *inputs)

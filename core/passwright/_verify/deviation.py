@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -59,8 +60,9 @@ def deviations(expected: Array, actual: Array, axis: int | None = None) -> dict[
     if expected.shape != actual.shape or _is_float(expected) != _is_float(actual):
         return {"": UNLIKE}
     if not _is_float(expected):
-        return {"": Deviation(np.count_nonzero(expected != actual), expected.size, is_float=False)}
-    wide = np.float64 if np.float64 in (expected.dtype, actual.dtype) else np.float32
+        changed = int(np.count_nonzero(expected != actual))
+        return {"": Deviation(changed, expected.size, is_float=False)}
+    wide: Any = np.float64 if np.float64 in (expected.dtype, actual.dtype) else np.float32
     a, b = (np.atleast_1d(each).astype(wide, copy=False) for each in (expected, actual))
     with np.errstate(all="ignore"):
         masks = _masks(a)
@@ -111,7 +113,7 @@ def _masks(array: Array) -> Array | None:
     for gap in np.flatnonzero(
         (upper / _GAP >= lower) & (upper >= _LEAST_MASK) & (lower >= _LEAST_OTHER)
     ):
-        large = sizes >= upper[gap] / 2
+        large: Array = sizes >= upper[gap] / 2
         values = array[large]
         if (values < 0).all() or (np.abs(values) == upper[gap]).all():
             return large if odd is None else large | odd
