@@ -65,7 +65,9 @@ def _selection(workspace: Workspace, form: CanonicalOp) -> Selection | None:
     if not scores or not all(each.is_floating_point() if each else not is_inner for each in dtypes):
         return None
     consts = [value and workspace.editor.const(value) for value in form.inputs[len(scores) :]]
-    settings: list[Any] = [const.numpy().reshape(-1).tolist() if const else None for const in consts]
+    settings: list[Any] = [
+        const.numpy().reshape(-1).tolist() if const else None for const in consts
+    ]
     later, outputs = _downstream(node, workspace.model.graph)
     axis = form.attr("axis") if form.op in _RANKING else None
     if axis is not None:
