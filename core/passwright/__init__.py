@@ -37,7 +37,6 @@ from passwright._pipeline.pipeline import Pipeline
 from passwright._plugins.hooks import hookimpl
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import PassRegistry
-from passwright._plugins.target import Target
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.editing import Edit
 from passwright._rewrite.heads import can_merge_heads, merge_heads, repeat_heads, split_heads
@@ -70,6 +69,8 @@ from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, at_least, estimate
 from passwright._shapes.facts import Fact
 from passwright._support.errors import ModelError, Refusal, UsageError
+from passwright._targets.combination import CombinedTarget
+from passwright._targets.target import Target
 from passwright._verify.deviation import Deviation
 from passwright._verify.error_measure import ErrorMeasure
 from passwright._verify.verification import Verification
@@ -81,6 +82,7 @@ __all__ = [
     "NHWC",
     "Attrs",
     "Builder",
+    "CombinedTarget",
     "Const",
     "Context",
     "Deviation",

@@ -73,7 +73,7 @@ def test_a_sample_on_which_the_model_fails_is_named(tmp_path):
         ("int8", ["--max-error", "0"], "a share between 0 and 1"),
         ("int8", ["--keep-float", "frist"], "no node, result or operator matches 'frist'"),
         ("int8", ["--plan", "nowhere.json"], "nowhere.json"),
-        ("int8,int4", [], "choose one of the targets int4 and int8"),
+        ("int8,int4", [], "targets int4 and int8 conflict"),
         ("int4", ["--qdq"], "only ONNX Runtime has; use int8"),
         ("int8", ["--opset", "12"], "needs opset 13 or later"),
     ],

@@ -13,10 +13,10 @@ import passwright
 from legalizing import RUNTIME_DECOMPOSITIONS
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
-from passwright._plugins.target import support_of
 from passwright._rewrite.body_inference import open_workspace
 from passwright._run.legality import Legality
 from passwright._runtime.process import process_for
+from passwright._targets.support import support_of
 from passwright.testing import probe, probe_cases
 
 pytestmark = pytest.mark.slow

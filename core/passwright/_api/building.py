@@ -14,9 +14,11 @@ from passwright._pipeline.selection import Choices, choose
 from passwright._plugins.catalog import Catalog
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
-from passwright._plugins.target import Target, check_operator, support_of
 from passwright._support.argument_checks import accepts
 from passwright._support.errors import UsageError, cause_of
+from passwright._targets.combination import DEFAULT, CombinedTarget
+from passwright._targets.support import support_of
+from passwright._targets.target import check_operator, kernels_of
 
 _SHORTHANDS = options_of(DeploymentOptions)
 
@@ -48,9 +50,9 @@ def build_pipeline(**options: Unpack[PipelineOptions]) -> Pipeline:
     for name in avoided:
         check_operator(name, "avoid")
     start.avoided = tuple(dict.fromkeys([*start.avoided, *avoided]))
-    chosen = [start.catalog.target(name).target for name in targets]
+    chosen = CombinedTarget(map(start.catalog.target_named, targets), start.catalog.target_named)
     choices = Choices(
-        base="default" if passes is None and given is None else None,
+        base=DEFAULT if passes is None and given is None else None,
         targets=targets,
         add=[*names_in(passes or ()), *names_in(options.get("add", ())), *added],
         skip=names_in(options.get("skip", ())),
@@ -83,13 +85,13 @@ def _shorthands(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     return settings, added
 
 
-def _implied(targets: list[Target], avoids: bool) -> list[str]:
-    """The standard passes that act on what targets say that they run."""
-    devices = [target for target in targets if target.runs is not None]
+def _implied(target: CombinedTarget, avoids: bool) -> list[str]:
+    """The standard passes that act on what targets state."""
     wanted = {
-        "legalize": avoids or any(map(support_of, targets)),
-        "select_kernels": bool(devices),
-        "partition": any(device.partitions for device in devices),
+        "choose_opset": any(target.opsets),
+        "legalize": avoids or any(map(support_of, target.members)),
+        "select_kernels": any(kernels_of(each).rules for each in target.members),
+        "partition": target.partitions,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
 

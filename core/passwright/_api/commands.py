@@ -20,7 +20,7 @@ from passwright._api.options import (
     kinds_of,
     only,
 )
-from passwright._api.verifying import backend_named, judge_of, with_runtime_fault
+from passwright._api.verifying import judge_of, with_runtime_fault
 from passwright._debug.explanation import Finding, explain_pass
 from passwright._io import destinations, neighbours
 from passwright._io.loading import DATA_FILES, ModelSource, as_model, load, size_on_disk
@@ -78,7 +78,10 @@ def explain(
         added = [] if isinstance(given, Pipeline) and pass_name in given else [pass_name]
         choices["add"] = [*names_in(choices.get("add", ())), *added]
         pipeline = build_pipeline(**choices)
-    return explain_pass(as_model(model), plan_of(pipeline), pass_name, Evaluator(Samples(samples)))
+    plan = plan_of(pipeline)
+    return explain_pass(
+        as_model(model), plan, pass_name, Evaluator(Samples(samples), plan.backend(None))
+    )
 
 
 @accepts(first=MODEL_OR_PATH, second=MODEL_OR_PATH, **kinds_of(VerifyOptions))
@@ -96,7 +99,7 @@ def verify(
     """
     catalog, original, other = catalog_of(default_registry()), as_model(first), as_model(second)
     samples = Samples(options.get("feeds", ())) + Samples(options.get("samples", ()))
-    backend = backend_named(options.get("runtime"), catalog, options.get("runtime_options"))
+    backend = catalog.backend(options.get("runtime"), options.get("runtime_options"))
     judge = judge_of(original, [*catalog.operators(), *operators], samples, backend, options)
     try:
         return with_runtime_fault(judge, other, judge.verdict(other))

@@ -12,7 +12,6 @@ import numpy as np
 
 from passwright._api.building import build_pipeline
 from passwright._api.options import Feeds, Names, PipelineOptions, VerifyOptions, kinds_of
-from passwright._api.verifying import backend_named
 from passwright._io.loading import MODEL_FILE, ModelSource, as_model, size_on_disk
 from passwright._ir import walk
 from passwright._pipeline.pipeline import plan_of
@@ -85,7 +84,7 @@ def bench(
 
     The inputs are the first of `feeds`, or else generated. With 0 `threads`, the runtime chooses.
     """
-    backend = backend_named(runtime, catalog_of(default_registry()), runtime_options)
+    backend = catalog_of(default_registry()).backend(runtime, runtime_options)
     workspaces, given = (_opened(first), _opened(second)), Samples(feeds)
     makers = [FeedMaker(workspaces[0], dims or {}, seed=0), FeedMaker(workspaces[1], {}, seed=0)]
     # One model may be the other with some sizes pinned, and then takes fewer inputs.

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from passwright._api.options import OptimizeOptions, VerifyOptions, only
 from passwright._api.result_check import InvalidResult, check_result, refuse_if_broken
-from passwright._api.verifying import ResultVerifier, VerificationError, backend_named
+from passwright._api.verifying import ResultVerifier, VerificationError
 from passwright._debug.bisection import Blame, Replay
 from passwright._debug.reproducer import NoReproducer, write_reproducer
 from passwright._html import page
@@ -45,9 +45,7 @@ class Job:
             raise UsageError("feeds, dims, rtol, atol and seed work only with verify=True")
         self._samples = Samples(options.get("samples", ()))
         self._feeds = Samples(options.get("feeds", ())) + self._samples
-        of_targets = next((each.runtime for each in plan.targets if each.runtime), None)
-        runtime = options.get("runtime") or of_targets
-        backend = backend_named(runtime, plan.catalog, options.get("runtime_options"))
+        backend = plan.backend(options.get("runtime"), options.get("runtime_options"))
         self._evaluator = Evaluator(self._samples, backend, replays=True)
         self._journal = Journal()
         is_page = Path(options.get("report") or "").suffix.lower() in (".html", ".htm")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypedDict
 
 from passwright._api import value_parsing as parse
 from passwright._passes.instrument import Instrument
-from passwright._pipeline.execution import INSTRUMENTS
+from passwright._pipeline.execution import FEEDS, INSTRUMENTS
 from passwright._pipeline.pipeline import Pipeline
 from passwright._plugins.registry import PassRegistry
 from passwright._runtime.samples import FeedSource
@@ -34,7 +34,6 @@ _NAMES = Kind("names", str | list[str])
 _PASSES = _NAMES._replace(words="names (a Pipeline takes passes themselves)")
 _SIZES = Kind("a dictionary of sizes by name", dict[str, Count])
 _TEXTS = Kind("a dictionary of names", dict[str, str])
-_FEEDS = Kind("dictionaries of arrays, or paths", (Iterable, os.PathLike))
 
 
 def _names(usage: str, help: str, kind: Kind = _NAMES, sets: str = "") -> Option:
@@ -153,10 +152,10 @@ class VerifyOptions(TypedDict, total=False):
         ),
     ]
     samples: Annotated[
-        Feeds, Option(_FEEDS, "--samples DIR", "real inputs, as .npz files, also for passes", list)
+        Feeds, Option(FEEDS, "--samples DIR", "real inputs, as .npz files, also for passes", list)
     ]
     feeds: Annotated[
-        Feeds, Option(_FEEDS, "--feed FILE.npz", "inputs to use instead of generated ones", list)
+        Feeds, Option(FEEDS, "--feed FILE.npz", "inputs to use instead of generated ones", list)
     ]
     dims: Annotated[
         Mapping[str, int] | None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -15,7 +15,6 @@ from passwright._debug.runtime_fault import first_wrong_node
 from passwright._passes.base import info_of
 from passwright._pipeline.plan import Plan
 from passwright._pipeline.runner import Runner
-from passwright._plugins.catalog import Catalog
 from passwright._run.journal import Journal
 from passwright._runtime.backend import Backend
 from passwright._runtime.evaluation import REFERENCE, Evaluator
@@ -37,14 +36,6 @@ class VerificationError(ir.passes.PassError):
         lines += [f"reproducer: {blame.reproducer}"] if blame and blame.reproducer else []
         super().__init__("\n".join(lines))
         self.verification, self.blame = verification, blame
-
-
-def backend_named(
-    name: str | None, catalog: Catalog, settings: Mapping[str, str] | None = None
-) -> Backend:
-    """`NAME` or `NAME:DEVICE`."""
-    runtime, _, device = (name or REFERENCE.runtime.name).strip().partition(":")
-    return Backend(catalog.runtime(runtime), device or None, dict(settings or {}))
 
 
 def judge_of(

@@ -54,7 +54,7 @@ def keywords_of(args: argparse.Namespace, group: type, catalog: Catalog) -> Any:
 
 
 def _target_settings(args: argparse.Namespace, catalog: Catalog) -> dict[str, Text]:
-    chosen = [catalog.target(name).target for name in names_in(",".join(args.target or ()))]
+    chosen = [catalog.whole_target(name) for name in names_in(",".join(args.target or ()))]
     settings: dict[str, Text] = {}
     for flag, owners in _target_flags(catalog).items():
         if (text := getattr(args, flag, None)) is not None:

@@ -29,7 +29,7 @@ def explain_pass(model: ir.Model, plan: Plan, name: str, evaluator: Evaluator) -
     own_stage, index = plan.place(name)
     stages = {}
     for stage, passes in plan.stages.items():
-        repeats = stage in ("simplify", "fuse")
+        repeats = stage in ("simplify", "fuse") or plan.info(name).declared.repeats
         stages[stage] = passes[: index + 1] if passes is own_stage and not repeats else passes
         if passes is own_stage:
             break

@@ -7,8 +7,7 @@ import copy
 import dataclasses
 import inspect
 import typing
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 import onnx_ir as ir
@@ -31,9 +30,10 @@ from passwright._runtime.evaluation import Evaluator
 from passwright._support import attributes
 from passwright._support.argument_checks import IR_MODEL
 from passwright._support.attributes import REQUIRED
+from passwright._support.class_keywords import CLASS_KEYWORDS
 from passwright._support.errors import UsageError
+from passwright._targets.combination import CombinedTarget
 
-_CLASS_KEYWORDS: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
 _EFFECTS = ("in_place", "changes_input")  # onnx-ir's contract
 # onnx-ir's `__call__` takes only the model, so the context of a running pass waits here.
 _running: contextvars.ContextVar[tuple[Pass, Context] | None] = contextvars.ContextVar(
@@ -78,9 +78,9 @@ class Pass(ir.passes.PassBase):
     def __init_subclass__(cls, **keywords: Any) -> None:
         inherited: dict[str, Any] = {}
         for base in reversed(cls.__bases__):
-            inherited |= _CLASS_KEYWORDS.get(base, {})
+            inherited |= CLASS_KEYWORDS.get(base, {})
         inherited.pop("name", None)
-        _CLASS_KEYWORDS[cls] = inherited | keywords
+        CLASS_KEYWORDS[cls] = inherited | keywords
 
     def __init__(self, **attrs: Any) -> None:
         self.__dict__.update(declarations.checked(info_of(self).declared, attrs))
@@ -91,11 +91,11 @@ class Pass(ir.passes.PassBase):
 
     @property
     def in_place(self) -> bool:
-        return bool(_CLASS_KEYWORDS.get(type(self), {}).get("in_place", True))
+        return bool(CLASS_KEYWORDS.get(type(self), {}).get("in_place", True))
 
     @property
     def changes_input(self) -> bool:
-        return bool(_CLASS_KEYWORDS.get(type(self), {}).get("changes_input", True))
+        return bool(CLASS_KEYWORDS.get(type(self), {}).get("changes_input", True))
 
     def has_attr(self, name: str) -> bool:
         return name in info_of(self).declared.attributes and name in self.__dict__
@@ -131,6 +131,10 @@ class Pass(ir.passes.PassBase):
         """Do the work, and return the number of changes, or an onnx-ir `PassResult`."""
         raise NotImplementedError(f"pass {self.name!r} has no run method")
 
+    def passes_to_skip(self, target: CombinedTarget) -> Iterable[str]:
+        """The passes that a pipeline for this target must leave out, given this one's settings."""
+        return ()
+
     def call(self, model: ir.Model) -> PassResult:
         match _running.get():
             case (running, context) if running is self:
@@ -155,7 +159,7 @@ _BINDING = "_passwright_binding"
 
 def class_options(cls: type) -> dict[str, Any]:
     """The options of `registry.add` that a class and its bases give as class keywords."""
-    return {k: v for k, v in _CLASS_KEYWORDS.get(cls, {}).items() if k not in _EFFECTS}
+    return {k: v for k, v in CLASS_KEYWORDS.get(cls, {}).items() if k not in _EFFECTS}
 
 
 def declare_class(cls: type[Pass], options: Mapping[str, Any]) -> PassRegistrar:
@@ -280,7 +284,7 @@ class _NoPipeline:
     def __init__(self, info: PassInfo, model: ir.Model) -> None:
         self._info, self._workspace = info, open_workspace(model, info.operators)
         self.evaluator = Evaluator()
-        self.targets: Sequence[Any] = ()
+        self.target = CombinedTarget()
         self.kernel_rules: Sequence[CompiledRule] = ()
         self.decompositions: Sequence[CompiledRule] = ()
 
@@ -289,6 +293,9 @@ class _NoPipeline:
 
     def skip(self, names: Sequence[str]) -> None:
         pass
+
+    def is_skipped(self, name: str) -> bool:
+        return False
 
     def progress(self, name: str, message: str) -> None:
         pass

@@ -32,6 +32,8 @@ from passwright._shapes.dims import Dim, Undecided
 from passwright._shapes.facts import Fact
 from passwright._shapes.input_sizes import InputSizes
 from passwright._support.errors import Refusal
+from passwright._targets.combination import CombinedTarget
+from passwright._targets.target import Target
 
 _Analysis = TypeVar("_Analysis")
 _NONEMPTY = "no input has an empty dimension"
@@ -44,7 +46,7 @@ class Host(Protocol):
     def evaluator(self) -> Evaluator: ...
 
     @property
-    def targets(self) -> Sequence[Any]: ...
+    def target(self) -> CombinedTarget: ...
 
     @property
     def decompositions(self) -> Sequence[CompiledRule]: ...
@@ -53,6 +55,8 @@ class Host(Protocol):
     def kernel_rules(self) -> Sequence[CompiledRule]: ...
 
     def skip(self, names: Sequence[str]) -> None: ...
+
+    def is_skipped(self, name: str) -> bool: ...
 
     def progress(self, name: str, message: str) -> None: ...
 
@@ -186,9 +190,14 @@ class Context:
         return driver.sweep(self._workspace, entries, largest_first=largest_first).total()
 
     @property
-    def targets(self) -> Sequence[Any]:
-        """Each `Target` that the user has chosen."""
-        return self._host.targets
+    def target(self) -> CombinedTarget:
+        """What the result is for: all the chosen targets, merged."""
+        return self._host.target
+
+    @property
+    def targets(self) -> Sequence[Target]:
+        """The same as `target.members`."""
+        return self.target.members
 
     def select_kernels(self) -> int:
         """Put the chosen targets' kernels in place of what they match, the largest first."""
@@ -336,6 +345,10 @@ class Context:
     def skip(self, *names: str) -> None:
         """Leave these passes out of the rest of this run. It is meant for the stage `prepare`."""
         self._host.skip(names)
+
+    def is_skipped(self, name: str) -> bool:
+        """Whether the user, a target or another pass has left this pass out."""
+        return self._host.is_skipped(name)
 
     def progress(self, message: str) -> None:
         """Say what a pass that takes long is doing."""

@@ -29,9 +29,11 @@ class PassRegistrar:
         after: Iterable[str] = (),
         before: Iterable[str] = (),
         needs: Iterable[str] = (),
+        brings: Iterable[str] = (),
         kind: str = "other",
         complete: bool = False,
         costly: bool = False,
+        repeats: bool = False,
         improves: str = "none",
         changes_interface: bool = False,
         graph_attrs: Mapping[str, Any] | None = None,
@@ -42,9 +44,10 @@ class PassRegistrar:
         self.stage = self._one_of("stage", stage, STAGES)
         self.kind = self._one_of("kind", kind, KINDS)
         self.improves = self._one_of("improves", improves, IMPROVEMENTS)
-        self.complete, self.costly = complete, costly
+        self.complete, self.costly, self.repeats = complete, costly, repeats
         self.changes_interface = changes_interface
         self.after, self.before, self.needs = map(self._names, (after, before, needs))
+        self.brings = self._names(brings)
         self.attributes: dict[str, Attribute] = {}
         self.graph_attributes: dict[str, Attribute] = {}
         self._reserved = reserved
@@ -85,7 +88,7 @@ class PassRegistrar:
     def _names(self, names: Iterable[str]) -> tuple[str, ...]:
         found = (names,) if isinstance(names, str) else tuple(names)
         if not all(isinstance(name, str) for name in found):
-            raise UsageError(f"{label(self)}: after, before and needs take names of passes")
+            raise UsageError(f"{label(self)}: after, before, needs and brings take names of passes")
         return found
 
     def __repr__(self) -> str:

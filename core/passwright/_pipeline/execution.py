@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -21,6 +21,7 @@ from passwright._runtime.evaluation import Evaluator
 from passwright._support.argument_checks import Kind
 from passwright._support.errors import UsageError, some_of
 
+FEEDS = Kind("dictionaries of arrays, or paths", (Iterable, os.PathLike))
 INSTRUMENTS = Kind("a list of Instrument objects", list[Instrument])
 
 

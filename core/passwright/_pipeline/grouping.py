@@ -30,7 +30,8 @@ def _may_join(group: list[Pass], new: Pass) -> bool:
     if not (shares_sweeps(group[0]) and shares_sweeps(new)):
         return False
     record = info_of(new).declared
-    if record.costly != info_of(group[0]).declared.costly:
+    first = info_of(group[0]).declared
+    if (record.costly, record.repeats) != (first.costly, first.repeats):
         return False
     earlier = (info_of(each).declared for each in group)
     return not any(

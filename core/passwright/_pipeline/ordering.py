@@ -15,8 +15,12 @@ def precedes(first: PassRegistrar, second: PassRegistrar) -> bool:
 
 
 def edge(registrar: PassRegistrar) -> int:
-    """-1 for a pass that asks to be first in its stage, 1 for one that asks to be last, else 0."""
-    return (ALL_OTHERS in registrar.after) - (ALL_OTHERS in registrar.before)
+    """Negative for a pass that asks to be first in its stage, and positive for last.
+
+    Of those that ask to be last, one that runs only once comes after those that repeat.
+    """
+    last = 1 if registrar.repeats else 2
+    return last * (ALL_OTHERS in registrar.after) - (ALL_OTHERS in registrar.before)
 
 
 def goes_before(new: PassRegistrar, present: PassRegistrar) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -14,13 +14,14 @@ from passwright._passes.instrument import Instrument
 from passwright._passes.registrar import STAGES
 from passwright._passes.results import PassResult
 from passwright._pipeline import pipeline_file
-from passwright._pipeline.execution import INSTRUMENTS, execute_and_report
+from passwright._pipeline.execution import FEEDS, INSTRUMENTS, execute_and_report
 from passwright._pipeline.plan import Plan
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import PassRegistry, catalog_of
 from passwright._run.journal import Journal
 from passwright._run.report import Report
 from passwright._runtime.evaluation import Evaluator
+from passwright._runtime.samples import FeedSource, Samples
 from passwright._support.argument_checks import COUNT, FLAG, IR_MODEL, PATH, Kind, accepts
 from passwright._support.errors import UsageError
 
@@ -109,18 +110,30 @@ class Pipeline(ir.passes.InPlacePass):
         pipeline = cls(registry=registry)
         return with_plan(pipeline, pipeline_file.parse(text, plan_of(pipeline).catalog))
 
-    @accepts(model=IR_MODEL, check_each=FLAG, instruments=INSTRUMENTS, dump_dir=PATH)
+    @accepts(
+        model=IR_MODEL,
+        samples=FEEDS,
+        runtime=Kind("a name", str),
+        runtime_options=Kind("a dictionary of texts", dict[str, str]),
+        check_each=FLAG,
+        instruments=INSTRUMENTS,
+        dump_dir=PATH,
+    )
     def run(
         self,
         model: ir.Model,
         *,
+        samples: FeedSource | Iterable[FeedSource] = (),
+        runtime: str | None = None,
+        runtime_options: Mapping[str, str] | None = None,
         check_each: bool = False,
         instruments: Sequence[Instrument] = (),
         dump_dir: str | os.PathLike[str] | None = None,
     ) -> Report:
-        """Change a model in place, and say what was done."""
+        """Change a model in place, and say what was done. The keywords are those of `optimize`."""
+        evaluator = Evaluator(Samples(samples), self._plan.backend(runtime, runtime_options))
         return execute_and_report(
-            self._plan, model, Journal(), Evaluator(), check_each, instruments, dump_dir
+            self._plan, model, Journal(), evaluator, check_each, instruments, dump_dir
         )
 
     def call(self, model: ir.Model) -> PassResult:

@@ -13,17 +13,16 @@ import numpy as np
 from passwright._passes import registrar as declarations
 from passwright._passes.base import Pass, info_of
 from passwright._passes.registrar import STAGES
-from passwright._pipeline.grouping import grouped
+from passwright._pipeline.grouping import Group, grouped
 from passwright._pipeline.plan import Plan
+from passwright._pipeline.selection import completed
 from passwright._plugins.catalog import Catalog
-from passwright._plugins.target import check_operator, support_of
 from passwright._support import attributes
 from passwright._support.errors import UsageError, suggest
+from passwright._targets.target import check_operator
 
 FORMAT = 2
 MAX_LENGTH = 1 << 20
-# A file that uses none of these, and no array, is written in format 1, which older releases open.
-_SINCE_FORMAT_2 = ("targets", "avoid", "skip", "graph_attrs")
 _ARRAY, _NONE = "_array", "_none"  # TOML has neither
 
 
@@ -53,31 +52,35 @@ def render(plan: Plan) -> str:
             return array
         return data
 
+    plan = completed(plan, plan.target(plan.backend(None)))
     stages = tomlkit.table()
     for stage, passes in plan.stages.items():
         stages[stage] = entries = tomlkit.array()
         for group in grouped(passes, separate=False):
             for each in group:
-                note = (
-                    f"one sweep of {len(group)} passes" if group[1:] and each is group[0] else None
-                )
+                note = _note(group) if each is group[0] else None
                 entries.add_line(inline(_entry(each, plan.catalog)), comment=note)
         if passes:
             entries.add_line(indent="")
     graph_attrs = {k: _encoded(v, f"graph attribute {k!r}") for k, v in plan.graph_attrs.items()}
     optional = {
-        "targets": [t.name for t in plan.targets if support_of(t) or t.runtime],
+        "targets": [target.name for target in plan.targets],
         "avoid": list(plan.avoided),
         "skip": sorted(plan.skipped),
         "graph_attrs": {key: inline(value) for key, value in graph_attrs.items()},
     }
-    is_newer = any(optional[key] for key in _SINCE_FORMAT_2) or _ARRAY in stages.as_string()
-    document: dict[str, Any] = {"format": FORMAT if is_newer else 1}
+    document: dict[str, Any] = {"format": FORMAT}
     document |= {} if plan.steps is None else {"steps": plan.steps}
     document |= {} if plan.early_stop else {"early_stop": False}
     document |= {key: value for key, value in optional.items() if value}
     document |= {"packs": {pack.name: pack.version for pack in plan.packs()}, "stages": stages}
     return tomlkit.dumps(document)
+
+
+def _note(group: Group) -> str | None:
+    notes = [f"one sweep of {len(group)} passes"] if group[1:] else []
+    notes += ["repeats, with simplify after it"] if info_of(group[0]).declared.repeats else []
+    return "; ".join(notes) or None
 
 
 def _entry(each: Pass, catalog: Catalog) -> str | dict[str, Any]:
@@ -143,7 +146,7 @@ def parse(text: str, catalog: Catalog) -> Plan:
         steps=contents.steps,
         early_stop=contents.early_stop,
         named_packs=frozenset(contents.packs),
-        targets=tuple(catalog.target(name).target for name in contents.targets),
+        targets=tuple(map(catalog.target_named, contents.targets)),
         avoided=tuple(contents.avoid),
         skipped=frozenset(contents.skip),
         warnings=tuple(_version_warnings(contents, catalog)),

@@ -10,10 +10,13 @@ from passwright._analysis.custom_ops import Operator
 from passwright._passes.base import Pass, PassInfo, info_of
 from passwright._passes.registrar import STAGES
 from passwright._plugins.catalog import Catalog, Pack
-from passwright._plugins.target import Target, support_of
 from passwright._rewrite.rules import Rule
 from passwright._run.legality import Support
+from passwright._runtime.backend import Backend
 from passwright._support.errors import UsageError, suggest
+from passwright._targets.combination import DEFAULT, CombinedTarget
+from passwright._targets.support import support_of
+from passwright._targets.target import Target
 
 Stages = dict[str, list[Pass]]
 
@@ -27,7 +30,7 @@ class Plan:
     named_packs: frozenset[str] = frozenset()  # turned on by a target or a file
     targets: tuple[Target, ...] = ()
     avoided: tuple[str, ...] = ()  # operators that must be gone at the end
-    skipped: frozenset[str] = frozenset()  # passes that no other pass may run either
+    skipped: frozenset[str] = frozenset()  # passes that no other pass may bring or run either
     graph_attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
@@ -59,6 +62,19 @@ class Plan:
             named_packs=frozenset(pack.name for pack in self.packs()),
         )
 
+    def target(self, backend: Backend | None = None) -> CombinedTarget:
+        """The chosen targets, merged. `backend` is where the result will run."""
+        runtime = None if backend is None else backend.runtime
+        return CombinedTarget(self.targets, self.catalog.target_named, runtime)
+
+    def backend(self, runtime: str | None, settings: Mapping[str, str] | None = None) -> Backend:
+        """The runtime that the user has named, or else that of the targets."""
+        return self.catalog.backend(runtime or next(iter(self.target().runtimes), None), settings)
+
+    def default_target(self) -> Target:
+        entry = self.catalog.targets.get(DEFAULT)
+        return Target(DEFAULT) if entry is None else entry.target
+
     def packs(self) -> list[Pack]:
         """The packs that are turned on."""
         names = self.named_packs | {info_of(each).declared.pack for each in self}
@@ -66,17 +82,18 @@ class Plan:
         return sorted(loaded, key=lambda pack: pack.name)
 
     def operators(self) -> list[Operator]:
-        listed = [each for target in self.targets for each in target.runs or ()]
+        listed = [each for target in self.target().members for each in target.runs or ()]
         declared = [operator for pack in self.packs() for operator in pack.operators]
         return [*declared, *(each for each in listed if isinstance(each, Operator))]
 
     def decompositions(self) -> list[Rule]:
         """Those of the targets' own packs come first, since they know their runtimes best."""
-        owners = {self.catalog.targets[target.name].pack for target in self.targets}
+        owners = {self.catalog.target(name).pack for name in self.target().names}
+        owners.discard(self.catalog.standard_pack)
         packs = sorted(self.packs(), key=lambda pack: pack.name not in owners)
         return [rule for pack in packs for rule in pack.decompositions()]
 
     def supports(self) -> list[Support]:
-        found = [support for target in self.targets if (support := support_of(target))]
+        found = [support for each in self.target().members if (support := support_of(each))]
         avoided = {name: f"{name} is to be avoided" for name in self.avoided}
         return [*found, Support("--avoid", avoids=avoided)] if avoided else found

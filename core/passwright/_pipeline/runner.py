@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from passwright._io import checking
 from passwright._ir import names, validation, walk
+from passwright._ir.traits import Trait
 from passwright._passes import base
 from passwright._passes.base import Pass, Unmet, info_of
 from passwright._passes.context import Context
@@ -24,13 +25,17 @@ from passwright._passes.results import applied_passes, record_applied, transplan
 from passwright._pipeline.checkpoints import Checkpoints
 from passwright._pipeline.failures import PassFailed, blaming, failure
 from passwright._pipeline.grouping import Group, grouped, shares_sweeps
+from passwright._pipeline.legality_watch import LegalityWatch
 from passwright._pipeline.plan import Plan
-from passwright._plugins.target import kernels_of
+from passwright._pipeline.selection import completed
 from passwright._rewrite import driver
 from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.rules import CompiledRule, compiled
 from passwright._run.journal import Journal, Rewrite
+from passwright._run.legality import INTERMEDIATE_DOMAIN
 from passwright._runtime.evaluation import Evaluator
+from passwright._targets.combination import portability_of
+from passwright._targets.target import kernels_of
 
 _PATIENCE = 25  # iterations in a row that change the model without making it any smaller
 
@@ -51,22 +56,30 @@ class Runner:
         check_each: bool = False,
     ) -> None:
         self.evaluator = evaluator
-        self.targets = plan.targets
+        self.target = plan.target(evaluator.backend)
+        plan = completed(plan, self.target)
         self._plan, self._model, self._journal = plan, model, journal
         self._instruments, self._check_each = instruments, check_each
         self._skipped: set[str] = set()  # by passes, as the run goes
         self._groups = self._grouped()
         self._workspace = open_workspace(model, plan.operators(), journal)
         self._workspace.supports = plan.supports()
+        self._workspace.portability = portability_of(self.target, plan.default_target())
+        self._workspace.portable_passes = {
+            each.name for each in plan if info_of(each).declared.pack == plan.catalog.standard_pack
+        }
         self._workspace.listeners = [each.on_rewrite for each in instruments]
         self._workspace.context = Context(self._workspace, "", self)
-        self.kernel_rules = [rule for each in plan.targets for rule in kernels_of(each).rules]
+        self.kernel_rules = [r for each in self.target.members for r in kernels_of(each).rules]
+        self._watch = LegalityWatch(self._workspace, converts_on_cpu=bool(self.target.quantized))
+        # The default passes change a model only through the commit path.
+        self._unwatched = frozenset(() if check_each else plan.default_target().add)
         self._checkpoints = Checkpoints(self._workspace, evaluator)
         self._checks: Sequence[str] = ()
         self._done: dict[Pass, None] = {}
         self._running: list[str] = []  # a pass, and those that it has run in turn
         self._recorded_edits = 0
-        self._lowered: set[ir.Node] = set()  # what earlier passes have made since `fuse` ended
+        self._lowered: set[ir.Node] = set()  # which `simplify` and `fuse` must not undo
         self._is_simplifying = False
         self._is_analysis_patched = False  # true as it stands, but a new one may find more
 
@@ -99,6 +112,9 @@ class Runner:
         self._skipped.update(names)
         self._groups = self._grouped()
 
+    def is_skipped(self, name: str) -> bool:
+        return name in self._plan.skipped or name in self._skipped
+
     def progress(self, name: str, message: str) -> None:
         for instrument in self._instruments:
             instrument.on_progress(name, message)
@@ -123,19 +139,66 @@ class Runner:
                 self._run_group(group)
         self._workspace.enforces_legality = True
         self._workspace.sealed = walk.partitions(self._model)
-        self.simplify()
-        self._converge(self._groups["fuse"], followers=self._groups["simplify"])
-        fused = set(walk.nodes(self._model))
-        for group in self._groups["lower"]:
-            self._lowered = set(walk.nodes(self._model)) - fused
-            self._run_group(group)
+        self._optimize()
+        lowering = self._groups["lower"]
+        for index, group in enumerate(lowering):
+            self._lower(group, [each for each in lowering[:index] if _repeats(each)])
         self._workspace.supports = [
             dataclasses.replace(each, has_selected=True) for each in self._workspace.supports
         ]
         self._workspace.forget_removed()  # `finish` must see just what a second run would
         for group in self._groups["finish"]:
-            self._lowered = set(walk.nodes(self._model)) - fused
-            self._run_group(group)
+            self._run_once(group)
+        self._watch.check()
+
+    def _optimize(self) -> None:
+        """The stages `simplify` and `fuse`, until nothing changes."""
+        self.simplify()
+        with self._protecting(self._lowered):
+            self._converge(self._groups["fuse"], followers=self._groups["simplify"])
+
+    def _lower(self, group: Group, earlier: Sequence[Group]) -> None:
+        """Run a pass. If it changes the model, those that repeat get to see what it has made."""
+        if not _repeats(group):
+            if self._run_once(group):
+                self._settle(earlier)
+        elif self._run_and_optimize(group):
+            self._settle([*earlier, group])
+
+    def _settle(self, groups: Sequence[Group]) -> None:
+        """Run the passes in turn, until each has found nothing to do in the same model."""
+        progress, quiet = _Progress(self._model), 0
+        for group in itertools.cycle(groups):
+            changes = self._run_and_optimize(group)
+            quiet = 0 if changes else quiet + 1
+            if quiet == len(groups):
+                return
+            if changes and progress.has_stalled():
+                raise _does_not_converge(changes)
+
+    def _run_and_optimize(self, group: Group) -> Changes:
+        nodes, had_intermediates = set(walk.nodes(self._model)), self._has_intermediates()
+        changes = self._run_group(group)
+        if changes and nodes != set(walk.nodes(self._model)):
+            self._workspace.is_lowered |= had_intermediates and not self._has_intermediates()
+            self._optimize()
+        return changes
+
+    def _has_intermediates(self) -> bool:
+        nodes = walk.nodes(self._model) if INTERMEDIATE_DOMAIN in self._model.opset_imports else ()
+        return any(node.domain == INTERMEDIATE_DOMAIN for node in nodes)
+
+    def _run_once(self, group: Group) -> bool:
+        """Run a pass that will not run again, so that nothing may undo what it makes."""
+        before, rewrites = set(walk.nodes(self._model)), len(self._journal.rewrites)
+        self._run_group(group)
+        if len(self._journal.rewrites) == rewrites:
+            return False
+        made = [node for node in walk.nodes(self._model) if node not in before]
+        # Those stages keep quantization anyway, and a kernel's Transposes must move through it.
+        if not any(Trait.DEQUANTIZES in self._workspace.traits(node) for node in made):
+            self._lowered.update(made)
+        return True
 
     def simplify(self) -> int:
         if self._is_simplifying:
@@ -151,7 +214,7 @@ class Runner:
         return len(self._journal.rewrites) - before
 
     def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int:
-        if name in self._plan.skipped or name in self._skipped:
+        if self.is_skipped(name):
             return 0
         if name in self._running:
             raise RecursionError(f"passes run each other: {' -> '.join([*self._running, name])}")
@@ -200,14 +263,15 @@ class Runner:
                     if changes := self._run_group(group):
                         firing += changes
                         unfinished = set(everyone)
+                        if _repeats(group) and steps is None:
+                            self.simplify()
+                            break  # the passes after it wait until it has found all that it can
                     if self._is_finished(group, changes):
                         unfinished.discard(group)
             if not unfinished and (stops_early or not steps):
                 return
             if steps is None and progress.has_stalled():
-                culprits = ", ".join(each.name for each in firing)
-                message = f"the pipeline does not converge; these passes keep firing: {culprits}"
-                raise PassFailed(next(iter(firing)), message, keeps_firing=True)
+                raise _does_not_converge(firing)
 
     def _is_finished(self, group: Group, changes: Changes) -> bool:
         """Whether the group will find nothing more until another changes the model."""
@@ -227,12 +291,14 @@ class Runner:
         for instrument, each in itertools.product(self._instruments, group):
             instrument.before_pass(each.name, model)
         is_sweep = shares_sweeps(group[0])
-        changes = self._sweep(group) if is_sweep else self._run_alone(group[0])
-        self._recorded_edits = self._workspace.edits
-        if len(journal.rewrites) > rewrites:
-            self._is_analysis_patched = is_sweep
-            if not is_sweep:  # it may have edited the model directly
-                self._workspace.reset()
+        is_safe = is_sweep or group[0].name in self._unwatched
+        with contextlib.nullcontext() if is_safe else self._watch.watching(group[0].name):
+            changes = self._sweep(group) if is_sweep else self._run_alone(group[0])
+            self._recorded_edits = self._workspace.edits
+            if len(journal.rewrites) > rewrites:
+                self._is_analysis_patched = is_sweep
+                if not is_sweep:  # it may have edited the model directly
+                    self._workspace.reset()
         if self._check_each and not self._running:
             self._check(group, before)
         for each, count in zip(group, earlier):
@@ -309,6 +375,16 @@ class Runner:
             alone = self._plan.with_stages({"simplify": group})
             Runner(alone, before, Journal(), self.evaluator, [_Separator()], check_each=True).run()
         raise failure(group[-1], self._done, f"left an invalid model: {problem}")
+
+
+def _repeats(group: Group) -> bool:
+    return info_of(group[0]).declared.repeats
+
+
+def _does_not_converge(firing: Changes) -> PassFailed:
+    culprits = ", ".join(each.name for each in firing)
+    message = f"the pipeline does not converge; these passes keep firing: {culprits}"
+    return PassFailed(next(iter(firing)), message, keeps_firing=True)
 
 
 class _Separator(Instrument):

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from passwright._passes import registrar as declarations
 from passwright._passes.base import Pass, PassInfo, attribute_values, info_of
-from passwright._pipeline.ordering import goes_before, in_order
+from passwright._pipeline.ordering import goes_before, in_order, precedes
 from passwright._pipeline.plan import Plan
 from passwright._plugins.catalog import Catalog
-from passwright._plugins.target import Target
 from passwright._support import attributes
 from passwright._support.errors import UsageError
+from passwright._targets.combination import CombinedTarget
+from passwright._targets.inheritance import refuse_conflicts
+from passwright._targets.target import Target
 
 Settings = dict[str, dict[str, Any]]  # by pass, and then by attribute
 
@@ -37,51 +38,80 @@ class Choices:
 def choose(start: Plan, choices: Choices) -> Plan:
     """A new plan, which is `start` with these choices."""
     catalog = start.catalog
-    base = [catalog.target(choices.base)] if choices.base else []
-    chosen = [catalog.target(name) for name in choices.targets]
-    targets = [entry.target for entry in (*base, *chosen)]
+    base = [catalog.target_named(choices.base)] if choices.base else []
+    chosen = _in_fixed_order(catalog, choices.targets)
+    combined = CombinedTarget(chosen, catalog.target_named)
     added = [catalog.info(name).name for name in choices.add]
     refused = {catalog.info(name).name for name in choices.skip}
     if both := next((name for name in added if name in refused), None):
         raise UsageError(f"pass {both!r} is both asked for and skipped")
+    own_settings = _by_pass(catalog, choices.settings)
+    set_by_user = [f"{name}.{key}" for name, attrs in own_settings.items() for key in attrs]
+    refuse_conflicts(combined.members, decided={*added, *refused, *set_by_user})
+    targets = [*base, *combined.members]
     # A target may leave out a pass of a pack that is not installed, and the user overrules it.
     skipped = refused | {name for target in targets for name in target.skip} - set(added)
-    by_targets = [name for entry in (*chosen, *base) for name in entry.target.add]
+    by_targets = [name for target in (*combined.members, *base) for name in target.add]
     wanted = dict.fromkeys(catalog.info(n).name for n in (*added, *by_targets, *choices.implied))
 
-    plan = start.with_stages(
-        {stage: [p for p in ps if p.name not in skipped] for stage, ps in start.stages.items()}
-    )
-    plan.named_packs |= {entry.pack for entry in (*base, *chosen) if entry.pack}
+    plan = _without(start, skipped)
+    names = {*combined.names, *(target.name for target in base)}
+    plan.named_packs |= {pack for name in names if (pack := catalog.target(name).pack)}
     plan.skipped = (plan.skipped - set(wanted)) | skipped
-    plan.targets = tuple({t.name: t for t in (*plan.targets, *(e.target for e in chosen))}.values())
-    plan.warnings += tuple(_conflicts([e.target for e in chosen], {*added, *refused}, choices))
+    plan.targets = _in_fixed_order(catalog, [each.name for each in (*plan.targets, *chosen)])
     new = [catalog.info(name) for name in wanted if name not in skipped and not plan.find(name)]
-    _fill(plan, new, list(wanted), _settings(plan, new, targets, choices.settings))
+    new += _brought(plan, new)
+    _fill(plan, new, list(wanted), _settings(plan, new, targets, own_settings))
     for each in plan:
         attribute_values(each)
     return plan
 
 
-def _conflicts(targets: Sequence[Target], decided: set[str], choices: Choices) -> Iterator[str]:
-    for first, second in itertools.permutations(targets, 2):
-        for name in sorted({*first.add} & {*second.skip} - decided):
-            yield f"{name} is left out: target {first.name} adds it, but {second.name} skips it"
-    for first, second in itertools.combinations(targets, 2):
-        for key in sorted(first.settings.keys() & second.settings.keys() - choices.settings.keys()):
-            if repr(first.settings[key]) != repr(second.settings[key]):
-                yield (
-                    f"targets {first.name} and {second.name} set {key} differently; "
-                    f"it is {second.settings[key]!r}"
-                )
+def completed(plan: Plan, target: CombinedTarget) -> Plan:
+    """The plan as it runs: without the passes that others skip, and with those that they bring."""
+    skipped = {name for each in plan for name in each.passes_to_skip(target)}
+    plan = _without(plan, skipped)
+    if new := _brought(plan, (), but=skipped):
+        _fill(plan, new, (), collections.defaultdict(dict))
+    return plan
+
+
+def _in_fixed_order(catalog: Catalog, names: Iterable[str]) -> tuple[Target, ...]:
+    """By name, but a vendor's passes get the first choice, before those of the standard pack."""
+    entries = {entry.target.name: entry for entry in map(catalog.target, names)}
+    order = sorted(entries, key=lambda name: (entries[name].pack == catalog.standard_pack, name))
+    return tuple(entries[name].target for name in order)
+
+
+def _without(plan: Plan, names: Collection[str]) -> Plan:
+    return plan.with_stages(
+        {stage: [p for p in ps if p.name not in names] for stage, ps in plan.stages.items()}
+    )
+
+
+def _brought(plan: Plan, new: Sequence[PassInfo], but: Collection[str] = ()) -> list[PassInfo]:
+    """The passes that those of the plan and `new` ones bring along, and that are still missing."""
+    infos = [*map(info_of, plan), *new]
+    known, count = {*(info.name for info in infos), *plan.skipped, *but}, len(infos)
+    for info in infos:  # which grows, since a pass that is brought may bring others
+        for name in info.declared.brings:
+            if name not in known:
+                known.add(name)
+                infos.append(plan.catalog.info(name))
+    return infos[count:]
 
 
 def _settings(
-    plan: Plan, new: Sequence[PassInfo], targets: Sequence[Target], given: Mapping[str, Any]
+    plan: Plan, new: Sequence[PassInfo], targets: Sequence[Target], own: Settings
 ) -> Settings:
     """Those of the targets, and over them the user's own."""
-    presets = {key: value for target in targets for key, value in target.settings.items()}
-    settings, own = _by_pass(plan.catalog, presets), _by_pass(plan.catalog, given)
+    presets = {
+        key: value
+        for target in targets
+        for key, value in target.settings.items()
+        if not plan.catalog.is_of_absent_pack(key.rpartition(".")[0])
+    }
+    settings = _by_pass(plan.catalog, presets)
     for name, attrs in own.items():
         if not plan.find(name) and not any(info.name == name for info in new):
             raise UsageError(f"pass {name!r} has a setting, but is not in the pipeline; add it")
@@ -111,12 +141,12 @@ def _fill(plan: Plan, new: Sequence[PassInfo], named: Sequence[str], settings: S
     for info in in_order([*present.values(), *new], named):
         if info.name not in present:
             stage = plan.stages[info.declared.stage]
-            later = [
-                index
-                for index, each in enumerate(stage if present else ())
-                if goes_before(info.declared, info_of(each).declared)
-            ]
-            stage.insert(min(later, default=len(stage)), info.new(settings[info.name]))
+            others = [info_of(each).declared for each in stage] if present else []
+            earlier = [i for i, other in enumerate(others) if precedes(other, info.declared)]
+            start = max(earlier, default=-1) + 1
+            later = [i for i, other in enumerate(others) if goes_before(info.declared, other)]
+            place = max(min(later, default=len(stage)), start)
+            stage.insert(place, info.new(settings[info.name]))
 
 
 def _with_settings(each: Pass, attrs: Mapping[str, Any]) -> Pass:

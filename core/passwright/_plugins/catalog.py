@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from passwright._analysis.custom_ops import Operator
 from passwright._passes.base import Pass, PassInfo
 from passwright._passes.instrument import Instrument
-from passwright._plugins.target import PLAIN_NAME, Target
 from passwright._rewrite.rules import Rule
+from passwright._runtime.backend import Backend
 from passwright._runtime.onnx_runtime import OnnxRuntime
 from passwright._runtime.runtime import Runtime
 from passwright._support.errors import UsageError, suggest
+from passwright._targets.combination import DEFAULT
+from passwright._targets.inheritance import flattened
+from passwright._targets.target import PLAIN_NAME, Target
 
 
 @dataclasses.dataclass
@@ -103,6 +106,18 @@ class Catalog:
             raise UsageError(f"no installed pack has the target {name!r}{hint or known}")
         return self.targets[name]
 
+    @property
+    def standard_pack(self) -> str | None:
+        """The pack that gives the default passes."""
+        return self.targets[DEFAULT].pack if DEFAULT in self.targets else None
+
+    def target_named(self, name: str) -> Target:
+        return self.target(name).target
+
+    def whole_target(self, name: str) -> Target:
+        """The target, with all that it inherits."""
+        return flattened(self.target_named(name), self.target_named)
+
     def runtime(self, name: str) -> Runtime:
         known = {OnnxRuntime.name: OnnxRuntime(), **self.runtimes}
         if name not in known:
@@ -110,6 +125,11 @@ class Catalog:
             listed = f"; the runtimes are {', '.join(sorted(known))}"
             raise UsageError(f"no installed pack has the runtime {name!r}{hint or listed}")
         return known[name]
+
+    def backend(self, name: str | None, settings: Mapping[str, str] | None = None) -> Backend:
+        """`NAME` or `NAME:DEVICE`."""
+        runtime, _, device = (name or OnnxRuntime.name).strip().partition(":")
+        return Backend(self.runtime(runtime), device or None, dict(settings or {}))
 
     def operators(self) -> list[Operator]:
         return [operator for pack in self.packs for operator in pack.operators]
@@ -119,11 +139,15 @@ class Catalog:
             return f"there is no pass {name!r}: {hint}"
         prefix, dot, _ = name.partition(".")
         hint = self.why_pack_is_absent(prefix) if dot else ""
-        if dot and not hint and not any(each.startswith(f"{prefix}.") for each in self.passes):
+        if not hint and self.is_of_absent_pack(name):
             hint = f"; no installed pack has the prefix {prefix!r}"
         longer = sorted(each for each in self.passes if each.endswith(f".{name}"))
         near = f"; did you mean {longer[0]!r}?" if longer else suggest(name, self.passes)
         return f"there is no pass {name!r}{hint}{near}"
+
+    def is_of_absent_pack(self, pass_name: str) -> bool:
+        prefix, dot, _ = pass_name.partition(".")
+        return bool(dot) and not any(each.startswith(f"{prefix}.") for each in self.passes)
 
     def why_pack_is_absent(self, name: str) -> str:
         """A clause for a message, or nothing if no such pack is broken or switched off."""

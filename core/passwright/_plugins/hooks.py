@@ -7,9 +7,9 @@ import pluggy
 from passwright._analysis.custom_ops import Operator
 from passwright._passes.instrument import Instrument
 from passwright._plugins.registry import PassRegistry
-from passwright._plugins.target import Target
 from passwright._rewrite.rules import Rule
 from passwright._runtime.runtime import Runtime
+from passwright._targets.target import Target
 
 PROJECT = "passwright"
 API_VERSION = 1

@@ -16,10 +16,10 @@ from passwright._passes.instrument import Instrument
 from passwright._plugins import hooks
 from passwright._plugins.catalog import Catalog, Pack
 from passwright._plugins.registry import PassRegistry, catalog_of
-from passwright._plugins.target import Target
 from passwright._rewrite.rules import Rule
 from passwright._runtime.runtime import Runtime
 from passwright._support.errors import UsageError, one_line, suggest
+from passwright._targets.target import Target
 
 DISABLE_VARIABLE = "PASSWRIGHT_DISABLE"
 

@@ -9,7 +9,7 @@ from passwright._passes.base import Pass, class_options
 from passwright._passes.creators import info_for
 from passwright._passes.registrar import PassRegistrar
 from passwright._plugins.catalog import Catalog, Pack
-from passwright._plugins.target import Target
+from passwright._targets.target import Target
 
 _Thing = TypeVar("_Thing")
 
@@ -23,8 +23,8 @@ class PassRegistry:
     def add(self, creator: Any, /, **options: Any) -> PassRegistrar:
         """Register a pass class or instance, a function, a rule, or a list of passes or rules.
 
-        The options are `name`, `doc`, `stage`, `after`, `before`, `needs`, `kind`, `complete`,
-        `costly`, `improves`, `changes_interface` and `graph_attrs`.
+        The options are `name`, `doc`, `stage`, `after`, `before`, `needs`, `brings`, `kind`,
+        `complete`, `costly`, `repeats`, `improves`, `changes_interface` and `graph_attrs`.
         """
         info = info_for(creator, self._catalog.new_pass, options)
         cls = creator if isinstance(creator, type) else type(creator)

@@ -13,11 +13,14 @@ from passwright._ir.editor import Editor
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.replacement import Replacement
 from passwright._rewrite.size_budget import would_grow
+from passwright._run.legality import INTERMEDIATE_DOMAIN, Legality
 from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Undecided
 from passwright._shapes.facts import contradiction
 from passwright._shapes.inference import Shapes
 from passwright._support.errors import Refusal
+
+_SMALL_CONSTANT = 1 << 18  # bytes
 
 Pairs = Mapping[ir.Value, ir.Value]  # each replaced value, with its replacement
 
@@ -53,11 +56,15 @@ def attempt(
         _check(workspace.editor, shapes or workspace.shapes_so_far, new, pairs, nodes)
         check_unprotected(workspace, old_nodes)
         _check_new_reads(workspace.editor, new, old_nodes)
-        if workspace.supports and workspace.enforces_legality:
-            _check_legality(workspace, old_nodes, new)
+        # Judged before constants are folded for the targets' sake, which may add a few bytes.
+        grows = not may_grow and would_grow(workspace.editor, nodes, _read_by(new, pairs))
+        if workspace.enforces_legality:
+            _check_legality(new, pairs, old_nodes)
+            if refine is None and label[0] in workspace.portable_passes:
+                _check_portability(new, old_nodes)
         if rounds:
             _check_rounding(workspace, pairs, old_nodes)
-        if not may_grow and would_grow(workspace.editor, nodes, _read_by(new, pairs)):
+        if grows:
             raise Refusal(
                 "the file would grow: a weight is shared, or the new constants are larger"
             )
@@ -69,6 +76,8 @@ def attempt(
         new.discard()
         raise
     _apply(new, pairs, anchor, old_nodes)
+    if workspace.judged is not None:
+        workspace.judged.update(new.nodes)
     for listener in workspace.listeners:
         listener(*label, old_nodes, new.nodes)
     workspace.editor.prune(nodes)
@@ -105,9 +114,43 @@ def _check_new_reads(editor: Editor, new: Replacement, old_nodes: Sequence[ir.No
             raise Refusal("the replacement reads an output whose declared shape may be wrong")
 
 
-def _check_legality(workspace: Workspace, old_nodes: Sequence[ir.Node], new: Replacement) -> None:
-    if harm := workspace.legality.harm(old_nodes, new.nodes):
-        raise Refusal(f"the result would be illegal: {harm}")
+def _check_legality(
+    new: Replacement, pairs: dict[ir.Value, ir.Value], old_nodes: Sequence[ir.Node]
+) -> None:
+    workspace = new.workspace
+    if workspace.is_lowered and _intermediates(new.nodes) > _intermediates(old_nodes):
+        raise Refusal("intermediate operators have been expanded already")
+    if workspace.supports and workspace.legality.harm(old_nodes, new.nodes):
+        _fold_illegal_constants(new, pairs)
+        if harm := workspace.legality.harm(old_nodes, new.nodes):
+            raise Refusal(f"the result would be illegal: {harm}")
+
+
+def _intermediates(nodes: Sequence[ir.Node]) -> int:
+    return sum(node.domain == INTERMEDIATE_DOMAIN for node in nodes)
+
+
+def _fold_illegal_constants(new: Replacement, pairs: dict[ir.Value, ir.Value]) -> None:
+    """A node that only makes a small constant need not be there in the end."""
+    workspace, results = new.workspace, set(pairs.values())
+    for node in new.nodes:
+        form = workspace.forms.of(node, new.graph)
+        if form is None or results & set(node.outputs) or not workspace.legality.objection(node):
+            continue
+        inputs = [workspace.editor.const(value) if value else None for value in form.inputs]
+        if all(const or not value for const, value in zip(inputs, form.inputs)):
+            for old, folded in zip(node.outputs, Builder(new).fold(node, inputs, _SMALL_CONSTANT)):
+                for user, index in old.uses():
+                    user.replace_input_with(index, folded)
+    new.keep_only(results)
+
+
+def _check_portability(new: Replacement, old_nodes: Sequence[ir.Node]) -> None:
+    workspace = new.workspace
+    if any(walk.operator_name(node) in workspace.portability.conditions for node in new.nodes):
+        legality = Legality([workspace.portability], workspace.editor, workspace.sealed)
+        if harm := legality.harm(old_nodes, new.nodes):
+            raise Refusal(harm)
 
 
 def _check_rounding(workspace: Workspace, pairs: Pairs, old_nodes: Sequence[ir.Node]) -> None:

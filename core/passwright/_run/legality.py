@@ -31,7 +31,8 @@ class Support:
     tensors: Callable[[ir.Value], object] | None = None
     by_kernels: Mapping[str, Callable[[ir.Node], object]] = dataclasses.field(default_factory=dict)
     """The operators that are legal only until kernels are chosen, each with its condition."""
-    has_selected: bool = False  # so that a node that no kernel has taken stays as it is
+    has_selected: bool = False
+    """Whether the kernels have been chosen. From then on, `by_kernels` makes no node legal."""
 
     def runs_itself(self, operator: str) -> bool:
         return self.runs is None or operator in self.runs

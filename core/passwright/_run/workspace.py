@@ -58,6 +58,10 @@ class Workspace:
         self.strict = False  # whether the model is known to be valid, so that no error is its fault
         self.supports: Sequence[Support] = ()
         self.enforces_legality = True
+        self.portability = Support("")  # what the rewrites of `portable_passes` may not make worse
+        self.portable_passes: Collection[str] = ()
+        self.is_lowered = False  # from then on, no rewrite may write an intermediate operator
+        self.judged: set[ir.Node] | None = None  # if it is kept, the nodes that rewrites have made
         self.listeners: Sequence[RewriteListener] = ()
         self.context: Any = None  # the latest, which the analyses that rules ask for are given
         self._earlier_edits = 0

@@ -9,7 +9,6 @@ from typing import Literal
 import onnx_ir as ir
 
 from passwright._api.optimizer import optimize
-from passwright._api.verifying import backend_named
 from passwright._io import text
 from passwright._io.loading import as_model
 from passwright._plugins.loader import default_registry
@@ -55,7 +54,7 @@ def probe(
     if isinstance(runtime, Runtime):
         backend = Backend(runtime, settings=runtime_options or {})
     else:
-        backend = backend_named(runtime, catalog_of(default_registry()), runtime_options)
+        backend = catalog_of(default_registry()).backend(runtime, runtime_options)
     opsets, faults = list(opsets), []
     for name, source in (probe_cases() if cases is None else cases).items():
         has_header = source.lstrip().startswith("<")

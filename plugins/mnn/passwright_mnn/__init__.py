@@ -10,9 +10,9 @@ TARGET = passwright.Target(
     "mnn",
     "What MNN runs correctly and fastest",
     runtime="mnn",
-    add=["choose_opset", "recognize_gelu", "mnn.replace_gelu", "mnn.multiply_squares"],
+    add=["recognize_gelu", "mnn.replace_gelu", "mnn.multiply_squares"],
     # Opset 20 has Gelu. MNN's own fusion of a spelled-out one goes wrong after a Conv.
-    settings={"choose_opset.lowest": 20},
+    opsets=(20, None),
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
 )

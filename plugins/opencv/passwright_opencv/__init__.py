@@ -10,9 +10,8 @@ TARGET = passwright.Target(
     "opencv",
     "What OpenCV runs correctly and fastest",
     runtime="opencv",
-    add=["choose_opset"],
     # Opset 20 has Gelu. OpenCV crashes as it fuses some spelled-out ones itself.
-    settings={"choose_opset.lowest": 20},
+    opsets=(20, None),
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
 )

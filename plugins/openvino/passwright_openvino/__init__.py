@@ -10,9 +10,8 @@ TARGET = passwright.Target(
     "openvino",
     "What OpenVINO runs correctly and fastest",
     runtime="openvino",
-    add=["choose_opset"],
     # Opset 14 has HardSwish, which OpenVINO fuses into a Conv, unlike HardSigmoid and Mul.
-    settings={"choose_opset.lowest": 14},
+    opsets=(14, None),
     conditions=faults.CONDITIONS,
 )
 

@@ -36,7 +36,7 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     for each in _ON_REQUEST:
         registry.add(each)
     doc = "ONNX Runtime's own operators for transformers"
-    registry.add_target(passwright.Target("ort", doc, add=[*_STANDARD, *fusions]))
+    registry.add_target(passwright.Target("ort", doc, add=[*_STANDARD, *fusions], portability={}))
 
 
 @passwright.hookimpl

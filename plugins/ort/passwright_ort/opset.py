@@ -12,23 +12,20 @@ class RaiseOpset(
     name="ort.raise_opset",
     stage="prepare",
     after=["convert_opset"],
-    kind="replace",
+    before=["choose_opset"],
+    brings=["choose_opset"],
+    kind="immutable",
 ):
-    """Raise an older model that normalizes layers to opset 17, which has LayerNormalization.
+    """Have `choose_opset` raise a model that normalizes layers to opset 17.
 
-    An opset that the user has asked for stays.
+    That is the first with LayerNormalization. An opset that the user has asked for stays.
     """
 
     def run(self, model: ir.Model, context: passwright.Context) -> int:
-        is_recent = model.opset_imports.get("", _LAYER_NORMALIZATION) >= _LAYER_NORMALIZATION
-        is_chosen = "convert_opset" in passwright.applied_passes(model)
-        if is_recent or is_chosen or not any(map(_subtracts_mean, context.nodes())):
-            return 0
-        try:
-            context.run("convert_opset", version=_LAYER_NORMALIZATION)
-        except passwright.UsageError as refusal:
-            context.warn(f"layer normalizations stay decomposed: {refusal}")
-        return 0  # the changes count as the conversion's
+        if any(map(_subtracts_mean, context.nodes())):
+            asked = context.graph_attrs.get("lowest_opset", 0)
+            context.graph_attrs["lowest_opset"] = max(asked, _LAYER_NORMALIZATION)
+        return 0
 
 
 def _subtracts_mean(node: ir.Node) -> bool:

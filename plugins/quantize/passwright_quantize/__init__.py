@@ -20,8 +20,10 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
         (8, "the fastest 8-bit model within --max-error, measured on --samples"),
         (4, "block-wise 4-bit weights within --max-error, for decoding one token at a time"),
     ]:
-        add, settings = [*passes.ORT_PASSES, *own], {"quantize.settings.bits": bits}
-        registry.add_target(passwright.Target(f"int{bits}", doc, add, (), settings, flags=_FLAGS))
+        settings = {"quantize.settings.bits": bits}
+        registry.add_target(
+            passwright.Target(f"int{bits}", doc, own, (), settings, includes=["ort"], flags=_FLAGS)
+        )
 
 
 @passwright.hookimpl

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, UsageError, applied_passes
+from passwright import CombinedTarget, Context, Pass, UsageError
 
 if TYPE_CHECKING:
     from passwright_quantize.plans import Plan
@@ -18,26 +18,6 @@ if TYPE_CHECKING:
 
 Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 
-# What the target ort adds. A model in standard Q/DQ does without it.
-ORT_PASSES = [
-    "fuse_consecutive_unsqueezes",
-    "fuse_rms_normalization",
-    "sum_residuals",
-    "assume_nonempty",
-    "recognize_attention",
-    "recognize_rotary_embedding",
-    "recognize_layer_normalization",
-    "recognize_rms_normalization",
-    "recognize_gelu",
-    "ort.raise_opset",
-    "ort.fuse_rotary_embedding",
-    "ort.fuse_attention",
-    "ort.fuse_skip_rms_normalization",
-    "ort.fuse_gelu",
-    "ort.fuse_quick_gelu",
-    "ort.fuse_integer_matmul",
-    "ort.fuse_matmul",
-]
 _INTERFACE_PASSES = [
     "convert_opset",
     "convert_to_float32",
@@ -57,7 +37,8 @@ class Settings(
     name="quantize.settings",
     stage="prepare",
     after=_INTERFACE_PASSES,
-    before=["ort.raise_opset", "assume_nonempty"],
+    before=["ort.raise_opset", "choose_opset", "assume_nonempty"],
+    brings=["choose_opset"],
 ):
     """Take the settings of a quantization, and check its samples or its plan before any work."""
 
@@ -73,11 +54,18 @@ class Settings(
     metric: Annotated[Metric | None, "the error of one sample, from float and new outputs"] = None
     plan: Annotated[str | Path | None, "the JSON report of an earlier run, to replay"] = None
 
+    def passes_to_skip(self, target: CombinedTarget) -> list[str]:
+        """A model in standard Q/DQ does without ONNX Runtime's own operators."""
+        from passwright_quantize import plans
+
+        is_qdq = self.qdq or not target.is_onnxruntime
+        if self.plan is not None:
+            is_qdq = plans.read_plan(Path(self.plan)).style.qdq
+        return target.inherited_passes("ort") if is_qdq else []
+
     def run(self, model: ir.Model, context: Context) -> int:
         from passwright_quantize import plans, samples
 
-        if len(own := {t.name for t in context.targets if self.name in t.add}) > 1:
-            raise UsageError(f"choose one of the targets {' and '.join(sorted(own))}")
         request: Goal | Plan
         if self.plan is None:
             samples.check_samples(model, context)
@@ -86,22 +74,16 @@ class Settings(
             request = plans.read_plan(Path(self.plan))
             self._check_replay(request, context)
         context.graph_attrs[_REQUEST] = request
-        if request.style.qdq:
-            asked = {name for t in context.targets if self.name not in t.add for name in t.add}
-            context.skip(*(name for name in ORT_PASSES if name not in asked))
-        if model.opset_imports.get("", _OPSET) < _OPSET:
-            if "convert_opset" in applied_passes(model):
-                raise UsageError(f"quantizing needs opset {_OPSET} or later")
-            context.run("ort.raise_opset")
-            if model.opset_imports[""] < _OPSET:
-                context.run("convert_opset", version=_OPSET)
+        context.graph_attrs["lowest_opset"] = max(
+            context.graph_attrs.get("lowest_opset", 0), _OPSET
+        )
         return 0
 
     def _check_replay(self, plan: "Plan", context: Context) -> None:
         """A plan is carried out as it is, so no other setting may ask for something else."""
         if plan.bits != self.bits:
             raise UsageError(f"the plan is for the target int{plan.bits}")
-        if not plan.style.qdq and (self.qdq or _is_for_elsewhere(context)):
+        if not plan.style.qdq and (self.qdq or not context.target.is_onnxruntime):
             raise UsageError("the plan has ONNX Runtime's operators, and not standard Q/DQ")
         if self.max_error is not None and self.max_error < plan.max_error:
             raise UsageError(
@@ -120,18 +102,14 @@ class Settings(
             raise UsageError(
                 f"--max-error is a share between 0 and 1, such as 0.05, not {budget:g}"
             )
-        qdq = self.qdq or _is_for_elsewhere(context)
+        qdq = self.qdq or not context.target.is_onnxruntime
         if qdq and self.bits == 4:
             raise UsageError("int4 writes MatMulNBits, which only ONNX Runtime has; use int8")
-        is_signed = any(t.quantized and "uint8" not in t.quantized for t in context.targets)
+        is_signed = bool(context.target.quantized) and "uint8" not in context.target.quantized
         # Q/DQ is for elsewhere, so only a runtime that the user has named can tell its time.
         is_timed = self.timed and (not qdq or context.runtime != "onnxruntime")
         style = Style(self.bits, qdq, is_signed)
         return Goal(style, budget, self.metric, Keeper(self.keep_float, context), is_timed)
-
-
-def _is_for_elsewhere(context: Context) -> bool:
-    return context.runtime != "onnxruntime" or any(t.runs is not None for t in context.targets)
 
 
 class QuantizeLayers(
@@ -139,8 +117,9 @@ class QuantizeLayers(
     name="quantize.layers",
     stage="lower",
     needs=["quantize.settings"],
-    after=["sum_residuals"],
-    before=["select_kernels", "restore_intermediates"],
+    # It sees the model as the runtime will get it, but a device's kernels take in what it writes.
+    after=["*"],
+    before=["select_kernels", "convert_to_float16"],
     kind="replace",
     improves="both",
 ):
@@ -149,4 +128,6 @@ class QuantizeLayers(
     def run(self, model: ir.Model, context: Context) -> int:
         from passwright_quantize.quantizing import quantize
 
+        if model.opset_imports.get("", _OPSET) < _OPSET:
+            raise UsageError(f"quantizing needs opset {_OPSET} or later")
         return quantize(model, context, context.graph_attrs.pop(_REQUEST))

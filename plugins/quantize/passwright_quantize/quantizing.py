@@ -12,11 +12,6 @@ _NAMED = 3  # of the most sensitive layers
 
 def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> int:
     """Returns the number of layers that it has quantized."""
-    is_for_device = any(target.runs is not None for target in context.targets)
-    if not is_for_device:
-        context.run("restore_intermediates")  # a device's kernels still want them
-        if context.runtime != "onnxruntime":
-            context.run("legalize")  # the search runs the model in that runtime
     plan = search(model, context, request) if isinstance(request, Goal) else request
     context.report(plans.KEY, msgspec.to_builtins(plan))
     if not plan.quantized:
@@ -27,9 +22,6 @@ def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> i
     context.note(_summary(plan) + (", as the plan records" if plan is request else ""))
     if plan.bits == 4 and (plan.time_ratio or 0) > 1:
         context.warn("int4 is slower than float on these samples; it pays for one token at a time")
-    if is_for_device:
-        # Once this pass has ended, its nodes are protected, and no Transpose can move through them.
-        context.run("select_kernels")
     return len(plan.quantized)
 
 

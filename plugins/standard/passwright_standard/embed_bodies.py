@@ -11,6 +11,7 @@ import onnx_ir as ir
 from passwright import Builder, Context, Pass, Refusal, Value, need
 from passwright_standard._common.messages import named
 from passwright_standard._common.partitions import is_partition
+from passwright_standard.cleanup.inlining import inline_all
 from passwright_standard.opset.ir_version import require_ir_version
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 8, 10
@@ -31,8 +32,7 @@ class EmbedOperatorBodies(
         renamed = _embed_in_partitions(model, context)
         bodies = _Bodies(model, context)
         # A caller may supply the shapes or attributes that a body needs.
-        if bodies.need_inlining() and context.run("inline_functions", may_grow=True):
-            context.run("remove_unused_functions")
+        if bodies.need_inlining() and inline_all(model, context):
             bodies = _Bodies(model, context)
         _warn_of(context, bodies.missing)
         if unreachable := bodies.unreachable():

@@ -33,7 +33,7 @@ from passwright_standard.layout import broadcasting, padding, reshapes, slicing,
 from passwright_standard.layout.move_slices.last_position import KeepLastPosition
 from passwright_standard.layout.move_slices.move_slices import MoveSlices
 from passwright_standard.layout.move_transposes.move_transposes import MoveTransposes
-from passwright_standard.legalize.legalization import Legalize
+from passwright_standard.legalize.legalization import CheckLegality, Legalize
 from passwright_standard.opset.choice import ChooseOpset
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.opset.ir_version import LowerIrVersion
@@ -46,7 +46,7 @@ from passwright_standard.transformers import (
     to_onnx,
 )
 
-# The default pipeline, in the order in which it runs.
+# The default pipeline. It runs in this order, except where a pass has `after` or `before`.
 DEFAULT: list[type[Pass]] = [
     # Stage "simplify"
     dead_code.ExtractConstantToInitializer,
@@ -153,6 +153,7 @@ OPTIONAL: list[type[Pass]] = [
     Legalize,
     ConvertToFloat16,
     SelectKernels,
+    CheckLegality,
     Partition,
     EmbedOperatorBodies,
 ]

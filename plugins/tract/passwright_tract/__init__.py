@@ -11,8 +11,8 @@ TARGET = passwright.Target(
     "tract",
     "What tract runs correctly and fastest",
     runtime="tract",
-    add=["choose_opset", "tract.drop_size_names"],
-    settings={"choose_opset.lowest": 14},  # which has HardSwish
+    add=["tract.drop_size_names"],
+    opsets=(14, None),  # which has HardSwish
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
 )

@@ -215,17 +215,6 @@ def test_a_target_brings_its_own_flag(registry, cli, tmp_path):
     assert "works only with --target acme" in cli(*command, "3")[2]
 
 
-def test_targets_that_disagree_say_so(registry):
-    registry.add(Tune)
-    registry.add_target(Target("a", add=["acme.tune", "fuse_qkv"], settings={"acme.tune.level": 2}))
-    registry.add_target(Target("b", skip=["fuse_qkv"], settings={"acme.tune.level": 3}))
-    warnings = passwright.build_pipeline(target="a,b").run(model(CHAIN)).warnings
-    assert warnings == [
-        "fuse_qkv is left out: target a adds it, but b skips it",
-        "targets a and b set acme.tune.level differently; it is 3",
-    ]
-
-
 def test_no_rewrite_makes_legal_nodes_illegal(registry):
     def narrow(node):
         passwright.need(passwright.rank(node.inputs[0]) < 2, "HardSwish takes only vectors")

@@ -59,7 +59,7 @@ def test_each_decomposition_of_a_wide_window_fires(name):
     window = f"kernel_shape = [{width}, {width}], strides = [1, 1], pads = [0, 0, 0, 0]"
     node = f"{operator}<{window}>({'x, w' if operator == 'Conv' else 'x'})"
     source = image([12, 12], node, w=normal(2, 4, width, width))
-    [legalize] = legalizer(conditions=narrow(widest)).run(source).passes
+    legalize, _ = legalizer(conditions=narrow(widest)).run(source).passes
     assert name in {rule["name"] for rule in legalize["rules"] if rule["changes"]}
 
 

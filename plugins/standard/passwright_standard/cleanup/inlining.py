@@ -61,7 +61,7 @@ class InlineFunctions(
         spare_bytes, spare_nodes = inlining_allowance(weights), MAX_INLINED_NODES
         sample = {node.op_identifier(): node for node in context.nodes()}
         # A device is given operators, and never calls.
-        may_grow = self.may_grow or any(target.runs is not None for target in context.targets)
+        may_grow = self.may_grow or context.target.is_device
         chosen = set()
         for key in reversed(list(graphlib.TopologicalSorter(calls).static_order())):
             function, count = functions[key], copies[key]
@@ -155,3 +155,14 @@ class RemoveUnusedFunctions(
         for key in unused:
             del model.functions[key]
         return len(unused)
+
+
+def inline_all(model: ir.Model, context: Context) -> int:
+    """For a pass that must see each use of a function by itself. Returns the number of calls."""
+    if context.is_skipped("inline_functions"):
+        return 0
+    context.refresh()
+    count = InlineFunctions().run(model, context)
+    RemoveUnusedFunctions().run(model, context)
+    context.refresh()
+    return count

@@ -30,16 +30,15 @@ class Partition(
     ] = 2.0
 
     def run(self, model: ir.Model, context: Context) -> int:
-        devices = [target.name for target in context.targets if target.runs is not None]
-        if not devices:
+        if (device := context.target.device) is None:
             context.warn("nothing was partitioned, since no chosen target lists what it runs")
             return 0
         count = 0
         # New calls can move what is left into other rounds, where a second run would find it.
         while groups := self._find_groups(model, context):
-            outline(model, context, groups, re.sub(r"\W", "_", devices[0]))
+            outline(model, context, groups, re.sub(r"\W", "_", device))
             count += sum(map(len, groups.values()))
-        report_placement(model, context, devices[0])
+        report_placement(model, context, device)
         return count
 
     def _find_groups(self, model: ir.Model, context: Context) -> dict[ir.Graph, list[Group]]:

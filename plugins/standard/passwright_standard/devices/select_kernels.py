@@ -11,28 +11,18 @@ class SelectKernels(
     stage="lower",
     after=["*"],
     before=["restore_intermediates", "legalize"],
+    brings=["restore_intermediates", "legalize", "move_transposes"],
+    repeats=True,
     kind="fuse",
     improves="compute",
 ):
     """Put a target's kernels in place of the nodes that they match, the largest matches first.
 
-    What is left is legalized, and the Transposes around channels-last kernels move to where they
-    cancel.
+    It runs before `legalize`, since a kernel may take in nodes that are illegal by themselves.
     """
 
     def run(self, model: ir.Model, context: Context) -> int:
-        # A kernel may take in nodes that are illegal by themselves, so it has the first choice.
-        count = context.select_kernels()
-        context.run("restore_intermediates")
-        has_simplified = context.run("legalize")
-        if count and not has_simplified:
-            context.simplify()
-        while found := context.select_kernels():  # among the nodes that those steps have made
-            count += found
-            context.simplify()
-        if count:
-            context.run("move_transposes")  # the pipeline may have no stage `simplify`
-        return count + context.apply([transposed_weights])
+        return context.select_kernels() + context.apply([transposed_weights])
 
 
 @rule("Transpose(node := DequantizeLinear(w, scale, zero, **_), perm=perm)")

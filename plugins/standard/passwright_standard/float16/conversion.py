@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, UsageError, Value, attr, dtype, inputs, need
 from passwright_standard._common.messages import nearest
+from passwright_standard.cleanup.inlining import inline_all
 from passwright_standard.float16.precision import Precision
 from passwright_standard.float16.retyping import Retyping
 from passwright_standard.opset.ir_version import require_ir_version
@@ -52,10 +53,7 @@ class ConvertToFloat16(
 
 def _reveal_types(model: ir.Model, context: Context) -> int:
     """A function or a CastLike serves any type, so each use of it needs its own copy."""
-    if model.functions:
-        context.run("inline_functions", may_grow=True)
-        context.run("remove_unused_functions")
-    count = 0
+    count = inline_all(model, context) if model.functions else 0
     for node in context.nodes(model.graph):
         if node.op_type == "CastLike" and not node.domain:
             count += context.rewrite(node, functools.partial(_plain_cast, node))

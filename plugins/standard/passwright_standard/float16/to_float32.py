@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from passwright import Context, Pass, UsageError, Value, describe
 from passwright_standard._common.messages import listed, named
+from passwright_standard.cleanup.inlining import inline_all
 from passwright_standard.float16.magnitudes import SINGLE, magnitudes
 
 _DOUBLE = ir.DataType.DOUBLE
@@ -30,13 +31,12 @@ class ConvertToFloat32(
     """Turn float16, bfloat16 and double into float32, in the inputs and outputs too."""
 
     def run(self, model: ir.Model, context: Context) -> int:
-        if model.functions:  # a call may hand a type or a tensor to its function as an attribute
-            context.run("inline_functions", may_grow=True)
-            context.run("remove_unused_functions")
+        # A call may hand a type or a tensor to its function as an attribute.
+        count = inline_all(model, context) if model.functions else 0
         nodes = list(context.nodes())
         _check([node for node in nodes if _has_other_floats(node, context)], model, context)
         _declare_error(nodes, context)
-        count = sum(_convert_attributes(node, context) for node in nodes)
+        count += sum(_convert_attributes(node, context) for node in nodes)
         for graph in context.graphs():
             for value in graph.initializers.values():
                 tensor = value.const_value

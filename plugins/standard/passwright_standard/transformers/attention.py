@@ -3,11 +3,8 @@
 import math
 from typing import Any
 
-import onnx_ir as ir
-
 from passwright import (
     Builder,
-    Context,
     Value,
     assume,
     axis,
@@ -28,15 +25,9 @@ _ABSORBING = -1e38  # adding a score to this leaves it as it is, so filling with
 _NOT_REPEATED = "Expand does not repeat heads"
 
 
-class RecognizeAttention(Recognition, name="recognize_attention"):
+# It repeats, since repeated heads show only once the Transposes of the keys have cancelled.
+class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
     """Turn attention into `passwright::Attention`, for another pass to claim."""
-
-    def run(self, model: ir.Model, context: Context) -> int:
-        count = super().run(model, context)
-        if count:  # repeated heads show only once the Transposes of the keys have cancelled
-            context.simplify()
-            count += super().run(model, context)
-        return count
 
     # Code written for `bmm` has batch and heads as one axis, and parts them only for the mask.
     @rule(

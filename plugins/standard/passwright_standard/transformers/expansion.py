@@ -5,36 +5,41 @@ None of these rules says that it rounds, since the engine must never refuse them
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, RulePass, Value, applied_passes, need, rank, rule, shape
+from passwright import Builder, Context, RulePass, Value, need, rank, rule, shape
 from passwright_standard.transformers.naming import ORIGINAL_NAMES
 from passwright_standard.transformers.operators import DOMAIN, OPERATORS, weighted_values
 from passwright_standard.transformers.rotary import has_equal_halves
 
+_HAS_EXPANDED = "passwright.has_expanded"  # a graph attribute
 _ANY = " | ".join(f"{DOMAIN}.{each.name}" for each in OPERATORS)
 
 
 class RestoreIntermediates(
-    RulePass, name="restore_intermediates", stage="lower", after=["*"], kind="separate"
+    RulePass,
+    name="restore_intermediates",
+    stage="lower",
+    after=["*"],
+    repeats=True,
+    kind="separate",
 ):
     """Expand each `passwright::` operator that no pass has claimed into standard operators."""
 
     def run(self, model: ir.Model, context: Context) -> int:
+        is_imported = DOMAIN in model.opset_imports
+        if is_imported and (count := super().run(model, context)):
+            context.graph_attrs[_HAS_EXPANDED] = True
+            return count  # it runs again once the bodies have been simplified
         original_names = context.graph_attrs.pop(ORIGINAL_NAMES, None)
-        if DOMAIN not in model.opset_imports:
+        if not is_imported:
             return 0
-        count = super().run(model, context)
-        if count:
-            if "move_scales_to_weights" in applied_passes(model):
-                context.run("move_scales_to_weights")
-            context.simplify()
-            if original_names is not None:
-                original_names.restore(context)
+        if context.graph_attrs.pop(_HAS_EXPANDED, False) and original_names is not None:
+            original_names.restore(context)
         if stuck := next((node for node in context.nodes() if node.domain == DOMAIN), None):
             context.warn(f"{DOMAIN}::{stuck.op_type} {stuck.name!r} could not be expanded")
-            return count
+            return 0
         for graph in context.roots():
             graph.opset_imports.pop(DOMAIN, None)
-        return count or 1
+        return 1
 
     @rule("node = passwright.Attention(q, k, v, Expand(mask, _), **_)", shared=True)
     def small_mask(

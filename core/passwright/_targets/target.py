@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import re
@@ -15,13 +14,15 @@ import onnx_ir as ir
 from passwright._analysis.custom_ops import Operator
 from passwright._device_ops.declaration import Kernel
 from passwright._device_ops.selection import KernelSet
-from passwright._device_ops.signature import TO_NCHW, TO_NHWC
 from passwright._ir.canonical_ops import suggest_operator
-from passwright._passes.base import class_options
-from passwright._rewrite.queries import attr, need
-from passwright._run.legality import Support
+from passwright._support.class_keywords import CLASS_KEYWORDS
 from passwright._support.errors import UsageError
 
+Conditions = Mapping[str, Callable[[ir.Node], object]]  # by operators, as in "Add | Sub"
+OpsetRange = tuple[int | None, int | None]
+
+_FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+_QUANTIZED_TYPES = ("int4", "uint4", "int8", "uint8", "int16", "uint16")
 PLAIN_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -31,13 +32,19 @@ class Target:
 
     `add` and `skip` name passes, and `settings` maps `"pass.attribute"` to a value. `flags` maps
     a command-line flag to such a setting. `runtime` names the runtime in which to verify.
+    A target takes over all that the targets in `includes` state, and states only what differs.
 
     `runs` lists the only operators that the target runs, and `avoids` maps those that it does not
     to the reasons. `conditions` maps operators (`"Add | Sub"`) to a function of the node, and
     `tensors` is a function of each tensor that is not constant; both refuse with `need`.
-    `quantized` lists the integer types in which its kernels also compute. A target that lists
-    what it `runs` is a device, and its nodes are grouped into functions unless `partitions` is
-    False.
+    A target that lists what it `runs` is a device, and its nodes are grouped into functions unless
+    `partitions` is False.
+
+    `opsets` is the lowest and the highest opset that it takes, with None for no limit. `dtypes`
+    lists the float types in which it computes, and `quantized` the integer types.
+
+    `portability` has the form of `conditions`. The standard passes do not write a node that fails
+    one, but they leave those that a model already has. It replaces that of the default target.
     """
 
     name: str
@@ -46,12 +53,16 @@ class Target:
     skip: Sequence[str] = ()
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     _: dataclasses.KW_ONLY
+    includes: Sequence[str] = ()
     flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     runtime: str | None = None
     runs: Sequence[str | Operator] | None = None
     avoids: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    conditions: Mapping[str, Callable[[ir.Node], object]] = dataclasses.field(default_factory=dict)
+    conditions: Conditions = dataclasses.field(default_factory=dict)
     tensors: Callable[[ir.Value], object] | None = None
+    portability: Conditions | None = None
+    opsets: OpsetRange = (None, None)
+    dtypes: Sequence[str] = ()
     quantized: Sequence[str] = ()
     partitions: bool = True
 
@@ -66,16 +77,34 @@ class Target:
                 raise self._mistake(f"a flag is written like --max-error, not {flag!r}")
         if isinstance(self.runs, str) or not isinstance(self.avoids, Mapping):
             raise self._mistake('write runs=["Add", ...], and avoids={"IsNaN": "the reason"}')
-        if isinstance(self.quantized, str) or not {*self.quantized} <= {"int8", "uint8"}:
-            raise self._mistake('quantized lists "int8" or "uint8"')
-        if not all(map(callable, [*self.conditions.values(), self.tensors or callable])):
+        if isinstance(self.includes, str) or not all(isinstance(n, str) for n in self.includes):
+            raise self._mistake('includes lists the names of targets, as in includes=["ort"]')
+        self._check_types_and_opsets()
+        conditions = [*self.conditions.items(), *(self.portability or {}).items()]
+        if not all(callable(check) for _, check in [*conditions, ("", self.tensors or callable)]):
             raise self._mistake("conditions and tensors take functions that call need(...)")
-        for name in _operator_names([*(self.runs or ()), *self.avoids, *self.conditions]):
+        for name in operator_names([*(self.runs or ()), *self.avoids, *dict(conditions)]):
             check_operator(name, f"target {self.name!r}")
         kernels_of(self)  # a mistake in a kernel shows as its pack is loaded
 
+    @property
+    def is_device(self) -> bool:
+        return self.runs is not None
+
+    def _check_types_and_opsets(self) -> None:
+        for field, known in (("dtypes", _FLOAT_TYPES), ("quantized", _QUANTIZED_TYPES)):
+            given = getattr(self, field)
+            if isinstance(given, str) or not all(each in known for each in given):
+                raise self._mistake(f"{field} is a list of some of {', '.join(known)}")
+        match self.opsets:
+            case (int(lowest), int(highest)) if lowest > highest:
+                raise self._mistake(f"its lowest opset, {lowest}, is above its highest")
+            case (int() | None, int() | None):
+                return
+        raise self._mistake("opsets is a pair of the lowest and the highest, such as (13, None)")
+
     def _pass_name(self, given: Any) -> str:
-        name = class_options(given).get("name") if isinstance(given, type) else given
+        name = CLASS_KEYWORDS.get(given, {}).get("name") if isinstance(given, type) else given
         if not isinstance(name, str):
             raise self._mistake(f"add and skip take the names of passes, not {given!r}")
         return name
@@ -84,7 +113,7 @@ class Target:
         return UsageError(f"target {self.name!r}: {what}")
 
 
-def _operator_names(entries: Iterable[str | Operator]) -> list[str]:
+def operator_names(entries: Iterable[str | Operator]) -> list[str]:
     names = []
     for entry in entries:
         if isinstance(entry, Operator):
@@ -98,35 +127,6 @@ def check_operator(name: str, owner: str) -> None:
     if "::" not in name and not onnx.defs.has(name):
         hint = suggest_operator(name) or "; write a custom one as domain::Name"
         raise UsageError(f"{owner}: ONNX has no operator {name!r}{hint}")
-
-
-def support_of(target: Target) -> Support | None:
-    """What the target says that it runs, or None if it says nothing."""
-    if target.runs is None and not (target.avoids or target.conditions or target.tensors):
-        return None
-    conditions = collections.defaultdict(list)
-    for key, check in target.conditions.items():
-        for name in _operator_names([key]):
-            conditions[name].append(check)
-    runs = None if target.runs is None else frozenset(_operator_names(target.runs))
-    kernels = kernels_of(target)
-    by_kernels: dict[str, Callable[[ir.Node], object]]
-    by_kernels = dict.fromkeys(kernels.operators, kernels.check_alone)
-    if kernels.changes_layout:  # those that do not cancel are then left to the CPU
-        by_kernels.setdefault("Transpose", functools.partial(_need_layout_change, target))
-    return Support(
-        target.name,
-        runs,
-        {name: why for key, why in target.avoids.items() for name in _operator_names([key])},
-        dict(conditions),
-        target.tensors,
-        {name: check for name, check in by_kernels.items() if name not in (runs or ())},
-    )
-
-
-def _need_layout_change(target: Target, node: ir.Node) -> None:
-    is_layout = list(attr(node, "perm") or ()) in (TO_NHWC, TO_NCHW)
-    need(is_layout, f"{target.name} does not run Transpose")
 
 
 def kernels_of(target: Target) -> KernelSet:

@@ -1,0 +1,1 @@
+"""Targets: what each one states, and what several of them mean together."""

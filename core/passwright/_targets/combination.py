@@ -1,0 +1,96 @@
+"""All the chosen targets, merged into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from passwright._run.legality import Support
+from passwright._runtime.onnx_runtime import OnnxRuntime
+from passwright._runtime.runtime import Runtime
+from passwright._support.errors import UsageError
+from passwright._targets import inheritance
+from passwright._targets.support import by_operator
+from passwright._targets.target import OpsetRange, Target
+
+DEFAULT = "default"  # the target that gives the default passes
+
+
+def _no_target(name: str) -> Target:
+    raise UsageError(f"there is no target {name!r}")
+
+
+class CombinedTarget:
+    """What the result is for. The order in which the targets were named makes no difference."""
+
+    def __init__(
+        self,
+        chosen: Iterable[Target] = (),
+        lookup: inheritance.Lookup = _no_target,
+        runtime: Runtime | None = None,
+    ) -> None:
+        self._chosen, self._lookup, self._runtime = list(chosen), lookup, runtime
+        self.members: Sequence[Target] = inheritance.independent(self._chosen, lookup)
+        """The chosen targets that no other includes, each with all that it inherits."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Those of the chosen targets, and of all that they include."""
+        return frozenset(target.name for target in self._parts())
+
+    @property
+    def is_device(self) -> bool:
+        """Whether it lists the only operators that it runs, and leaves the rest to the CPU."""
+        return any(each.is_device for each in self.members)
+
+    @property
+    def device(self) -> str | None:
+        """The device's name, for messages."""
+        return "+".join(each.name for each in self.members if each.is_device) or None
+
+    @property
+    def partitions(self) -> bool:
+        return any(each.is_device and each.partitions for each in self.members)
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        """Those that the targets name, as `NAME` or `NAME:DEVICE`."""
+        return tuple(dict.fromkeys(each.runtime for each in self.members if each.runtime))
+
+    @property
+    def is_onnxruntime(self) -> bool:
+        """Whether onnxruntime runs all of the result, so that it may hold its own operators."""
+        return isinstance(self._runtime, OnnxRuntime | None) and not self.is_device
+
+    @property
+    def opsets(self) -> OpsetRange:
+        """The lowest and the highest opset that all targets take. None is no limit."""
+        return inheritance.common_opsets(self.members)
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        """The float types in which it computes, or none if it computes in the model's own."""
+        return inheritance.common_types(self.members, "dtypes")
+
+    @property
+    def quantized(self) -> tuple[str, ...]:
+        """The integer types in which it computes, or none if no target says."""
+        return inheritance.common_types(self.members, "quantized")
+
+    def inherited_passes(self, name: str) -> list[str]:
+        """The passes that the target `name` adds, and that no chosen target asks for itself."""
+        others = [*self._chosen, *(each for each in self._parts() if each.name != name)]
+        asked = {added for each in others for added in each.add}
+        return [added for added in self._lookup(name).add if added not in asked]
+
+    def _parts(self) -> list[Target]:
+        included = (inheritance.ancestors(each, self._lookup).values() for each in self._chosen)
+        return [*self._chosen, *(target for group in included for target in group)]
+
+
+def portability_of(target: CombinedTarget, default: Target) -> Support:
+    """The default's conditions hold, unless each target that says where it runs has its own."""
+    tables = [each.portability for each in target.members if each.portability is not None]
+    silent = (each for each in target.members if each.portability is None)
+    if not tables or any(each.runtime or each.is_device for each in silent):
+        tables.append(default.portability or {})
+    return Support(default.name, conditions=by_operator(tables))
