@@ -6,6 +6,7 @@ This module and `passwright.testing` are the whole public surface.
 from onnx_ir import Value
 
 from passwright._analysis.custom_ops import Operator, operator
+from passwright._analysis.state import State
 from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, optimize_file, verify
 from passwright._api.inspection import bench, diff, inspect
@@ -29,6 +30,7 @@ from passwright._ir.traits import Trait, operators_with
 from passwright._ir.walk import describe
 from passwright._passes.base import Pass
 from passwright._passes.context import Context, analysis
+from passwright._passes.decoding import Decoding, Divergence
 from passwright._passes.instrument import Instrument
 from passwright._passes.node_passes import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
@@ -73,6 +75,7 @@ from passwright._targets.combination import CombinedTarget
 from passwright._targets.target import Target
 from passwright._verify.deviation import Deviation
 from passwright._verify.error_measure import ErrorMeasure
+from passwright._verify.folders import Folder, Generated, Generation
 from passwright._verify.verification import Verification
 
 __version__ = "0.3.0"
@@ -85,11 +88,16 @@ __all__ = [
     "CombinedTarget",
     "Const",
     "Context",
+    "Decoding",
     "Deviation",
     "Dim",
+    "Divergence",
     "Edit",
     "ErrorMeasure",
     "Fact",
+    "Folder",
+    "Generated",
+    "Generation",
     "Instrument",
     "LoadOptions",
     "LoadedModel",
@@ -108,6 +116,7 @@ __all__ = [
     "Runtime",
     "RuntimeFailure",
     "Session",
+    "State",
     "Target",
     "Trait",
     "Unavailable",

@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Unpack
 
 from passwright._analysis.custom_ops import Operator
+from passwright._api import folders
 from passwright._api.building import build_pipeline, names_in
+from passwright._api.folder_job import FolderJob
 from passwright._api.job import Job
 from passwright._api.options import (
     Feeds,
     FileOptions,
     FilePath,
+    FolderVerifyOptions,
     OptimizeOptions,
     PipelineOptions,
-    VerifyOptions,
     kinds_of,
     only,
 )
@@ -39,11 +42,14 @@ from passwright._verify.verification import Verification
 def optimize_file(source: FilePath, output: FilePath, **options: Unpack[FileOptions]) -> Report:
     """What `passwright optimize` does. It takes that command's flags as keywords.
 
-    If the result is invalid or differs, nothing is written. If it could not be compared, it is
-    written, and the report says so.
+    `source` is a model, or a folder that is optimized whole. If the result is invalid or differs,
+    nothing is written. If it could not be compared, it is written, and the report says so.
     """
     start, target = time.perf_counter(), neighbours.entry(output)
     plan = plan_of(build_pipeline(**only(PipelineOptions, options)))
+    if folders.is_folder(source):
+        return FolderJob(plan, Path(source), Path(output), options).run()
+    folders.refuse_prompts(options.get("prompts"))
     job = Job(plan, only(OptimizeOptions, options), target)
     model = load(source)
     pipeline_file = options.get("pipeline")
@@ -84,22 +90,26 @@ def explain(
     )
 
 
-@accepts(first=MODEL_OR_PATH, second=MODEL_OR_PATH, **kinds_of(VerifyOptions))
+@accepts(first=MODEL_OR_PATH, second=MODEL_OR_PATH, **kinds_of(FolderVerifyOptions))
 def verify(
     first: ModelSource,
     second: ModelSource,
     *,
     operators: Iterable[Operator] = (),
-    **options: Unpack[VerifyOptions],
+    **options: Unpack[FolderVerifyOptions],
 ) -> Verification:
-    """Compare two models' interfaces, and then their outputs.
+    """Compare two models' interfaces, and then their outputs; or the loops of two folders.
 
     The first runs in onnxruntime, and the second in `runtime`. Custom operators run as their
     reference bodies: those of installed packs, and `operators`.
     """
-    catalog, original, other = catalog_of(default_registry()), as_model(first), as_model(second)
-    samples = Samples(options.get("feeds", ())) + Samples(options.get("samples", ()))
+    catalog = catalog_of(default_registry())
     backend = catalog.backend(options.get("runtime"), options.get("runtime_options"))
+    if folders.is_folder(first):
+        return folders.verify_folders(first, second, catalog, backend, options)
+    folders.refuse_prompts(options.get("prompts"))
+    original, other = as_model(first), as_model(second)
+    samples = Samples(options.get("feeds", ())) + Samples(options.get("samples", ()))
     judge = judge_of(original, [*catalog.operators(), *operators], samples, backend, options)
     try:
         return with_runtime_fault(judge, other, judge.verdict(other))

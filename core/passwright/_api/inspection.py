@@ -5,13 +5,21 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from passwright._api import folders
 from passwright._api.building import build_pipeline
-from passwright._api.options import Feeds, Names, PipelineOptions, VerifyOptions, kinds_of
+from passwright._api.options import (
+    Feeds,
+    FilePath,
+    FolderVerifyOptions,
+    Names,
+    PipelineOptions,
+    kinds_of,
+)
 from passwright._io.loading import MODEL_FILE, ModelSource, as_model, size_on_disk
 from passwright._ir import walk
 from passwright._pipeline.pipeline import plan_of
@@ -30,7 +38,7 @@ from passwright._tools.differences import differences
 from passwright._verify.feeds import FeedMaker
 from passwright._verify.verification import CannotCheck
 
-_CHOICES, _INPUTS = kinds_of(PipelineOptions), kinds_of(VerifyOptions)
+_CHOICES, _INPUTS = kinds_of(PipelineOptions), kinds_of(FolderVerifyOptions)
 
 
 def _opened(source: ModelSource) -> Workspace:
@@ -67,7 +75,7 @@ def diff(first: ModelSource, second: ModelSource) -> dict[str, Any]:
     second=MODEL_OR_PATH,
     threads=COUNT,
     seconds=AMOUNT,
-    **{name: _INPUTS[name] for name in ("runtime", "runtime_options", "feeds", "dims")},
+    **{name: _INPUTS[name] for name in ("runtime", "runtime_options", "feeds", "dims", "prompts")},
 )
 def bench(
     first: ModelSource,
@@ -77,14 +85,22 @@ def bench(
     runtime_options: Mapping[str, str] | None = None,
     feeds: Feeds = (),
     dims: Mapping[str, int] | None = None,
+    prompts: FilePath | Sequence[str] | None = None,
     threads: int = 1,
     seconds: float = 3.0,
 ) -> dict[str, Any]:
     """The second model's time over the first's, from runs that alternate for about `seconds`.
 
     The inputs are the first of `feeds`, or else generated. With 0 `threads`, the runtime chooses.
+    Two folders generate text, from `prompts`; their `dims` are `context` and `tokens`.
     """
-    backend = catalog_of(default_registry()).backend(runtime, runtime_options)
+    catalog = catalog_of(default_registry())
+    backend = catalog.backend(runtime, runtime_options)
+    if folders.is_folder(first):
+        options = {"prompts": prompts, "samples": feeds, "dims": dims, "threads": threads or None}
+        found = folders.bench_folders(first, second, catalog, backend, options, seconds)
+        return found | {"runtime": str(backend), "threads": threads}
+    folders.refuse_prompts(prompts)
     workspaces, given = (_opened(first), _opened(second)), Samples(feeds)
     makers = [FeedMaker(workspaces[0], dims or {}, seed=0), FeedMaker(workspaces[1], {}, seed=0)]
     # One model may be the other with some sizes pinned, and then takes fewer inputs.

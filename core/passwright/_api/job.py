@@ -35,9 +35,18 @@ ONLY_WITH_VERIFY = ("feeds", "dims", "rtol", "atol", "seed")
 
 
 class Job:
-    """`output` is the file that the result is for, beside which a reproducer goes."""
+    """`output` is the file that the result is for, beside which a reproducer goes.
 
-    def __init__(self, plan: Plan, options: OptimizeOptions, output: Path | None = None) -> None:
+    `for_passes` takes the place of the user's samples in what passes see.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        options: OptimizeOptions,
+        output: Path | None = None,
+        for_passes: Samples | None = None,
+    ) -> None:
         self._plan, self._options, self._output = plan, options, output
         self._verifies = options.get("verify", False)
         has_tolerance = "rtol" in options or "atol" in options
@@ -46,7 +55,8 @@ class Job:
         self._samples = Samples(options.get("samples", ()))
         self._feeds = Samples(options.get("feeds", ())) + self._samples
         backend = plan.backend(options.get("runtime"), options.get("runtime_options"))
-        self._evaluator = Evaluator(self._samples, backend, replays=True)
+        for_passes = self._samples if for_passes is None else for_passes
+        self._evaluator = Evaluator(for_passes, backend, replays=True)
         self._journal = Journal()
         is_page = Path(options.get("report") or "").suffix.lower() in (".html", ".htm")
         self._examples = Examples() if is_page else None
@@ -55,6 +65,10 @@ class Job:
     @property
     def input_files(self) -> list[Path]:
         return self._feeds.files
+
+    @property
+    def declared_error(self) -> float:
+        return sum(self._journal.error_bounds.values())
 
     def run(self, model: ir.Model) -> tuple[Report, Verification | None]:
         """Change `model`. A result that is invalid or different raises."""

@@ -192,7 +192,24 @@ class OptimizeOptions(PipelineOptions, VerifyOptions, RunOptions, total=False):
     pass
 
 
-class FileOptions(OptimizeOptions, total=False):
+class FolderOptions(TypedDict, total=False):
+    """folders of models that generate text"""
+
+    prompts: Annotated[
+        FilePath | Sequence[str],
+        Option(
+            Kind("a file's path, or a list of prompts", (str, os.PathLike, list, tuple)),
+            "--prompts FILE",
+            "texts to start from, one to a line",
+        ),
+    ]
+
+
+class FolderVerifyOptions(VerifyOptions, FolderOptions, total=False):
+    pass
+
+
+class FileOptions(OptimizeOptions, FolderOptions, total=False):
     external_data: Annotated[
         bool | None, Option(FLAG, "--external-data", "write the weights to a file of their own")
     ]

@@ -13,7 +13,7 @@ from typing import Any
 from passwright._api import inspection
 from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, verify
-from passwright._api.options import PipelineOptions, VerifyOptions
+from passwright._api.options import FolderVerifyOptions, PipelineOptions
 from passwright._cli import catalogue, display, grammar, scaffold, summary, views
 from passwright._cli.display import say
 from passwright._cli.optimizing import optimize
@@ -39,7 +39,7 @@ def _show_as(args: Namespace, found: Any, for_people: Callable[[Any], None]) -> 
 
 
 def _verify(args: Namespace) -> int:
-    keywords = grammar.keywords_of(args, VerifyOptions, _catalog())
+    keywords = grammar.keywords_of(args, FolderVerifyOptions, _catalog())
     found = as_json(verify(args.first, args.second, **keywords))
     _show_as(args, found, summary.verdict)
     return OF_VERDICT[found["verdict"]]
@@ -58,12 +58,12 @@ def _diff(args: Namespace) -> int:
 
 
 def _bench(args: Namespace) -> int:
-    keywords = grammar.keywords_of(args, VerifyOptions, _catalog())
+    keywords = grammar.keywords_of(args, FolderVerifyOptions, _catalog())
     keywords["feeds"] = [*keywords.get("feeds", ()), *keywords.pop("samples", ())]
     found = inspection.bench(
         args.first, args.second, threads=args.threads, seconds=args.seconds, **keywords
     )
-    _show_as(args, found, views.timings)
+    _show_as(args, found, views.generation_timings if "texts" in found else views.timings)
     return DONE
 
 

@@ -117,18 +117,18 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
             sub.add_argument(dest, metavar=metavar)
         return sub
 
-    sub = command("optimize", "optimize a model, or several into a folder")
+    sub = command("optimize", "optimize a model, an exported folder, or several models")
     sub.add_argument("models", nargs="+", metavar="IN")
     sub.add_argument("-o", "--output", required=True, metavar="OUT", help="a file, or a FOLDER/")
     sub.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
     _add_option(sub, "external_data", options_of(options.FileOptions)["external_data"])
     sub.add_argument("--profile", action="store_true", help="show time and counts for each pass")
-    _add_groups(sub, options.RunOptions, *_CHOOSING, options.VerifyOptions)
+    _add_groups(sub, options.RunOptions, *_CHOOSING, options.VerifyOptions, options.FolderOptions)
     _add_target_flags(sub, catalog)
 
     sub = command("verify", "compare the outputs of two models", first="A", second="B")
     sub.add_argument("--json", action="store_true")
-    _add_groups(sub, options.VerifyOptions)
+    _add_groups(sub, options.VerifyOptions, options.FolderOptions)
 
     sub = command("inspect", "show a model's interface, operators, size and FLOPs", model="MODEL")
     sub.add_argument("--json", action="store_true")
@@ -147,6 +147,7 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
     sub.add_argument("--seconds", type=float, default=3.0, help="how long to measure (default: 3)")
     running = ("runtime", "runtime_options", "samples", "feeds", "dims")
     _add_groups(sub, options.VerifyOptions, only=running)
+    _add_groups(sub, options.FolderOptions)
 
     sub = command("explain", "show where a pass fires, and why not", model="IN", name="PASS")
     sub.add_argument("--all", action="store_true", help="list every place and every miss")

@@ -25,7 +25,9 @@ def optimize(args: Namespace, catalog: Catalog) -> int:
     if not args.verify and keywords.keys() & ONLY_WITH_VERIFY:
         raise UsageError("--feed, --dim, --seed, --rtol and --atol work only with --verify")
     [first, *others] = args.models
-    if not (others or args.output.endswith(("/", os.sep))):
+    if others and (folder := next(filter(os.path.isdir, args.models), None)):
+        raise UsageError(f"{folder} is a folder, which is one job; give it alone")
+    if os.path.isdir(first) or not (others or args.output.endswith(("/", os.sep))):
         return _optimize_one(first, args.output, args, keywords)
     build_pipeline(**only(PipelineOptions, keywords))  # a wrong flag is said once
     statuses = []

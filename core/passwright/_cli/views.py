@@ -85,7 +85,7 @@ def _nodes(title: str, nodes: Sequence[Mapping[str, Any]], limit: int) -> None:
 
 def timings(found: Mapping[str, Any]) -> None:
     shapes = [f"{name}{shape}" for name, shape in found["inputs"].items()]
-    threads = {0: "the runtime's threads", 1: "1 thread"}.get(n := found["threads"], f"{n} threads")
+    threads = _threads(found["threads"])
     say(plain(f"{found['rounds']} rounds in {found['runtime']}, {threads}, on {some_of(shapes)}"))
     rows = [(name, f"{seconds * 1000:.4g} ms") for name, seconds in zip("AB", found["seconds"])]
     table(("model", "median"), rows, right=(1,))
@@ -94,3 +94,16 @@ def timings(found: Mapping[str, Any]) -> None:
             say(plain(f"{name} ran {where}"))
     interval = "95% interval: {:.3f} to {:.3f}".format(*found["interval"])
     say(f"{found['verdict']}: B takes {found['ratio']:.3f} of A's time ({interval})")
+
+
+def generation_timings(found: Mapping[str, Any]) -> None:
+    where = f"in {found['runtime']}, {_threads(found['threads'])}"
+    say(plain(f"{found['rounds']} rounds {where}, from a prompt of {found['context']} tokens"))
+    columns = zip("AB", found["first_token_seconds"], found["tokens_per_second"], found["texts"])
+    rows = [(name, f"{1000 * s:.1f} ms", f"{rate:.1f}", text) for name, s, rate, text in columns]
+    table(("folder", "first token", "tokens a second", "text"), rows, right=(1, 2))
+    say(f"for each further token, B takes {found['ratio']:.3f} of A's time")
+
+
+def _threads(count: int) -> str:
+    return {0: "the runtime's threads", 1: "1 thread"}.get(count, f"{count} threads")

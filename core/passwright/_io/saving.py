@@ -42,6 +42,16 @@ def save(
         raise UsageError(f"cannot write {os.fspath(path)}: {cause_of(error)}") from None
 
 
+def save_with_data_file(
+    model: ir.Model, target: Path, data_name: str | None, external_data: bool | None
+) -> list[Path]:
+    """As `save`, into a new folder. A data file gets this name, unless that is taken."""
+    data = target.with_name(data_name) if data_name else None
+    return _save(
+        model, target, frozenset(), external_data, None if data and data.exists() else data
+    )
+
+
 def input_files(model: ir.Model, output: Path) -> frozenset[Path]:
     """The data files that the model came with, unless `output` replaces that very model."""
     is_in_place = model.graph.meta.get(MODEL_FILE) == output
@@ -49,7 +59,11 @@ def input_files(model: ir.Model, output: Path) -> frozenset[Path]:
 
 
 def _save(
-    model: ir.Model, target: Path, inputs: frozenset[Path], external_data: bool | None
+    model: ir.Model,
+    target: Path,
+    inputs: frozenset[Path],
+    external_data: bool | None,
+    data: Path | None = None,
 ) -> list[Path]:
     for tensor, put in walk.tensor_slots(model):
         if is_kind(tensor, ir.ExternalTensor):
@@ -65,7 +79,7 @@ def _save(
             return [target]
         if external_data is False:
             raise ModelError("the model is over 2 GB, so it needs external data")
-    data = destinations.for_data(target, inputs)
+    data = data or destinations.for_data(target, inputs)
     graph, weights = _with_data(model, data.name)
     if not weights:
         write_atomically(target, [graph])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import secrets
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -69,6 +70,8 @@ def _remove_leftovers(folder: Path) -> None:
         with contextlib.suppress(OSError):  # not ours to remove, or removed meanwhile
             if not match or not _has_ended(folder / f"{match[1]}.lock"):
                 continue
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
             # A run that was killed between two renames has left its model with such a data file.
-            if path.suffix != ".data" or path not in neighbours.data_files(folder):
+            elif path.suffix != ".data" or path not in neighbours.data_files(folder):
                 release(path, path.unlink)

@@ -10,10 +10,12 @@ from typing import Any, Protocol, TypeVar
 import onnx_ir as ir
 
 from passwright._analysis import failing_branches
+from passwright._analysis.state import State, state_of
 from passwright._ir import walk
 from passwright._ir.canonical_ops import schema_of
 from passwright._ir.const import Const, is_detached
 from passwright._ir.traits import Trait
+from passwright._passes.decoding import DECODING, Decoding
 from passwright._rewrite import commit, driver
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.decomposition import Decomposer
@@ -224,6 +226,16 @@ class Context:
     def flops(self, node: ir.Node) -> Dim | None:
         """The arithmetic of one run of the node, with two for a multiply-add, if it is known."""
         return count_flops(self._workspace, node)
+
+    @property
+    def state(self) -> Sequence[State]:
+        """The inputs that the model's outputs feed at the next step, such as a key/value cache."""
+        return state_of(self._workspace.model)
+
+    @property
+    def decoding(self) -> Decoding | None:
+        """The loop in which the model generates text, if it comes from a folder that has one."""
+        return self.graph_attrs.get(DECODING)
 
     @property
     def samples(self) -> Samples:

@@ -33,6 +33,7 @@ class Pack:
     instruments: Sequence[Instrument] = ()
     runtimes: Sequence[Runtime] = ()
     decompositions: Callable[[], Sequence[Rule]] = tuple
+    read_folder: Callable[..., Any] = lambda folder: None
 
 
 class TargetEntry(NamedTuple):

@@ -1,6 +1,7 @@
 """The hooks that a pack can implement."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pluggy
 
@@ -48,6 +49,11 @@ def passwright_decompositions() -> Iterable[Rule] | None:
     """Rules that replace a node which a target cannot run. They count where the pack is used."""
 
 
+@_hookspec(firstresult=True)
+def passwright_read_folder(folder: Any) -> Any:
+    """The `Generation` of a `Folder` whose conventions the pack knows, or else None."""
+
+
 NAMES = tuple(
     hook.__name__
     for hook in (
@@ -57,5 +63,6 @@ NAMES = tuple(
         passwright_instruments,
         passwright_runtimes,
         passwright_decompositions,
+        passwright_read_folder,
     )
 )

@@ -115,6 +115,7 @@ def _admit(catalog: Catalog, pack: Pack, entry_point: importlib_metadata.EntryPo
     catalog.merge(staged)
     pack.targets, pack.operators, pack.instruments = targets, operators, instruments
     pack.runtimes, pack.decompositions = list(staged.runtimes.values()), decompositions
+    pack.read_folder = manager.hook.passwright_read_folder
 
 
 def _validated(plugin: Any) -> pluggy.PluginManager:

@@ -63,10 +63,45 @@ class Report:
     def changes(self) -> int:
         return sum(each["changes"] for each in self.passes)
 
-    def to_json(self) -> str:
+    def as_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
         details = fields.pop("details")
-        return json.dumps({"format": FORMAT, **fields, **details}, indent=2) + "\n"
+        return {"format": FORMAT, **fields, **details}
+
+    def to_json(self) -> str:
+        return json.dumps(self.as_dict(), indent=2) + "\n"
+
+
+def combined(reports: Mapping[str, Report]) -> Report:
+    """The sum of the reports on a folder's models. What not all of them say names its model."""
+
+    def total(censuses: list[Census]) -> Census:
+        counts = sum(
+            (collections.Counter(c.operators) for c in censuses), collections.Counter[str]()
+        )
+        size = sum(each.bytes or 0 for each in censuses)
+        return Census(counts.total(), dict(sorted(counts.items())), size)
+
+    def said(field: str) -> list[str]:
+        lines = {name: getattr(report, field) for name, report in reports.items()}
+        named = (
+            line if all(line in others for others in lines.values()) else f"{name}: {line}"
+            for name, own in lines.items()
+            for line in own
+        )
+        return list(dict.fromkeys(named))
+
+    parts = reports.values()
+    return Report(
+        before=total([each.before for each in parts]),
+        after=total([each.after for each in parts]),
+        seconds=sum(each.seconds for each in parts),
+        passes=[row for each in parts for row in each.passes],
+        packs={name: version for each in parts for name, version in each.packs.items()},
+        assumptions=list(dict.fromkeys(line for each in parts for line in each.assumptions)),
+        warnings=said("warnings"),
+        notes=said("notes"),
+    )
 
 
 RESERVED_KEYS = frozenset({"format", *(field.name for field in dataclasses.fields(Report))})

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import overload
 
@@ -58,6 +59,17 @@ class Samples(Sequence[Feed]):
             return Samples(self._sources[index])
         source = self._sources[index]
         return _read(source) if isinstance(source, Path) else source
+
+
+class DeferredSamples(Samples):
+    """Samples that are made only if something asks for them."""
+
+    def __init__(self, make: Callable[[], Iterable[Feed]]) -> None:
+        self._make = make
+
+    @functools.cached_property
+    def _sources(self) -> list[Feed | Path]:  # type: ignore[override]
+        return list(self._make())
 
 
 def _files(path: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
+from passwright._analysis.state import state_of
 from passwright._ir.traits import Trait
 from passwright._run.workspace import Workspace
 from passwright._shapes import dims
@@ -168,11 +169,12 @@ class SizeChooser:
         """A mask with a length of its own covers both a cache and what is appended to it."""
         graph = self._workspace.model.graph
         others = {dim for value in graph.inputs if value not in masks for dim in self._shape(value)}
+        outputs = {value.name: self._shape(value) for value in graph.outputs}
         grown = [
             dim
-            for value in graph.outputs
-            for dim in self._shape(value)
-            if len(parts := dims.symbols_in(dim)) == 2 and dim == sum(parts) and parts <= others
+            for state in state_of(self._workspace.model)
+            for dim in outputs.get(state.output, ())[state.axis : state.axis + 1]
+            if not isinstance(dim, int) and dims.symbols_in(dim) <= others
         ]
         for length in (shape[-1] for mask in masks if (shape := self._shape(mask))):
             if grown and length in self.axes and length not in others:
