@@ -73,3 +73,42 @@ def test_most_node_cases_fold_and_none_wrongly(all_cases, shard):
     print(f"{len(folded)} of {len(cases)} folded")
     assert not faults, "\n".join(faults)
     assert len(folded) >= 0.6 * len(cases)
+
+
+def in_a_branch(case, constants):
+    """The case's graph in both branches of an If, with all inputs but the first `constants`."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    branch = onnx.GraphProto(name="b", node=model.graph.node, output=model.graph.output)
+    variable = [onnx.helper.make_tensor_value_info("taken", onnx.TensorProto.BOOL, [])]
+    for index, (info, data) in enumerate(zip(model.graph.input, case.data_sets[0][0])):
+        if constants and index and (array := as_array(data)) is not None:
+            branch.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+        else:
+            variable.append(info)
+    outputs = [onnx.ValueInfoProto(name=f"if_{o.name}", type=o.type) for o in branch.output]
+    choice = onnx.helper.make_node(
+        "If", ["taken"], [o.name for o in outputs], then_branch=branch, else_branch=branch
+    )
+    model.graph.CopyFrom(onnx.helper.make_graph([choice], "g", variable, outputs))
+    model.ir_version = max(model.ir_version, 4)
+    return ir.from_proto(model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("constants", [False, True])
+def test_no_case_is_taken_for_a_branch_that_fails(all_cases, constants):
+    ruled_out, checked = [], []
+
+    def ask(model, context):
+        [node] = model.graph
+        checked.append(node)
+        if context.rules_out(node, context.subgraphs(node)[0]):
+            ruled_out.append(case.name)
+        return 0
+
+    pipeline = passwright.Pipeline([ask])
+    for case in all_cases:
+        if "_expanded" not in case.name and case.model.opset_import[0].domain == "":
+            pipeline.run(in_a_branch(case, constants))
+    assert not ruled_out and len(checked) > 1000

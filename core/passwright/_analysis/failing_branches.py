@@ -19,6 +19,10 @@ from passwright._shapes.rule_context import RuleContext
 
 _LOOKAHEAD = 64  # nodes after an If, which bounds the cost for each If
 _ELEMENTWISE = frozenset(operators_with(Trait.ELEMENTWISE))
+_BROADCASTING = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where"}
+    | {"And", "Or", "Xor", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+)
 # onnxruntime's kernels for these fail on whatever shapes ONNX's inference rejects. Others, such as
 # Range, take a vector of one element for a scalar.
 _STRICT_KERNELS = _ELEMENTWISE | frozenset(
@@ -54,6 +58,8 @@ def _named_axes(shapes: Shapes, form: CanonicalOp, sizes: Sequence[Dim]) -> Sequ
     # onnxruntime overlooks the axis of a Softmax of nothing, and of a reduction of a scalar.
     if form.op == "Softmax" and not all(at_least(size, 1) for size in sizes):
         return ()
+    if form.op == "Concat" and not all(at_least(size, 1) for size in sizes):
+        return ()  # it skips an empty operand
     if form.op in (*REDUCTIONS, "ArgMax") and not sizes:
         return ()
     if form.op in ("Gather", "Concat", "Split", "Softmax", "ArgMax") and "axis" in form.given:
@@ -63,8 +69,14 @@ def _named_axes(shapes: Shapes, form: CanonicalOp, sizes: Sequence[Dim]) -> Sequ
     return () if axes is None else numbers(shapes[axes].content) or ()
 
 
+def seems_to_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
+    """Whether it must fail, or ONNX's inference rejects it. This explains an error, and no more."""
+    form = forms.of(node)
+    return form is not None and (must_fail(shapes, forms, node) or _onnx_rejects(shapes, form))
+
+
 def _onnx_rejects(shapes: Shapes, form: CanonicalOp) -> bool:
-    if form.op not in _STRICT_KERNELS:
+    if form.op not in _STRICT_KERNELS or not form.inputs:
         return False
     facts = [None if value is None else shapes[value] for value in form.inputs]
     if any(fact and fact.dtype == ir.DataType.INT32 for fact in facts[1:]):
@@ -75,18 +87,33 @@ def _onnx_rejects(shapes: Shapes, form: CanonicalOp) -> bool:
         fact and fact.shape and all(at_least(size, 1) for size in fact.shape) for fact in operands
     ):
         return False
-    context = RuleContext(form, facts, lambda value: None, lambda size, least: None)
+    context = RuleContext(form, facts, shapes.const, lambda size, least: None)
     return onnx_inference.rejects_shapes(context)
 
 
+def _cannot_broadcast(first: Sequence[Dim], second: Sequence[Dim]) -> bool:
+    pairs = filter(None, map(numbers, zip(first[::-1], second[::-1])))
+    return any(a != b and min(a, b) > 1 for a, b in pairs)
+
+
+def _cannot_join(first: Sequence[Dim], second: Sequence[Dim], axis: int) -> bool:
+    others = [pair for i, pair in enumerate(zip(first, second)) if axis not in (i, i - len(first))]
+    return len(first) != len(second) or any(a != b for a, b in filter(None, map(numbers, others)))
+
+
 def must_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
-    """Whether the node cannot run on inputs of the shapes that the analysis gives them."""
+    """Whether one of the reasons listed here proves that the node cannot run on its inputs."""
     form = forms.of(node)
-    facts = [shapes[value] for value in form.inputs[:2] if value is not None] if form else []
-    if form is None or not facts or (sizes := facts[0].shape) is None:
+    if form is None or not form.inputs or form.inputs[0] is None:
         return False
-    if _onnx_rejects(shapes, form):
-        return True
+    facts = [shapes[value] for value in form.inputs if value is not None]
+    if (sizes := facts[0].shape) is None:
+        return False
+    operands = [fact.shape for fact in facts if fact.shape is not None]
+    if form.op in _BROADCASTING:
+        return any(_cannot_broadcast(*pair) for pair in itertools.combinations(set(operands), 2))
+    if form.op in ("MaxPool", "AveragePool") and (window := form.attr("kernel_shape")):
+        return len(sizes) != len(window) + 2
     if form.op == "Transpose":
         return len(form.attr("perm") or sizes) != len(sizes)
     if any(not -len(sizes) <= axis < len(sizes) for axis in _named_axes(shapes, form, sizes)):
@@ -97,9 +124,9 @@ def must_fail(shapes: Shapes, forms: CanonicalOps, node: ir.Node) -> bool:
     if form.op == "MatMul" and sizes and other:
         depths = numbers((sizes[-1], other[-min(2, len(other))]))
         return depths is not None and depths[0] != depths[1]
-    if form.op in ("Add", "Sub", "Mul", "Div") and other:
-        pairs = filter(None, map(numbers, zip(sizes[::-1], other[::-1])))
-        return any(a != b and min(a, b) > 1 for a, b in pairs)
+    if form.op == "Concat" and sizes and "axis" in form.given:
+        filled = [each for each in operands if all(at_least(size, 1) for size in each)]
+        return any(_cannot_join(filled[0], each, form.attr("axis")) for each in filled[1:])
     if form.op == "Reshape":
         static, target = numbers(sizes), numbers(facts[1].content)
         if not static or not target or 0 in static + target:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from passwright._analysis.failing_branches import must_fail
+from passwright._analysis.failing_branches import seems_to_fail
 from passwright._debug.bisection import Blame, Replay, shapes_interface
 from passwright._io import checking
 from passwright._ir import walk
 from passwright._rewrite.body_inference import open_workspace
 from passwright._run.legality import INTERMEDIATE_DOMAIN
-from passwright._support.errors import ModelError, UsageError
+from passwright._support.errors import ModelError, Picklable, UsageError
 
 
-class InvalidResult(ir.passes.PassError):
+class InvalidResult(Picklable, ir.passes.PassError):
     def __init__(self, problem: str, blame: Blame) -> None:
         super().__init__(f"the result is not valid: {problem}\nthe first bad one is {blame}")
         self.blame = blame
@@ -68,7 +68,7 @@ def _certain_fault(model: ir.Model) -> str | None:
         branches = walk.subgraphs(node) if walk.operator_name(node) == "If" else []
         if any(len(branch.outputs) != len(node.outputs) for branch in branches):
             return f"{walk.describe(node)} has other outputs than its branches"
-        if must_fail(workspace.shapes, workspace.forms, node):
+        if seems_to_fail(workspace.shapes, workspace.forms, node):
             return f"{walk.describe(node)} cannot run on the shapes of its inputs"
     return None
 

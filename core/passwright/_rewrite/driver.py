@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from passwright._analysis.failing_branches import must_fail
+from passwright._analysis.failing_branches import seems_to_fail
 from passwright._ir import walk
 from passwright._rewrite import commit
 from passwright._rewrite.bindings import Match
@@ -20,7 +20,7 @@ from passwright._rewrite.rules import CompiledRule
 from passwright._rewrite.screening import Signature, may_match, signature_of
 from passwright._run.journal import Miss, Rewrite
 from passwright._run.workspace import Workspace
-from passwright._support.errors import Refusal
+from passwright._support.errors import Picklable, Refusal
 
 _MAX_GENERATIONS = 200  # of nodes that replace nodes that replace nodes
 
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     rule: CompiledRule
 
 
-class RuleError(Exception):
+class RuleError(Picklable):
     """A rule raised, or rules undo each other."""
 
     def __init__(self, rewrite: Rewrite, message: str) -> None:
@@ -155,7 +155,7 @@ class _Sweep:
         """A branch that is never taken may name axes that its values lack, which trips a rule."""
         workspace, graph = self._workspace, walk.graph_of(match.nodes[0])
         return workspace.editor.root(graph) is not graph and any(
-            must_fail(workspace.shapes, workspace.forms, node) for node in match.nodes
+            seems_to_fail(workspace.shapes, workspace.forms, node) for node in match.nodes
         )
 
     def _try(self, entry: Entry, matcher: Matcher, node: ir.Node) -> Rewrite | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 
 import onnx_ir as ir
 
@@ -22,7 +22,8 @@ from passwright._shapes import (
 )
 from passwright._shapes.dims import Dim, Symbol
 from passwright._shapes.facts import UNKNOWN, Fact, combined, numbers, of_constant
-from passwright._shapes.input_sizes import InputSizes
+from passwright._shapes.input_sizes import InputSizes, Tie
+from passwright._shapes.meetings import meetings
 from passwright._shapes.rule_context import (
     PartialFact,
     RuleContext,
@@ -64,32 +65,57 @@ class Shapes:
         self._answers: dict[Hashable, list[Fact]] = {}
         self._stale: set[ir.Node] = set()
         self._learnt: list[tuple[Symbol, int, int]] | None = None  # old bounds, while sweeping
+        self._ties: set[Tie] | None = None  # of the graph that is being swept, if any are wanted
 
     def analyze(self) -> None:
-        """Sweep the model. A bound learnt late can simplify earlier facts, so sweeps repeat."""
-        for _ in range(_MAX_SWEEPS):
+        """Sweep the model. What is learnt late can simplify earlier facts, so sweeps repeat."""
+        graph, sweeps = self._editor.model.graph, 0
+        for value in graph.inputs:
+            if not self._editor.const(value):
+                self._inputs.shape(value)
+        while sweeps < _MAX_SWEEPS:
             self._facts.clear()
             self._learnt = []
-            self._sweep(self._editor.model.graph)
-            if not self._learnt:
+            if ties := self._sweep(graph):
+                self._inputs.tie(ties)
+                self._answers = {}
+            elif self._learnt:
+                sweeps += 1
+            else:
                 break
         for function in self._editor.model.functions.values():
             self._sweep_conditionally(function.graph)
-        self._learnt = None
+        self._learnt = self._ties = None
 
-    def _sweep(self, graph: ir.Graph) -> None:
+    def _sweep(self, graph: ir.Graph) -> set[Tie]:
+        """Returns the ties that hold whenever the graph runs."""
+        ties: set[Tie] = set()
         for node in graph:
-            for inner in walk.subgraphs(node):
-                self._sweep_conditionally(inner)
+            if subgraphs := walk.subgraphs(node):
+                found = {inner: self._sweep_conditionally(inner) for inner in subgraphs}
+                ties |= self._lasting(node, found)
+            self._ties = ties if self._inputs.has_untied else None
             self._facts.update(zip(node.outputs, self._infer(node, graph)))
+        return ties
 
-    def _sweep_conditionally(self, graph: ir.Graph) -> None:
+    def _sweep_conditionally(self, graph: ir.Graph) -> set[Tie]:
         """A subgraph may never run, so what it requires holds only inside it."""
         outer, self._learnt = self._learnt, []
-        self._sweep(graph)
+        ties = self._sweep(graph)
         for symbol, low, high in reversed(self._learnt):
             self._bound(symbol, low, high)
         self._learnt = outer
+        return ties
+
+    def _lasting(self, node: ir.Node, ties: Mapping[ir.Graph, set[Tie]]) -> set[Tie]:
+        """Those that both branches make, or that concern an input which only one subgraph reads."""
+        lasting = set.intersection(*ties.values()) if node.op_type == "If" else set()
+        for graph in filter(ties.__getitem__, ties):
+            inside = set(walk.nodes_under(graph))
+            inputs = self._editor.model.graph.inputs
+            private = {value.name for value in inputs if inside.issuperset(value.consumers())}
+            lasting |= {tie for tie in ties[graph] if any(name in private for name, _ in tie)}
+        return lasting
 
     def _require(self, dim: Dim, least: int) -> None:
         if self._learnt is None:
@@ -128,6 +154,9 @@ class Shapes:
                 self._catch_up(producer)
                 fact = self._facts[value]
         return fact
+
+    def const(self, value: ir.Value) -> Const | None:
+        return self._editor.const(value)
 
     def confirms(self, value: ir.Value, stored: ir.Shape) -> bool:
         """Whether a shape that the model stores is known to be the value's."""
@@ -201,6 +230,10 @@ class Shapes:
         if form is None:
             return [UNKNOWN] * len(node.outputs)
         facts = [None if value is None else self[value] for value in form.inputs]
+        if self._ties is not None:
+            with contextlib.suppress(*self._excused):
+                for pair in meetings(form, facts):
+                    self._ties.update(self._inputs.ties_between(*pair))
         question = None
         if form.op in RULES and form.op not in _READ_TENSORS:
             question = form.op, form.opset, repr(form.given), len(node.outputs), *facts

@@ -15,19 +15,26 @@ from passwright._shapes.input_sizes import InputSizes
 
 def is_confirmed(stored: ir.Shape, inferred: Sequence[Dim] | None, sizes: InputSizes) -> bool:
     """Whether each stored number, and each name of an input's size, is what the analysis found."""
-    claims = [sizes.meaning_of(dim) for dim in stored]
-    if inferred is None or len(inferred) != len(claims):
-        return inferred is None and all(claim is None for claim in claims)
-    return all(claim is None or claim == size for claim, size in zip(claims, inferred))
+    meanings = [sizes.meanings_of(dim) for dim in stored]
+    if inferred is None or len(inferred) != len(meanings):
+        return inferred is None and not any(meanings)
+    return all(not possible or size in possible for possible, size in zip(meanings, inferred))
 
 
 def credible_sizes(
     stored: ir.Shape, operands: Sequence[tuple[ir.Value, Sequence[Dim] | None]], sizes: InputSizes
 ) -> list[Dim | None]:
     """The stored shape of an unknown operator's result, without what its operands cast doubt on."""
-    claims = [sizes.meaning_of(dim) for dim in stored]
     shapes = [shape for _, shape in operands if shape is not None]
     dynamic = {size for shape in shapes for size in shape if not isinstance(size, int)}
+
+    def meaning_of(dim: int | ir.SymbolicDim) -> Dim | None:
+        """Of several sizes with one name, it can only be one that an operand has."""
+        possible = sizes.meanings_of(dim)
+        possible = [size for size in possible if size in dynamic] if possible[1:] else possible
+        return possible[0] if len(possible) == 1 else None
+
+    claims = [meaning_of(dim) for dim in stored]
     explains_dynamic = len(dynamic) <= sum(not isinstance(claim, int) for claim in claims)
     has_old_batch = claims[:1] == [1] and any(shape and shape[0] != 1 for shape in shapes[:1])
     has_stale_operand = any(

@@ -28,7 +28,7 @@ def test_an_unknown_operators_shape_counts_as_far_as_its_input_agrees(given, sto
     ("name", "are_equal"), [("None", False), ("dynamic", False), ("Unknown", False), ("N", True)]
 )
 def test_placeholder_names_tie_nothing_together(name, are_equal):
-    source = model(f"g (float[{name},{name}] x) => (float[] y) {{ y = Neg(x) }}")
+    source = model(f"g (float[{name},{name}] x) => (float[] y) {{ y = MatMul(x, x) }}")
     rows, columns = open_workspace(source).shapes[source.graph.inputs[0]].shape
     assert (rows == columns) == are_equal
 
