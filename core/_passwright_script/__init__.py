@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from _passwright_script.imports import import_onnx_ir
 
-_INTERRUPTED, _BROKEN_PIPE, _TERMINATED = 130, 141, 143
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 class _Terminated(KeyboardInterrupt):
@@ -19,12 +19,16 @@ class _Terminated(KeyboardInterrupt):
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
-    raise _Terminated
+    signal.signal(number, signal.SIG_IGN)  # a closing terminal may send it twice
+    raise _Terminated(128 + number)
 
 
 def run() -> NoReturn:
     """The console script."""
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in signal.Signals:
+        is_ignored = signal.getsignal(number) == signal.SIG_IGN  # as under nohup
+        if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT") and not is_ignored:
+            signal.signal(number, _terminate)
     try:
         gc.disable()  # importing makes no garbage, yet would set off many collections
         import_onnx_ir()
@@ -36,8 +40,8 @@ def run() -> NoReturn:
         gc.enable()
         status = main()
         sys.stdout.flush()
-    except _Terminated:
-        status = _TERMINATED
+    except _Terminated as signalled:
+        [status] = signalled.args
     except KeyboardInterrupt:
         status = _INTERRUPTED
     except BrokenPipeError:  # as under `| head`; the flush at exit would fail again

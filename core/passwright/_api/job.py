@@ -18,7 +18,6 @@ from passwright._io import destinations
 from passwright._io.atomic import write_atomically
 from passwright._io.checking import problem_with
 from passwright._io.loading import MODEL_FILE, load
-from passwright._passes.base import info_of
 from passwright._pipeline.execution import execute_and_report
 from passwright._pipeline.failures import PassFailed
 from passwright._pipeline.plan import Plan
@@ -147,17 +146,21 @@ class Job:
         return Replay(self._original, self._plan, self._evaluator, self._journal.rewrites)
 
     def _explain_failure(self, error: PassFailed) -> None:
-        original, rewrites, failed = self._replay().original, self._journal.rewrites, error.failed
+        original, rewrites, failed = (
+            self._replay().original,
+            self._journal.rewrites,
+            error.pass_name,
+        )
         if problem := problem_with(original):
             refuse_if_broken(original)
             error.args = (f"{error}\nthe input itself fails ONNX's checker: {problem}",)
         # A pass that left a broken model has already been counted among the rewrites.
         count = len(rewrites)
-        while error.__cause__ is None and count and rewrites[count - 1].pass_name == failed.name:
+        while error.__cause__ is None and count and rewrites[count - 1].pass_name == failed:
             count -= 1
         rule = error.__cause__ if isinstance(error.__cause__, RuleError) else None
         where = (rule.rule, rule.nodes) if rule else (None, ())
-        blame = Blame(info_of(failed).declared.pack, failed.name, *where, count + 1)
+        blame = Blame(error.pack, failed, *where, count + 1)
         flags = ["--check-each"] if self._options.get("check_each") else []
         # It may take two passes to undo each other.
         _, note = self._with_reproducer(blame, flags, alone=not error.keeps_firing)

@@ -20,13 +20,14 @@ from passwright._runtime.backend import Backend
 from passwright._runtime.evaluation import REFERENCE, Evaluator
 from passwright._runtime.process import process_for
 from passwright._runtime.samples import Samples
+from passwright._support.errors import Picklable
 from passwright._verify.interface import InterfaceEdit, interface_edit
 from passwright._verify.judge import Judge
 from passwright._verify.reference import Reference
 from passwright._verify.verification import Verification
 
 
-class VerificationError(ir.passes.PassError):
+class VerificationError(Picklable, ir.passes.PassError):
     """The result differs from the original, or could not be compared with it."""
 
     def __init__(self, verification: Verification, blame: Blame | None = None) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from passwright._io import wire
-from passwright._io.scratch import scratch_files
+from passwright._io.scratch import scratch_files, taking_turns
 from passwright._support.errors import ModelError
 from passwright._tensors.lazy import Tensor, chunks
 from passwright._tensors.source import release
@@ -18,25 +18,36 @@ from passwright._tensors.source import release
 def write_atomically(target: Path, pieces: Iterable[wire.Piece]) -> None:
     with scratch_files(target.parent) as scratch:
         _write(scratch(".tmp"), pieces)
-        _replace(scratch(".tmp"), target)
+        with taking_turns(target.parent):
+            _replace(scratch(".tmp"), target)
 
 
 def write_pair(
-    target: Path, graph_for: Callable[[str], bytes], data: Path, weights: Iterable[wire.Piece]
-) -> None:
-    """A model and its data file. `graph_for` gives the model that names a data file."""
+    target: Path,
+    graph_for: Callable[[str, Path], bytes],
+    choose_data: Callable[[], Path],
+    weights: Iterable[wire.Piece],
+) -> Path:
+    """Write a model and its data file, and return the latter.
+
+    `graph_for` gives the model that names a data file, whose contents are at the given path.
+    """
     with scratch_files(target.parent) as scratch:
         new_data, new_graph = scratch(".weights.tmp"), scratch(".tmp")
         _write(new_data, weights)
-        _write(new_graph, [graph_for(data.name)])
-        # Two renames cannot be one, so an earlier pair gives way through a third data file.
-        if target.exists() and os.path.lexists(data):
-            bridge, bridge_graph = scratch(".data"), scratch(".bridge.tmp")
-            _duplicate(new_data, bridge)
-            _write(bridge_graph, [graph_for(bridge.name)])
-            _replace(bridge_graph, target)
-        _replace(new_data, data)
-        _replace(new_graph, target)
+        with taking_turns(target.parent):
+            data = choose_data()
+            _write(new_graph, [graph_for(data.name, new_data)])
+            # Two renames cannot be one, so an earlier pair gives way through a third data file.
+            if target.exists() and os.path.lexists(data):
+                bridge = scratch(data.name[len(target.name) :])
+                bridge_graph = scratch(".bridge.tmp")
+                shutil.copyfile(new_data, bridge)  # onnx refuses a file with two hard links
+                _write(bridge_graph, [graph_for(bridge.name, new_data)])
+                _replace(bridge_graph, target)
+            _replace(new_data, data)
+            _replace(new_graph, target)
+    return data
 
 
 def _write(path: Path, pieces: Iterable[wire.Piece]) -> None:
@@ -66,10 +77,3 @@ def _replace(new: Path, target: Path) -> None:
     if target.is_file() and not target.is_symlink():
         shutil.copymode(target, new)
     release(target, lambda: os.replace(new, target))
-
-
-def _duplicate(source: Path, copy: Path) -> None:
-    try:
-        os.link(source, copy)
-    except OSError:  # the file system has no hard links
-        shutil.copyfile(source, copy)

@@ -60,24 +60,40 @@ def for_report(
 ) -> Path:
     """`model` is the output that is about to be written."""
     target = neighbours.entry(path)
-    if model is not None and target.parent == model.parent:
-        is_output = re.fullmatch(rf"{re.escape(model.name)}((\.\d+)?\.data)?", target.name)
-    else:
-        is_output = None
+    # Neither may exist yet, so the file system cannot say whether it ignores case.
+    is_output = model is not None and (
+        str(target).casefold() == str(model).casefold() or _is_data_name(target, model)
+    )
     if is_output or neighbours.is_model(target):
         raise UsageError(f"the report {os.fspath(path)} would overwrite a model")
     return checked(path, inputs)
 
 
 def for_data(model: Path, inputs: Collection[Path] = ()) -> Path:
-    """`MODEL.data`, or else `MODEL.1.data` and so on: the first that nothing else depends on."""
-    taken = {*inputs, *neighbours.data_files(model.parent, ignoring=model)}
-    for number in itertools.count():
-        path = model.with_name(f"{model.name}.{number}.data" if number else f"{model.name}.data")
-        is_replaceable = path.is_file() and not (is_read_only(path) or neighbours.is_model(path))
-        if path not in taken and (is_replaceable or not path.exists()):
+    """`MODEL.data`, or else `MODEL.1.data` and so on.
+
+    A file that exists is replaced only if the model that is being replaced reads it, and no other
+    is known to.
+    """
+    own = {_meant_by(path, model) for path in neighbours.data_files_of(model)} - {*inputs}
+    if own:
+        own -= neighbours.data_files(model.parent, ignoring=model).keys()
+    for path in sorted(own):
+        if _is_data_name(path, model) and path.is_file() and not is_read_only(path):
             return path
-    raise AssertionError
+    names = (f"{model.name}.{n}.data" if n else f"{model.name}.data" for n in itertools.count())
+    return next(path for path in map(model.with_name, names) if not os.path.lexists(path))
+
+
+def _meant_by(data: Path, model: Path) -> Path:
+    """A run that was killed has left its model with a hidden stand-in for the data file."""
+    is_stand_in = data.name.startswith(neighbours.SCRATCH_PREFIX)
+    return model.with_name(model.name + "".join(data.suffixes)) if is_stand_in else data
+
+
+def _is_data_name(path: Path, model: Path) -> bool:
+    pattern = rf"{re.escape(model.name)}(\.\d+)?\.data"
+    return path.parent == model.parent and bool(re.fullmatch(pattern, path.name, re.IGNORECASE))
 
 
 def _refusal(path: str | os.PathLike[str], cause: str) -> UsageError:

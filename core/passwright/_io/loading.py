@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from passwright._io import neighbours, protos, text, wire
+from passwright._io import checksums, neighbours, protos, text, wire
 from passwright._ir.validation import MAX_NESTING
 from passwright._support.argument_checks import PATH, accepts
 from passwright._support.errors import ModelError, cause_of
@@ -21,6 +21,7 @@ from passwright._tensors.source import Source
 
 DATA_FILES = "passwright.data_files"  # in `graph.meta`: its data files, and the links to them
 MODEL_FILE = "passwright.model_file"
+HAS_CHECKSUMS = "passwright.has_checksums"
 
 
 ModelSource = ir.Model | onnx.ModelProto | str | os.PathLike[str]
@@ -66,7 +67,15 @@ def _load(path: Path) -> ir.Model:
             data_files.update(neighbours.link_chain(path.parent / location))
         return external.stored(tensor, source)
 
-    model = protos.adopt(_read(path, own), locate)
+    proto = _read(path, own)
+    try:
+        has_checksums = checksums.check(proto, folder.source)
+        model = protos.adopt(proto, locate)
+    finally:
+        # A run replaces a graph before its data, so the data that was found belongs to this one.
+        if not own.is_at(path):
+            raise ModelError("it has changed while it was read")
+    model.graph.meta[HAS_CHECKSUMS] = has_checksums
     model.graph.meta[MODEL_FILE] = neighbours.entry(path)
     model.graph.meta[DATA_FILES] = frozenset(data_files)
     return model

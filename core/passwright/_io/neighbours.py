@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,7 +23,23 @@ _MAX_TEXT_BYTES = 64 << 20  # a text model that has external data holds no weigh
 def entry(path: str | os.PathLike[str]) -> Path:
     """The one name of a folder entry. If the entry is a link, it is not followed."""
     given = Path(path).absolute()
-    return given.parent.resolve() / given.name
+    found = given.parent.resolve() / given.name
+    return functools.reduce(_as_stored, found.parts[1:], Path(found.anchor))
+
+
+def _as_stored(folder: Path, name: str) -> Path:
+    """A file system may ignore case, or how an accent is encoded, and keep one spelling."""
+    path = folder / name
+    with contextlib.suppress(OSError, ValueError):
+        status = path.lstat()
+        if not name.isascii() or os.path.samestat(status, (folder / name.swapcase()).lstat()):
+            alike = [other for other in os.listdir(folder) if _folded(other) == _folded(name)]
+            return path if name in alike or not alike else folder / alike[0]
+    return path
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def link_chain(path: str | os.PathLike[str]) -> list[Path]:
@@ -37,17 +55,22 @@ def is_model(path: Path) -> bool:
 
 
 def data_files(folder: Path, *, ignoring: Path | None = None) -> dict[Path, Path]:
-    """Each entry that a model in `folder` reads weights through, with one such model.
+    """Each entry that a model in `folder` or above it reads weights through, with one such model.
 
     `ignoring` is a model that is about to be replaced. Links to it are ignored as well.
     """
+    above = [path for parent in folder.parents for path in parent.glob("*.onnx")]
     found: dict[Path, Path] = {}
-    for path in sorted(folder.iterdir()):
-        is_ignored = path.name.startswith(SCRATCH_PREFIX) or ignoring in link_chain(path)
-        proto = None if is_ignored else _read_graph(path)
-        for location in set(_locations(proto)) if proto else ():
-            found |= dict.fromkeys(link_chain(folder / location), path)
+    for path in [*above, *sorted(folder.iterdir())]:
+        if not (path.name.startswith(SCRATCH_PREFIX) or ignoring in link_chain(path)):
+            found |= dict.fromkeys(data_files_of(path), path)
     return found
+
+
+def data_files_of(model: Path) -> set[Path]:
+    proto = _read_graph(model)
+    locations = set(_locations(proto)) if proto else set()
+    return {each for location in locations for each in link_chain(model.parent / location)}
 
 
 def _read_graph(path: Path) -> onnx.ModelProto | None:
@@ -69,13 +92,17 @@ def _read_graph(path: Path) -> onnx.ModelProto | None:
     return None
 
 
-def _locations(model: onnx.ModelProto) -> Iterator[str]:
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     bodies, attributes = unsupported_types.parts_of(model)
     tensors = [tensor for each in attributes for tensor in (each.t, *each.tensors)]
     for graph in (body for body in bodies if isinstance(body, onnx.GraphProto)):
         tensors += graph.initializer
         tensors += [part for s in graph.sparse_initializer for part in (s.values, s.indices)]
-    for tensor in tensors:
+    return [tensor for tensor in tensors if tensor.external_data]
+
+
+def _locations(model: onnx.ModelProto) -> Iterator[str]:
+    for tensor in external_tensors(model):
         for item in tensor.external_data:
             is_path = isinstance(item.value, str) and "\0" not in item.value
             if item.key == "location" and is_path and item.value != wire.IN_MODEL_FILE:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from passwright._io import destinations, neighbours, protos, text, wire
+from passwright._io import checksums, destinations, neighbours, protos, text, wire
 from passwright._io.atomic import write_atomically, write_pair
-from passwright._io.loading import DATA_FILES, MODEL_FILE
+from passwright._io.loading import DATA_FILES, HAS_CHECKSUMS, MODEL_FILE
 from passwright._ir import walk
 from passwright._support.argument_checks import FLAG, MODEL, PATH, accepts
 from passwright._support.errors import ModelError, UsageError, cause_of
 from passwright._tensors import external
 from passwright._tensors.lazy import STREAMED_BYTES, Tensor, is_kind
+from passwright._tensors.sparse import Sparse
 
 MAX_SINGLE_FILE = 2**31 - 1  # protobuf's limit
 _INLINE_LIST_BYTES = 1 << 20
@@ -79,17 +82,22 @@ def _save(
             return [target]
         if external_data is False:
             raise ModelError("the model is over 2 GB, so it needs external data")
-    data = data or destinations.for_data(target, inputs)
-    graph, weights = _with_data(model, data.name)
+    places, weights = _data_layout(model)
     if not weights:
-        write_atomically(target, [graph])
+        write_atomically(target, [protos.to_proto(model).SerializeToString()])
         return [target]
+    digest = functools.cache(checksums.of_file)
 
-    def graph_for(location: str) -> bytes:
-        return graph if location == data.name else _with_data(model, location)[0]
+    def graph_for(location: str, contents: Path) -> bytes:
+        proto = _with_data(model, location, places)
+        if model.graph.meta.get(HAS_CHECKSUMS):
+            checksums.state(proto, digest(contents))
+        return proto.SerializeToString()
 
-    write_pair(target, graph_for, data, weights)
-    return [target, data]
+    def choose_data() -> Path:
+        return data or destinations.for_data(target, inputs)
+
+    return [target, write_pair(target, graph_for, choose_data, weights)]
 
 
 def is_streamed(tensor: Tensor) -> bool:
@@ -119,20 +127,31 @@ def _single_file(model: ir.Model) -> list[wire.Piece]:
     return wire.with_weights(protos.to_proto(model, place).SerializeToString(), tensors)
 
 
-def _with_data(model: ir.Model, location: str) -> tuple[bytes, list[wire.Piece]]:
-    """The model's own file, and the pieces of its data file."""
+def _data_layout(model: ir.Model) -> tuple[list[int | None], list[wire.Piece]]:
+    """Each tensor's offset, or None if it stays in the model; and the pieces of the data file."""
+    offsets: list[int | None] = []
     pieces: list[wire.Piece] = []
     end = 0
-
-    def place(tensor: Tensor) -> protos.Place | None:
-        nonlocal end
+    for tensor, _ in walk.tensor_slots(model):
+        if is_kind(tensor, Sparse):
+            continue
         if not (is_streamed(tensor) and may_be_external(tensor)):
-            return None
+            offsets.append(None)
+            continue
         # Runtimes map whole pages, but padding must stay well below 1% of the tensor.
         alignment = 4096 if tensor.nbytes >= 1 << 20 else 64 if tensor.nbytes >= 1 << 14 else 8
         padding = -end % alignment
-        pieces.extend([bytes(padding), tensor])
+        pieces += [bytes(padding), tensor]
+        offsets.append(end + padding)
         end += padding + tensor.nbytes
-        return location, end - tensor.nbytes, tensor.nbytes
+    return offsets, pieces
 
-    return protos.to_proto(model, place).SerializeToString(), pieces
+
+def _with_data(model: ir.Model, location: str, offsets: Iterable[int | None]) -> onnx.ModelProto:
+    remaining = iter(offsets)
+
+    def place(tensor: Tensor) -> protos.Place | None:
+        offset = next(remaining)
+        return None if offset is None else (location, offset, tensor.nbytes)
+
+    return protos.to_proto(model, place)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import secrets
 import shutil
@@ -15,7 +16,7 @@ from passwright._io import neighbours
 from passwright._io.neighbours import SCRATCH_PREFIX
 from passwright._tensors.source import release
 
-_NAME = re.compile(rf"({re.escape(SCRATCH_PREFIX)}[0-9a-f]{{8}})\.(lock|data|(\w+\.)?tmp)")
+_NAME = re.compile(rf"({re.escape(SCRATCH_PREFIX)}[0-9a-f]{{8}})\.(lock|(\d+\.)?data|(\w+\.)?tmp)")
 
 
 @contextlib.contextmanager
@@ -27,6 +28,22 @@ def scratch_files(folder: Path) -> Iterator[Callable[[str], Path]]:
             yield lambda suffix: Path(lock.name).with_suffix(suffix)
     finally:
         _remove_leftovers(folder)
+
+
+@contextlib.contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Wait until no other run is renaming files in the folder."""
+    if sys.platform == "win32":  # which cannot lock a folder
+        yield
+        return
+    import fcntl
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # some network file systems have no locks at all
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def _new_lock(folder: Path) -> BinaryIO:

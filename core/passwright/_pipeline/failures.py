@@ -11,15 +11,16 @@ from passwright._passes.base import Pass, info_of
 from passwright._rewrite.driver import RuleError
 from passwright._runtime.runtime import Unavailable
 from passwright._support import compat
-from passwright._support.errors import UsageError, one_line, root_cause
+from passwright._support.errors import Picklable, UsageError, one_line, root_cause
 
 
-class PassFailed(ir.passes.PassError):
+class PassFailed(Picklable, ir.passes.PassError):
     """A pass raised, broke the model, or would not converge."""
 
     def __init__(self, failed: Pass, message: str, *, keeps_firing: bool = False) -> None:
         super().__init__(message)
-        self.failed, self.keeps_firing = failed, keeps_firing
+        self.pass_name, self.pack = failed.name, info_of(failed).declared.pack
+        self.keeps_firing = keeps_firing
 
 
 def failure(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import overload
@@ -78,7 +77,11 @@ def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     # macOS leaves a hidden "._NAME.npz" beside each file on foreign disks.
-    found = [p for p in path.iterdir() if p.suffix.lower() == ".npz" and not p.name.startswith(".")]
+    found = [
+        each
+        for each in path.rglob("*.[nN][pP][zZ]")
+        if not any(part.startswith(".") for part in each.relative_to(path).parts)
+    ]
     if not found:
         raise UsageError(f"{path}: the folder has no .npz files")
     return sorted(found)
@@ -87,9 +90,11 @@ def _files(path: Path) -> list[Path]:
 def _read(path: Path) -> Feed:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
+            return {name: archive[name].view() for name in archive}  # only an array has views
     except OSError as error:
         raise UsageError(f"{path}: {cause_of(error)}") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except MemoryError:
+        raise
+    except Exception:  # zip, zlib and numpy's parser each have several errors for a damaged file
         wanted = "an .npz file of plain arrays, as numpy.savez writes"
-        raise UsageError(f"{path}: not {wanted}") from None
+        raise UsageError(f"{path}: damaged, or not {wanted}") from None

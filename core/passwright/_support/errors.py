@@ -4,6 +4,7 @@ import difflib
 import enum
 import reprlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -16,6 +17,19 @@ class ModelError(UsageError):
 
 class Refusal(Exception):
     """A rewrite does not apply, for this reason."""
+
+
+class Picklable(Exception):
+    """For an error whose arguments are not its message, which `pickle` takes them for."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (type(self), self.args), vars(self)
+
+
+def _restored(cls: type[Exception], args: tuple[object, ...]) -> Exception:
+    error = cls.__new__(cls)
+    error.args = args
+    return error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -35,6 +35,9 @@ class Source:
             with self.path.open("rb") as file:
                 return self._read(file, offset, length)
 
+    def is_at(self, path: Path) -> bool:
+        return _identity(path.stat()) == self._identity
+
     def hold_open(self) -> None:
         """Read through one open file from now on, whatever becomes of its name."""
         if self._held is None:

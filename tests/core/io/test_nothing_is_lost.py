@@ -2,12 +2,14 @@
 
 import builtins
 import errno
+import hashlib
 import io
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import onnx
 import pytest
 
 import passwright
-from passwright._io import scratch, wire
+from passwright._io import neighbours, protos, scratch, wire
 from support import PASSWRIGHT, assert_same, normal, proto, run
 
 X = normal(2, 64)
@@ -152,6 +154,7 @@ def stopped(path, number, renames):
 def test_the_next_run_removes_what_a_killed_one_left(tmp_path, renames):
     assert stopped(write(tmp_path / "a.onnx"), signal.SIGKILL, renames) == -signal.SIGKILL
     assert hidden(tmp_path)
+    onnx.load(tmp_path / "a.onnx")  # which refuses a data file with two hard links
     passwright.save(scaled(), tmp_path / "b.onnx")
     assert_gives(tmp_path / "a.onnx")  # which may still name a hidden data file
     passwright.optimize_file(tmp_path / "a.onnx", tmp_path / "a.onnx")
@@ -159,10 +162,97 @@ def test_the_next_run_removes_what_a_killed_one_left(tmp_path, renames):
     assert_gives(tmp_path / "a.onnx")
 
 
-def test_a_terminated_run_cleans_up_itself(tmp_path):
-    assert stopped(write(tmp_path / "a.onnx"), signal.SIGTERM, 0) == 143
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_terminated_run_cleans_up_itself(tmp_path, number):
+    assert stopped(write(tmp_path / "a.onnx"), number, 0) == 128 + number
     assert not hidden(tmp_path)
     assert_gives(tmp_path / "a.onnx")
+
+
+def test_a_data_file_that_the_replaced_model_does_not_read_stays(tmp_path):
+    (tmp_path / "out.onnx.data").write_text("read by a model somewhere else")
+    for seed in (0, 1):
+        passwright.save(scaled(seed), tmp_path / "out.onnx", external_data=True)
+    assert (tmp_path / "out.onnx.data").read_text() == "read by a model somewhere else"
+    assert len(list(tmp_path.iterdir())) == 3
+    assert_gives(tmp_path / "out.onnx", 1)
+
+
+def test_weights_that_a_model_in_a_parent_folder_shares_stay(tmp_path):
+    (tmp_path / "inner").mkdir()
+    shared = onnx.load(write(tmp_path / "inner" / "m.onnx"), load_external_data=False)
+    shared.graph.initializer[-1].external_data[0].value = "inner/m.onnx.data"
+    (tmp_path / "outer.onnx").write_bytes(shared.SerializeToString())
+    passwright.save(scaled(1), tmp_path / "inner" / "m.onnx", external_data=True)
+    with pytest.raises(passwright.UsageError, match=r"holds the weights of outer\.onnx"):
+        passwright.save(scaled(1), tmp_path / "inner" / "m.onnx.data")
+    assert_gives(tmp_path / "outer.onnx")
+    assert_gives(tmp_path / "inner" / "m.onnx", 1)
+
+
+def test_names_are_compared_as_the_file_system_compares_them(tmp_path, monkeypatch):
+    (tmp_path / "Model.onnx").touch()
+    real = Path.lstat
+
+    def ignoring_case(path):
+        return real(tmp_path / "Model.onnx" if path.name.lower() == "model.onnx" else path)
+
+    assert neighbours.entry(tmp_path / "MODEL.onnx").name == "MODEL.onnx"
+    monkeypatch.setattr(Path, "lstat", ignoring_case)
+    assert neighbours.entry(tmp_path / "MODEL.onnx").name == "Model.onnx"
+
+
+def test_two_runs_with_one_output_leave_one_whole_result(tmp_path, monkeypatch):
+    out, replace, rivals = tmp_path / "out.onnx", os.replace, []
+
+    def overtaken(new, target):
+        replace(new, target)
+        if not rivals:  # the weights are in place, and the graph is not
+            shifted = proto(SCALED.replace("{2}", "{3}"), w=normal(32, 64, seed=1))
+            rivals.append(
+                threading.Thread(
+                    target=passwright.save, args=(shifted, out), kwargs={"external_data": True}
+                )
+            )
+            rivals[0].start()
+            rivals[0].join(0.3)
+
+    monkeypatch.setattr(os, "replace", overtaken)
+    passwright.save(scaled(), out, external_data=True)
+    rivals[0].join()
+    assert_same([1.5 * run(scaled(1), x=X)[0]], run(out, x=X))
+
+
+def test_a_model_that_is_replaced_while_it_is_read_is_not_mixed(tmp_path, monkeypatch):
+    path, adopt = write(tmp_path / "a.onnx"), protos.adopt
+
+    def overtaken(*args):
+        monkeypatch.undo()
+        passwright.save(scaled(1), path, external_data=True)
+        return adopt(*args)
+
+    monkeypatch.setattr(protos, "adopt", overtaken)
+    with pytest.raises(passwright.ModelError, match="has changed"):
+        passwright.load(path)
+
+
+def test_a_checksum_is_checked_and_kept(tmp_path):
+    def digest(path):
+        return hashlib.sha1(Path(f"{path}.data").read_bytes()).hexdigest()
+
+    source, out = write(tmp_path / "a.onnx"), tmp_path / "out.onnx"
+    stated = onnx.load(source, load_external_data=False)
+    stated.graph.initializer[-1].external_data.add(key="checksum", value=digest(source))
+    source.write_bytes(stated.SerializeToString())
+    passwright.optimize_file(source, out)
+    [weight] = [
+        t for t in onnx.load(out, load_external_data=False).graph.initializer if t.external_data
+    ]
+    assert {item.key: item.value for item in weight.external_data}["checksum"] == digest(out)
+    with open(f"{source}.data", "r+b") as file:
+        file.write(b"damage")
+    with pytest.raises(passwright.ModelError, match="does not match the checksum of tensor 'w'"):
+        passwright.load(source)
 
 
 def test_the_files_of_a_run_that_is_alive_stay(tmp_path):

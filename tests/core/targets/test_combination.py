@@ -121,7 +121,7 @@ def test_a_pipeline_runs_with_samples_and_for_its_runtime(registry):
     target, runtime, samples = seen_by(pipeline, samples=[{"x": normal(2, 4)}])
     assert (target.is_onnxruntime, runtime, samples) == (False, "openvino", 1)
     target, runtime, _ = seen_by(pipeline, runtime="onnxruntime:cpu")
-    assert (target.is_onnxruntime, runtime) == (True, "onnxruntime:cpu")
+    assert (target.is_onnxruntime, runtime) == (True, "onnxruntime")
 
 
 def test_portability_binds_the_standard_passes_but_decomposes_nothing(registry):
