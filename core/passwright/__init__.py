@@ -25,6 +25,7 @@ from passwright._device_ops.signature import NHWC, Attrs
 from passwright._folding.evaluation import FOLDED_FROM_KEY
 from passwright._io.loading import load
 from passwright._io.saving import save
+from passwright._ir.axes import Axes
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, operators_with
 from passwright._ir.walk import describe
@@ -42,6 +43,7 @@ from passwright._plugins.registry import PassRegistry
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.editing import Edit
 from passwright._rewrite.heads import can_merge_heads, merge_heads, repeat_heads, split_heads
+from passwright._rewrite.node_axes import axes_of
 from passwright._rewrite.queries import (
     assume,
     attr,
@@ -84,6 +86,7 @@ __all__ = [
     "FOLDED_FROM_KEY",
     "NHWC",
     "Attrs",
+    "Axes",
     "Builder",
     "CombinedTarget",
     "Const",
@@ -129,6 +132,7 @@ __all__ = [
     "assume",
     "at_least",
     "attr",
+    "axes_of",
     "axis",
     "basic_constant_propagation",
     "bench",
