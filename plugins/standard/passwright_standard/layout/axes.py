@@ -1,22 +1,24 @@
-"""Which axes an operator works on, and which axes of a view belong together."""
+"""A node's operands, and building it again for axes that stand in other places."""
 
-import itertools
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
-from passwright import Builder, Dim, Refusal, Value, attr, axis, const, inputs, need, rank
+from passwright import (
+    Axes,
+    Builder,
+    Refusal,
+    Trait,
+    Value,
+    attr,
+    dtype,
+    inputs,
+    static_size,
+    traits,
+)
 
-_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-
-
-class Group(NamedTuple):
-    """Neighbouring axes of a view's input, and those of its result that hold the same elements."""
-
-    source: list[int]
-    result: list[int]
+Operands = list[Value | None]
 
 
 def standard_name(node: ir.Node | None) -> str | None:
@@ -26,73 +28,56 @@ def standard_name(node: ir.Node | None) -> str | None:
 
 def operand(node: ir.Node, index: int = 0) -> Value:
     """An input that the operator cannot do without."""
-    found = optional_operand(node, index)
-    if found is None:
+    given = inputs(node)
+    if index >= len(given) or (found := given[index]) is None:
         raise Refusal(f"{node.op_type} lacks input {index}")
     return found
 
 
-def optional_operand(node: ir.Node, index: int) -> Value | None:
-    given = inputs(node)
-    return given[index] if index < len(given) else None
+def restated(
+    op: Builder,
+    node: ir.Node,
+    axes: Axes,
+    given: Operands,
+    places: Mapping[int, int],
+    *,
+    from_back: bool = False,
+) -> Any:
+    """The node on the inputs `given`, in which the axes have these new `places`, or are gone."""
+    operands: list[Any] = list(given)
+    attrs: dict[str, Any] = {}
+    for place, kind, named in axes.settings:
+        new: Any
+        if kind == "entries":
+            old = attr(node, place) if isinstance(place, str) else operands[place]
+            new = reordered_list(op, old, sorted(places, key=places.__getitem__))
+        else:
+            # Runtimes expect the last axis of a normalization as -1.
+            is_last = from_back or min(named, default=0) >= axes.movable
+            new = [places[each] - len(places) * is_last for each in named if each in places]
+            new = new[0] if kind == "axis" else new
+        if isinstance(place, str):
+            attrs[place] = new
+        else:
+            operands += [None] * (place + 1 - len(operands))
+            operands[place] = sorted(new) if Trait.REDUCES in traits(node) else new
+    if standard_name(node) == "Slice":
+        return _ascending_slice(op, node, *operands)
+    return op.remake(node, *operands, **attrs)
 
 
-def listed_axes(node: ir.Node, index: int) -> list[int] | None:
-    """The axes of the first input that input `index` lists, or None if that is left out."""
-    if (listed := optional_operand(node, index)) is None:
-        return None
-    if (numbers := const(listed)) is None:
-        raise Refusal(f"{node.op_type}'s axes are not constant")
-    return [axis(operand(node), each) for each in numbers.numpy().reshape(-1).tolist()]
+def reordered_list(op: Builder, entries: Value | list[float], order: Sequence[int]) -> Any:
+    """Reorder a list that has one entry for each axis, or all the starts and then all the ends."""
+    if isinstance(entries, list):
+        return [entries[each] for each in order]
+    runs = range(0, static_size(entries, 0), len(order))
+    return op.Gather(entries, [start + each for start in runs for each in order])
 
 
-def reduced_axes(node: ir.Node) -> list[int]:
-    """The axes that an operator with the trait `REDUCES` reduces."""
-    if listed := listed_axes(node, 1):
-        return listed
-    need(not attr(node, "noop_with_empty_axes"), f"{node.op_type} has no axes to reduce")
-    return list(range(rank(operand(node))))
-
-
-def working_axis(node: ir.Node) -> int:
-    """The attribute `axis`, counted from the front."""
-    need(isinstance(attr(node, "axis"), int), f"{node.op_type} has no attribute 'axis'")
-    return axis(operand(node), attr(node, "axis"))
-
-
-def is_softmax(node: ir.Node) -> bool:
-    return standard_name(node) in _SOFTMAXES
-
-
-def need_one_axis(op: Builder, node: ir.Node) -> None:
-    """Before opset 13, a Softmax also works on every axis after its `axis`."""
-    if is_softmax(node) and op.opset < 13:
-        is_last = working_axis(node) == rank(operand(node)) - 1
-        need(is_last, f"{node.op_type} works on several axes before opset 13")
-
-
-def view_groups(source: Sequence[Dim], result: Sequence[Dim]) -> list[Group]:
-    """The smallest groups into which a view's axes fall. Axes of size 1 are in none."""
-    left = [index for index, size in enumerate(source) if size != 1]
-    right = [index for index, size in enumerate(result) if size != 1]
-
-    def take_groups() -> list[Group]:
-        groups = []
-        while True:
-            for m, n in itertools.product(range(1, len(left) + 1), range(1, len(right) + 1)):
-                if math.prod(source[a] for a in left[:m]) == math.prod(
-                    result[a] for a in right[:n]
-                ):
-                    groups.append(Group(sorted(left[:m]), sorted(right[:n])))
-                    del left[:m], right[:n]
-                    break
-            else:
-                return groups
-
-    front = take_groups()
-    left.reverse()
-    right.reverse()
-    back = take_groups()
-    # What is left in between is one group, even if the analysis cannot name its size.
-    middle = [Group(sorted(left), sorted(right))] if left or right else []
-    return [*front, *middle, *reversed(back)]
+def _ascending_slice(
+    op: Builder, node: ir.Node, x: Value, starts: Any, ends: Any, axes: list[int], steps: Any = None
+) -> Any:
+    if axes != sorted(axes):
+        order = [axes.index(each) for each in sorted(axes)]
+        starts, ends, steps = (v and reordered_list(op, v, order) for v in (starts, ends, steps))
+    return op.Slice(x, starts, ends, op.constant(sorted(axes), dtype(operand(node, 1))), steps)

@@ -26,7 +26,6 @@ from passwright_standard.layout.move_slices.selections import Selection, selecti
 Rows = tuple[Value, int]  # a value, and the axis along which it has the selected rows
 
 _SMALL_CONSTANT = 1024  # elements of which a part may be stored a second time
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 
 
 class MoveSlices(Pass, name="move_slices", stage="simplify", kind="other", improves="compute"):
@@ -44,7 +43,7 @@ def _moved_up(context: Context, node: ir.Node, op: Builder) -> Value:
     need(dtype(node.outputs[0]).kind not in "iubO", f"{node.op_type}'s result is not a float")
     reason = "Slice may keep more than half of each axis"
     for selection in selections(node):
-        walk = _Walk(context, selection, op.opset)
+        walk = _Walk(context, selection)
         walk.start_at(node)
         reason = walk.why_not()
         if not reason:
@@ -55,8 +54,8 @@ def _moved_up(context: Context, node: ir.Node, op: Builder) -> Value:
 class _Walk:
     """The nodes before a selection of whose results nothing else is read."""
 
-    def __init__(self, context: Context, selection: Selection, opset: int) -> None:
-        self._context, self._selection, self._opset = context, selection, opset
+    def __init__(self, context: Context, selection: Selection) -> None:
+        self._context, self._selection = context, selection
         self._ways: dict[ir.Node, RowWise] = {}  # each node stands before those that it reads
         self._obstacle = "the input of the Slice or Gather is not computed, or has other users"
 
@@ -84,7 +83,7 @@ class _Walk:
 
     def _way(self, node: ir.Node, along: int) -> RowWise | None:
         try:
-            way = row_wise(node, along, self._selection, self._opset)
+            way = row_wise(node, along, self._selection)
             for value, _ in _rows_taken(node, way):
                 need(not is_dequantized(value), f"{node.op_type} reads a dequantized value")
                 need(dtype(value).kind != "O", "onnxruntime gathers strings wrongly")
@@ -111,7 +110,7 @@ class _Walk:
         sources = [node for node in sources if node not in self._ways]
         if len(sources) > 1:
             return "only elementwise operators would gain, and several inputs would be cut"
-        if any(standard_name(node) in _LAYERS for node in sources):
+        if any(map(_is_layer, filter(None, sources))):
             return "only elementwise operators would gain, which runtimes fuse into their layer"
         return ""
 
@@ -132,6 +131,10 @@ class _Walk:
                 heir.name, heir.doc_string = node.name, node.doc_string
                 heir.metadata_props.update(node.metadata_props)
         return sliced(op, computed[x], selection.later)
+
+
+def _is_layer(node: ir.Node) -> bool:
+    return Trait.LAYER in traits(node) or standard_name(node) == "BatchNormalization"
 
 
 def _rows_taken(node: ir.Node, way: RowWise) -> list[Rows]:

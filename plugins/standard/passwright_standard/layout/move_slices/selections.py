@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from passwright import Builder, Dim, Value, axis, need, rank, shape
+from passwright import Builder, Dim, Value, attr, axis, need, rank, shape
 from passwright_standard._common.slices import Cut, slice_cuts
-from passwright_standard.layout.axes import operand, standard_name, working_axis
+from passwright_standard.layout.axes import operand, standard_name
 
 _FEW = 16  # rows that count as a small part of an axis whose size is dynamic
 _LONG = 2**30  # a size at which a Slice takes all that it ever will, unless it grows with the axis
@@ -39,10 +39,6 @@ class Selection:
         """The shape that `take` gives."""
         return (*shape(value)[:along], *self.sizes, *shape(value)[along + 1 :])
 
-    def new_axis(self, old: int, along: int) -> int:
-        """Where another axis is once the rows have been taken."""
-        return old - 1 if self.drops_axis and old > along else old
-
 
 def sliced(op: Builder, value: Value, cuts: Sequence[Cut]) -> Value:
     if not cuts:
@@ -55,7 +51,7 @@ def selections(node: ir.Node) -> Iterator[Selection]:
     """One for each axis of which a Slice or Gather keeps at most half."""
     x, y = operand(node), node.outputs[0]
     if standard_name(node) == "Gather":
-        along, indices = working_axis(node), operand(node, 1)
+        along, indices = axis(x, attr(node, "axis")), operand(node, 1)
         need(rank(indices) <= 1, "Gather's indices have several axes")
         count = shape(indices)[0] if rank(indices) else 1
         need(_is_small_part(count, shape(x)[along]), "Gather may keep more than half of the axis")

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from passwright import Context, Dim, Trait, Value, const, shape, traits
-from passwright_standard.layout.axes import is_softmax, operand, standard_name, working_axis
+from passwright import Context, Dim, Trait, Value, axes_of, const, shape, traits
+from passwright_standard.layout.axes import operand, standard_name
 from passwright_standard.layout.move_transposes.min_cut import Link, fewest_to_move, most_to_move
 from passwright_standard.layout.move_transposes.orders import (
     Order,
@@ -108,7 +108,9 @@ class Costs:
     def _softmaxes(self) -> Iterator[Link]:
         """For any axis but the last, onnxruntime transposes before and after a Softmax."""
         for node, move in self._region.moves.items():
-            if is_softmax(node) and working_axis(node) == len(move.result) - 1 != move.result[-1]:
+            last = len(move.result) - 1
+            is_softmax = standard_name(node) in ("Softmax", "LogSoftmax", "Hardmax")
+            if is_softmax and last in axes_of(node).mixed and move.result[-1] != last:
                 yield Link([node], 2 * _TRANSPOSE - 1, needs_old=True)
 
 

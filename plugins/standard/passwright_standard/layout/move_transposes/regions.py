@@ -10,6 +10,7 @@ from passwright import (
     Refusal,
     Trait,
     Value,
+    axes_of,
     const,
     fact,
     inputs,
@@ -18,7 +19,7 @@ from passwright import (
     shape,
     traits,
 )
-from passwright_standard.layout.axes import operand, reduced_axes, standard_name
+from passwright_standard.layout.axes import operand, standard_name
 from passwright_standard.layout.move_transposes.moves import Move, move_of
 from passwright_standard.layout.move_transposes.orders import Order, differs_in, transposition
 
@@ -91,7 +92,7 @@ class RegionFinder:
         for value, order in reordered_tensors(node, move):
             need(rank(value) <= len(order), f"{node.op_type} has an input with more axes")
             need(fact(value).dtype in _TRANSPOSABLE, "runtimes cannot transpose this type")
-        sums = Trait.REDUCES in traits(node) or standard_name(node) == "MatMul"
+        sums = traits(node) & (Trait.REDUCES | Trait.LAYER)
         if sums and standard_name(node) not in ("ReduceMax", "ReduceMin"):
             reason = self._context.rounding_matters(node.outputs[0])
             need(reason is None, f"{node.op_type} would sum in another order, and {reason}")
@@ -113,7 +114,9 @@ def reordered_tensors(node: ir.Node, move: Move) -> Iterator[Tensor]:
 def _is_variance(node: ir.Node) -> bool:
     """Whether it averages squares over the last axis."""
     source = operand(node).producer() if standard_name(node) == "ReduceMean" else None
-    if source is None or reduced_axes(node) != [rank(operand(node)) - 1]:
+    if source is None or [each.axes for each in axes_of(node).settings] != [
+        [rank(operand(node)) - 1]
+    ]:
         return False
     name = standard_name(source)
     return name == "Pow" or (name == "Mul" and operand(source) is operand(source, 1))
