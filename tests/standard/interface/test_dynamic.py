@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import passwright
@@ -165,9 +166,9 @@ def test_a_uniform_constant_follows_a_batch_of_two(run):
         (0, "2,5,8", "", "y = Concat<axis=0>(x, x)", "Concat .*mixes the elements"),
         (0, "5,8", "int64 i = {0}", "y = Gather(x, i)", "Gather .*mixes the elements"),
         (0, "3,5,8", "int64[3] s = {3,5,8}", "y = Expand(x, s)", "Expand .*repeats the axis"),
-        (0, "1,5,8", "", "y = RandomUniformLike(x)", "effect on that operator is not known"),
+        (0, "1,5,8", "", "y = RandomUniformLike(x)", "effect on its axes that is not known"),
         (1, "1,5,8", "", "y = Add(x, table)", "'table', which fits only the present size"),
-        (1, "1,8", "int64 i = {4}", "y = Gather<axis=1>(x, i)", "fit only the present size"),
+        (1, "1,8", "int64 i = {4}", "y = Gather<axis=1>(x, i)", "Gather .*has indices"),
         (1, "1,4,10", "int64[3] s = {1,4,10}", "y = Reshape(x, s)", "Reshape .*splits the axis"),
         (1, "8,5", "int64[1] k = {8}", REGROUPED, "Reshape .*splits the axis"),
         (2, "1,5,8", "", "y = MatMul(x, w)", "'w', which fits only the present size"),
@@ -176,14 +177,14 @@ def test_a_uniform_constant_follows_a_batch_of_two(run):
             "1,1,8",
             "int64[1] a = {1}, float k = {5}",
             "s = ReduceSum(x, a)  y = Div(s, k)",
-            "Div .*divides a sum",
+            "Div .*combines a sum",
         ),
         (
             1,
             "1,1,8",
             "int64[1] a = {1}, float k = {0.2}",
             "s = ReduceSum(x, a)  y = Mul(k, s)",
-            "Mul .*divides a sum",
+            "Mul .*combines a sum",
         ),
         (3, "1,5,8", "", "y = Neg(x)", r"'x' has the shape \[1,5,8\]"),
         ("first", "1,5,8", "", "y = Neg(x)", "the number of an axis"),
@@ -217,3 +218,114 @@ def test_a_size_that_is_used_as_a_number_stays_that_of_one_sample(run):
     model = build(TOKENS, "1,5,8", "", "n = Size(x)  f = Cast<to=1>(n)  y = Div(x, f)")
     x = normal(3, 5, 8)
     assert_same([x / 40], run(dynamic(model, {"x:0": "N"}), x=x))
+
+
+SLICE = "int64[1] s = {%d}, int64[1] e = {%d}, int64[1] a = {1}"
+AXIS, END = "int64[1] a = {1}", 2**63 - 1
+POOLED = "p = GlobalAveragePool(x)"
+# What exporters write for 16 tokens or pixels: the constants, the nodes, and the one at fault.
+DERIVED = {
+    "last": (SLICE % (15, END), "y = Slice(x, s, e, a)", "y"),
+    "first_from_the_back": (SLICE % (-16, -15), "y = Slice(x, s, e, a)", "y"),
+    "index_from_the_back": ("int64 i = {-16}", "y = Gather<axis=1>(x, i)", "y"),
+    "sort": ("int64[1] k = {16}", "y, i = TopK<axis=1>(x, k)", "y"),
+    "viewed_mean": (
+        AXIS + ", float n = {16}",
+        "s = ReduceSum(x, a) f = Flatten(s) y = Div(f, n)",
+        "y",
+    ),
+    "scaled_terms": (AXIS + ", float k = {0.01875}", "m = Mul(x, k)  y = ReduceSum(m, a)", "m"),
+    "variance": ("float k = {1.0666667}", "m = ReduceMean<axes=[1]>(x)  y = Mul(m, k)", "y"),
+    "any_factor": ("float k = {1.6}", "y = Mul(x, k)", "y"),
+    "from_the_end": ("int64 k = {15}", "i = ArgMax<axis=1>(x)  y = Sub(k, i)", "y"),
+    "filled_up": ("int64[6] p = {0,0,0, 0,16,0}", "y = Pad(x, p)", "y"),
+    "to_a_multiple": ("int64[6] p = {0,0,0, 0,0,0}", "y = Pad(x, p)", "y"),
+    "repeated_mean": ("int64[3] k = {1,8,1}", "m = ReduceMean<axes=[1]>(x)  y = Tile(m, k)", "y"),
+    "lengths": (
+        "int32[1] n = {16}",
+        't = Transpose<perm=[1,0,2]>(x)  y = RNN<hidden_size=4>(t, gates, loops, "", n)',
+        "y",
+    ),
+    "image_back": ("int64[4] s = {1,3,16,16}", POOLED + ' y = Resize(p, "", "", s)', "y"),
+    "image_as_it_is": ("int64[4] s = {1,3,16,16}", 'y = Resize(x, "", "", s)', "y"),
+    "image_adaptive": ("", "y = AveragePool<kernel_shape=[4,4], strides=[4,4]>(x)", "y"),
+    "image_same": ("", "y = Conv<strides=[2,2], pads=[0,0,1,1]>(x, filters)", "y"),
+}
+
+
+def without_output_shape(given, constants, nodes):
+    model = build(given, "1", constants, nodes)
+    model.graph.output[0].ClearField("type")
+    return onnx.shape_inference.infer_shapes(model)
+
+
+@pytest.mark.parametrize("name", DERIVED)
+def test_a_number_that_may_come_from_the_size_is_refused(name):
+    constants, nodes, culprit = DERIVED[name]
+    given, axis = ("float[1,3,16,16] x", 2) if "image" in name else ("float[1,16,8] x", 1)
+    with pytest.raises(passwright.UsageError, match=f"from the size.*make_dynamic.vouch={culprit}"):
+        dynamic(without_output_shape(given, constants, nodes), {f"x:{axis}": "N"})
+
+
+@pytest.mark.parametrize(
+    ("constants", "nodes"),
+    [
+        (SLICE % (-1, END), "y = Slice(x, s, e, a)"),
+        (SLICE % (1, -1), "y = Slice(x, s, e, a)"),
+        (AXIS, "p = Softmax<axis=1>(x)  m = Mul(p, x)  y = ReduceSum(m, a)"),
+        (
+            "float k = {0.35355339}",
+            """t = Transpose<perm=[0,2,1]>(x)  a = MatMul(x, t)  m = Mul(a, k)  p = Softmax(m)
+            y = MatMul(p, x)""",
+        ),
+    ],
+)
+def test_a_length_is_freed_where_no_number_depends_on_it(constants, nodes, run):
+    short, long = (without_output_shape(f"float[1,{n},8] x", constants, nodes) for n in (16, 24))
+    x = normal(1, 24, 8)
+    assert_same(run(long, x=x), run(dynamic(short, {"x:1": "N"}), x=x))
+
+
+def test_the_user_can_vouch_for_a_node(run):
+    constants, nodes = SLICE % (4, END) + ", float k = {0.3}", "c = Slice(x, s, e, a) y = Mul(c, k)"
+    model, x = build("float[1,16,8] x", "1,12,8", constants, nodes), normal(1, 24, 8)
+    with pytest.raises(passwright.UsageError, match=r"Slice 'c' has a bound, 4,.* concerns 'y'"):
+        passwright.optimize(model, input_shapes={"x": [1, 24, 8]})
+    with pytest.raises(passwright.UsageError, match=r"Mul 'y' .*pin_shapes.vouch=y\.$"):
+        passwright.optimize(
+            model, input_shapes={"x": [1, 24, 8]}, settings={"pin_shapes.vouch": ["c"]}
+        )
+    settings = {"make_dynamic.axes": {"x:1": "N"}, "make_dynamic.vouch": ["c", "y*"]}
+    result = passwright.optimize(model, add="make_dynamic", settings=settings)
+    assert_same([x[:, 4:] * np.float32(0.3)], run(result, x=x))
+
+
+@pytest.mark.parametrize(
+    ("constants", "nodes", "message"),
+    [
+        ("", "e = RandomNormal<shape=[1,5,8]>()  y = Add(x, e)", "RandomNormal .*draws random"),
+        ("float[3] s = {1.5,1,1}", 'y = Resize(x, "", s)', "Resize .*mixes the elements"),
+    ],
+)
+def test_samples_of_a_batch_share_nothing(constants, nodes, message):
+    with pytest.raises(passwright.UsageError, match=message):
+        dynamic(build(TOKENS, "1,5,8", constants, nodes), {"x:0": "N"})
+
+
+@pytest.mark.parametrize("name", ["heads", "rows", "class_token", "recurrent", "resized"])
+def test_a_batch_that_is_only_declared_is_freed_or_refused(name, run):
+    given, result, constants, nodes = EXPORTS[name]
+    declared = build(given.replace("[1,", "[N,"), result, constants, nodes)
+    if name == "resized":  # which is valid for any batch
+        with pytest.raises(passwright.UsageError, match=r"Resize .*gives a batch of 1"):
+            dynamic(declared, {"x:0": "N"})
+    else:
+        assert_as_separate_runs(build(*EXPORTS[name]), dynamic(declared, {"x:0": "N"}), run)
+
+
+def test_the_report_says_where_the_size_lies():
+    model = ir.from_proto(build(TOKENS, "5,1,8", "", "y = Transpose<perm=[1,0,2]>(x)"))
+    pipeline = passwright.build_pipeline(dynamic={"x:0": "N"})
+    [freed] = pipeline.run(model).details["freed_sizes"]
+    places = {"inputs": {"x": [0]}, "outputs": {"y": [1]}}
+    assert freed == {"name": "N", "old": 1, "independent": True, **places}

@@ -42,6 +42,7 @@ class PinShapes(
     ] = {}
     dims: Annotated[dict[str, int], "Sizes by the name of the dimension"] = {}
     allow_empty: Annotated[bool, "Accept a 0 in a shape also for an input that is no cache"] = False
+    vouch: Annotated[list[str], "As for make_dynamic, when a fixed size is changed"] = []
 
     def run(self, model: ir.Model, context: Context) -> int:
         if not self.shapes and not self.dims:
@@ -49,7 +50,7 @@ class PinShapes(
         graph = model.graph
         inputs = inputs_of(graph, context)
         shapes = self._shapes_by_input(inputs)
-        _free_fixed_sizes(model, shapes, context)
+        _free_fixed_sizes(model, shapes, self.vouch, context)
         shared = set(shared_dim_names(graph, context).values())
         named = _with_tied_sizes(self._sizes_by_name(inputs.values(), context), shapes, shared)
         pinned = {value: _pinned(value, shapes.get(value), named) for value in inputs.values()}
@@ -129,7 +130,9 @@ def _refuse_emptying(value: Value, sizes: list[int]) -> None:
         )
 
 
-def _free_fixed_sizes(model: ir.Model, shapes: Shapes, context: Context) -> None:
+def _free_fixed_sizes(
+    model: ir.Model, shapes: Shapes, vouched: list[str], context: Context
+) -> None:
     """Make dynamic the axes that are fixed at another size than the one that is asked for."""
     axes = {
         (value, axis): f"{dim}_becomes_{size}"
@@ -145,7 +148,7 @@ def _free_fixed_sizes(model: ir.Model, shapes: Shapes, context: Context) -> None
         if value.shape is not None
     ]
     try:
-        free_axes(model, axes, context)
+        free_axes(model, axes, vouched, "pin_shapes.vouch", context)
     except Refusal as refusal:
         raise UsageError(f"{listed(changes)}, and cannot be changed: {refusal}") from None
 

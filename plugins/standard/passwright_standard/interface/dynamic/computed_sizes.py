@@ -28,7 +28,7 @@ class ComputedSizes:
 
     def add_shape(self, site: Site, free_axes: Collection[int]) -> None:
         """Record the result of a Shape or a Size."""
-        mask = np.array([axis in free_axes for axis in site.axes()])
+        mask = np.array([axis in free_axes for axis in range(len(site.shape()))])
         is_shape = site.node.op_type == "Shape"
         self._record(site, mask[site.attr("start") : site.attr("end")] if is_shape else mask.any())
 
@@ -61,7 +61,7 @@ class ComputedSizes:
         if op_type == "Gather":
             return masks[0].take(site.numbers(1), mode="wrap")
         [start], [end] = site.numbers(1), site.numbers(2)
-        [step] = site.numbers(4) if site.has(4) else [1]
+        [step] = site.numbers(4) or [1]
         return masks[0][start:end:step]
 
     def _mask(self, value: Value | None) -> Mask:

@@ -1,32 +1,41 @@
 """Freeing fixed axes of the inputs: trace them, mend the graph, and check the outcome."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
 
 from passwright import Context, Dim, Refusal, Value, describe, need
+from passwright_standard.cleanup.inlining import inline_all
+from passwright_standard.cleanup.noops import EliminateNopCast
+from passwright_standard.folding.constants import FoldConstants
+from passwright_standard.folding.shape_ops import EliminateShapeOp
 from passwright_standard.interface import declared_shapes
+from passwright_standard.interface.dynamic.doubts import doubts, refuse_unless_vouched
 from passwright_standard.interface.dynamic.free_sizes import FreeSize
 from passwright_standard.interface.dynamic.tracing import Trace
 from passwright_standard.interface.names import shared_dim_names
+
+FREED_SIZES = "freed_sizes"  # a graph attribute, and a section of the report
 
 Axes = Mapping[tuple[Value, int], str]  # the new name of each axis of an input
 # By the name of a value: its sizes, with None for those that are freed.
 Expected = dict[str | None, list[Dim | None]]
 
-_FOLDING = ("eliminate_shape_op", "fold_constants", "eliminate_nop_cast", "eliminate_deadend")
 
-
-def free_axes(model: ir.Model, axes: Axes, context: Context) -> None:
-    """Make these fixed axes dynamic, or raise `Refusal`."""
+def free_axes(
+    model: ir.Model, axes: Axes, vouched: Collection[str], setting: str, context: Context
+) -> None:
+    """Make these fixed axes dynamic, or raise `Refusal`. `setting` lists the `vouched` nodes."""
     graph = model.graph
     if model.functions:
-        context.run("inline_functions", may_grow=True)
+        inline_all(model, context)
     for node in list(reversed(graph)):
         context.remove(node)
     sizes = _free_sizes(axes)
-    trace = _traced(graph, sizes, context)
+    trace = _traced(model, sizes, context)
+    refuse_unless_vouched(doubts(graph, trace, context), vouched, setting)
+    _report(graph, sizes, trace, context)
     expected: Expected = {
         value.name: [None if axis in free else size for axis, size in enumerate(trace.shape(value))]
         for value, free in trace.free_axes().items()
@@ -40,23 +49,50 @@ def free_axes(model: ir.Model, axes: Axes, context: Context) -> None:
         assert value.shape is not None
         declared_shapes.declare(value, [*value.shape[:axis], name, *value.shape[axis + 1 :]])
     _redeclare(graph, expected, context)
-    for size in sizes:
-        context.assume(f"no constant used in arithmetic was computed from the size {size.old}")
+    for size in sorted({each.old for each in sizes} - {1}):
+        context.assume(f"the exporter left out no node that does nothing at the size {size}")
 
 
-def _traced(graph: ir.Graph, sizes: list[FreeSize], context: Context) -> Trace:
+def _report(graph: ir.Graph, sizes: list[FreeSize], trace: Trace, context: Context) -> None:
+    """Say where each size lies in the inputs and outputs, so that it can be verified."""
+    free = trace.free_axes()
+
+    def places(values: Iterable[Value], name: str | None) -> dict[str | None, list[int]]:
+        return {
+            value.name: axes
+            for value in values
+            if (
+                axes := [
+                    a for a, f in free.get(value, {}).items() if name in {x.size.name for x in f}
+                ]
+            )
+        }
+
+    olds = {size.name: size.old for size in sizes}
+    freed = [
+        {"name": name, "old": old, "independent": old == 1 or not trace.crossings}
+        | {"inputs": places(graph.inputs, name), "outputs": places(graph.outputs, name)}
+        for name, old in olds.items()
+    ]
+    context.graph_attrs.setdefault(FREED_SIZES, []).extend(freed)
+    context.report(FREED_SIZES, context.graph_attrs[FREED_SIZES])
+
+
+def _traced(model: ir.Model, sizes: list[FreeSize], context: Context) -> Trace:
     """Arithmetic on shapes that cannot be followed may still fold away.
 
     That is safe for sizes of 1 alone, where each sample is to get what it got by itself.
     """
     try:
-        return Trace(graph, sizes, context)
+        return Trace(model.graph, sizes, context)
     except Refusal:
         if any(size.old > 1 for size in sizes):
             raise
-    while sum(context.run(name) for name in _FOLDING):
-        pass
-    return Trace(graph, sizes, context)
+    while sum(
+        each().run(model, context) for each in (EliminateShapeOp, FoldConstants, EliminateNopCast)
+    ):
+        context.refresh()
+    return Trace(model.graph, sizes, context)
 
 
 def _free_sizes(axes: Axes) -> list[FreeSize]:

@@ -1,11 +1,8 @@
 """Sizes that are being freed, and where they lie in the axes of a tensor."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from passwright import Dim, Value
-
-Label = Hashable  # axes with one label have one size; None marks an axis that must stay fixed
 
 
 class FreeSize(NamedTuple):

@@ -21,7 +21,11 @@ def trace_lookup(site: Site, data: FreeAxes, indices: FreeAxes) -> tuple[FreeAxe
     result: FreeAxes = {0: (Factor(factor.size),)}
     if site.node.op_type == "Gather":
         is_static = all(isinstance(size, int) and size for size in site.shape())
-        return (result, _gather_in_each) if is_static and not site.axis() and not indices else None
+        return (
+            (result, _gather_in_each)
+            if is_static and site.attr("axis") in (0, -len(site.shape())) and not indices
+            else None
+        )
     coordinates = site.shape(1)[-1]
     has_others = isinstance(coordinates, int) and coordinates > 1 and not site.attr("batch_dims")
     is_paired = not indices or indices == result

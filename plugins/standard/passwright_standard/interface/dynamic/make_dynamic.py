@@ -5,11 +5,15 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Refusal, UsageError, Value
+from passwright import Context, Pass, Refusal, UsageError, Value, shape
 from passwright_standard._common.messages import listed
 from passwright_standard.interface import declared_shapes
+from passwright_standard.interface.dynamic.doubts import refuse_unless_vouched
 from passwright_standard.interface.dynamic.driver import free_axes
+from passwright_standard.interface.dynamic.held_sizes import held_size, swallowed_batches
 from passwright_standard.interface.names import dim_name, find_input, inputs_of, shared_dim_names
+
+_VOUCH = "make_dynamic.vouch"
 
 
 class MakeDynamic(
@@ -19,29 +23,57 @@ class MakeDynamic(
     after=["cut_graph", "keep_values", "freeze_initializers", "pin_shapes"],
     changes_interface=True,
 ):
-    """Make fixed sizes of the inputs dynamic, and mend the constants that depend on them.
+    """Make fixed sizes of the inputs dynamic, and replace the constants that depend on them.
 
     It refuses, naming the node, where it cannot be sure of the result.
     """
 
     axes: Annotated[dict[str, str], 'Names for the new dimensions, by "input:axis"']
+    vouch: Annotated[
+        list[str], "Nodes, by name or with *, whose constants you know to be right at any size"
+    ] = []
 
     def run(self, model: ir.Model, context: Context) -> int:
-        inputs = inputs_of(model.graph, context)
+        graph, inputs = model.graph, inputs_of(model.graph, context)
         axes = {_find_axis(key, name, inputs): name for key, name in self.axes.items()}
-        fixed = {place: name for place, name in axes.items() if _is_fixed(*place)}
-        count = sum(
-            _name_dimension(model.graph, *place, name, context)
-            for place, name in axes.items()
-            if place not in fixed
-        )
-        if fixed:
-            try:
-                free_axes(model, fixed, context)
-            except Refusal as refusal:
-                places = listed([f"{value.name}:{axis}" for value, axis in fixed])
-                raise UsageError(f"cannot make {places} dynamic: {refusal}") from None
+        try:
+            for place, name in list(axes.items()):
+                if not _is_fixed(*place):
+                    axes |= dict.fromkeys(self._fix_if_held(graph, *place, context), name)
+            fixed = {place: name for place, name in axes.items() if _is_fixed(*place)}
+            count = sum(
+                _name_dimension(graph, *place, name, context)
+                for place, name in axes.items()
+                if place not in fixed
+            )
+            if fixed:
+                free_axes(model, fixed, self.vouch, _VOUCH, context)
+        except Refusal as refusal:
+            places = listed([f"{value.name}:{axis}" for value, axis in axes])
+            raise UsageError(f"cannot make {places} dynamic: {refusal}") from None
         return count + len(fixed)
+
+    def _fix_if_held(
+        self, graph: ir.Graph, value: Value, axis: int, context: Context
+    ) -> list[tuple[Value, int]]:
+        """Declare the number that a dynamic axis must be, if any, wherever the inputs have it."""
+        size = shape(value)[axis]
+        old = size if isinstance(size, int) else held_size(graph, size)
+        if old is None:
+            doubts = swallowed_batches(graph, size) if axis == 0 else ()
+            refuse_unless_vouched(doubts, self.vouch, _VOUCH)
+            return []
+        places = [
+            (each, index)
+            for each in graph.inputs
+            for index, other in enumerate(context.fact(each).shape or ())
+            if (each, index) == (value, axis) or (other == size and not isinstance(size, int))
+        ]
+        for each, index in places:
+            assert each.shape is not None
+            declared_shapes.declare(each, [*each.shape[:index], old, *each.shape[index + 1 :]])
+        context.refresh()
+        return places
 
 
 def _find_axis(key: str, name: str, inputs: Mapping[str, Value]) -> tuple[Value, int]:

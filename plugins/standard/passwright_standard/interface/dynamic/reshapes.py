@@ -75,7 +75,7 @@ def _likeliest(site: Site, axis: int, places: dict[int, Factor], computed: Colle
     written, last = _written_target(site), len(site.result_shape()) - 1
 
     if site.node.op_type == "Flatten":
-        return 0 if axis in site.axes()[: site.attr("axis")] else 1
+        return 0 if axis in range(len(site.shape()))[: site.attr("axis")] else 1
 
     def objections(index: int) -> tuple[bool, ...]:
         factor, stated = places[index], written[index] if written else None
@@ -107,7 +107,9 @@ def _as_transpose(site: Site, before: FreeAxes, after: FreeAxes) -> tuple[FreeAx
     sizes = [size for size in target if isinstance(size, int) and size]
     if not has_own_axis or len(sizes) < len(target):
         return None
-    outer = int(math.prod(source[:axis]) * old.outer)
+    outer = math.prod(source[:axis]) * old.outer
+    if not isinstance(outer, int):
+        return None
     return {sizes.index(1): (Factor(old.size),)}, Moving(outer, sizes.index(1), sizes)
 
 

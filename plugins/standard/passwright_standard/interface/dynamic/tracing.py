@@ -4,18 +4,17 @@ A size of 1 leaves no trace in the constants, and nothing shows what the model w
 So it is freed only if no node mixes elements along it: the result is then that of separate runs.
 """
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import onnx_ir as ir
 
-from passwright import Context, Dim, Refusal, Trait, Value, describe, need, traits
-from passwright_standard.interface.dynamic.averages import averaged_sum
+from passwright import Axes, Context, Dim, Refusal, Trait, Value, axes_of, describe, need, traits
 from passwright_standard.interface.dynamic.computed_sizes import ComputedSizes
 from passwright_standard.interface.dynamic.free_sizes import (
     Factor,
     FreeAxes,
     FreeSize,
-    Label,
 )
 from passwright_standard.interface.dynamic.lookups import trace_lookup
 from passwright_standard.interface.dynamic.node_view import Site
@@ -26,10 +25,10 @@ from passwright_standard.interface.dynamic.replacements import (
     Stretching,
 )
 from passwright_standard.interface.dynamic.reshapes import trace_reshape
-from passwright_standard.interface.dynamic.signatures import Signature, signature_of
 from passwright_standard.interface.dynamic.uniformity import is_uniform
 
 _COMPUTES_SIZES = Trait.ELEMENTWISE | Trait.UNARY | Trait.MOVES_DATA | Trait.REDUCES
+_OPEN_END = 2**31 - 1
 _TAKES_SIZES = ("ConstantOfShape", "Expand", "Range", "Reshape", "Resize", "Slice", "Tile")
 
 
@@ -42,13 +41,16 @@ class Trace:
         self._computed = ComputedSizes(context)
         self._counts = ComputedSizes(context)  # those of them that follow a size of 1
         self.mends: dict[ir.Node, Mend] = {}
+        # The nodes that work along a free axis, with the inputs and axes concerned.
+        self.crossings: dict[ir.Node, list[tuple[int, int]]] = {}
         for size in sizes:
             self._free.setdefault(size.source, {})[size.axis] = (Factor(size),)
         for node in graph:
             try:
-                self._visit(Site(node, context))
+                self._visit(Site(node))
             except Refusal as refusal:
-                raise Refusal(f"{describe(node)} {refusal}") from None
+                reason = str(refusal).removeprefix(f"{node.op_type} ")
+                raise Refusal(f"{describe(node)} {reason}") from None
         for value in graph.outputs:
             has_place = all(
                 factor.size.old > 1 or factor.is_whole_axis or (axis == 0 and factor.outer == 1)
@@ -62,6 +64,14 @@ class Trace:
 
     def shape(self, value: Value) -> tuple[Dim, ...]:
         return self._context.fact(value).shape or ()
+
+    def long_axes(self, value: Value | None) -> list[int]:
+        """The free axes of a value that hold a size above 1."""
+        return [a for a, factors in self._of(value).items() if any(f.size.old > 1 for f in factors)]
+
+    def computed_positions(self, site: Site) -> Callable[[int], list[int]]:
+        """For each input of a node, the elements that the model computes from a free size."""
+        return lambda index: self._computed.following(site.input(index))
 
     def _of(self, value: Value | None) -> FreeAxes:
         return {} if value is None else self._free.get(value, {})
@@ -77,12 +87,9 @@ class Trace:
             need(not is_read, "reads the size in a subgraph")
         reads_free = any(value in self._free for value in site.inputs)
         reads_computed = any(value in self._computed for value in site.inputs)
-        if (total := averaged_sum(site, self._context)) and (summing := total.producer()):
-            is_along_free = len(self._factors(summing.inputs[0])) > len(self._factors(total))
-            need(not is_along_free, "divides a sum by a constant that fits only the present size")
         if not reads_free and not reads_computed:
             return
-        op_type = "" if node.domain else node.op_type
+        op_type = site.name or ""
         if op_type in ("Shape", "Size"):
             axes = self._of(site.inputs[0])
             self._computed.add_shape(site, axes)
@@ -124,13 +131,10 @@ class Trace:
         if op_type == "Expand":
             results = [self._expand(site)]
         elif reads_free:
-            signature = signature_of(site)
-            if derived:
-                _leave_to_the_model(signature, site, derived)
-            results = self._follow(site, signature)
+            results = self._follow(site, _left_to_the_model(site, derived))
         else:
             results = [{}]
-        if op_type == "Resize" and site.has(3):
+        if op_type == "Resize" and site.input(3):
             self._mend_resize(site, results[0])
         for axis in derived:
             if axis not in results[0]:
@@ -159,7 +163,7 @@ class Trace:
         rank = len(site.result_shape())
         if op_type == "Expand":
             return [rank - len(site.content(1) or ()) + position for position in positions]
-        listed = site.listed_axes(3, rank) if op_type == "Slice" else site.attr("axes")
+        listed = site.numbers(3) if op_type == "Slice" else site.attr("axes")
         return [listed[position] % rank if listed else position for position in positions]
 
     def _derived(self, value: Value, axis: int) -> tuple[Factor]:
@@ -168,59 +172,63 @@ class Trace:
             raise Refusal("gives a size that is not known")
         return (Factor(FreeSize(value, axis, old)),)
 
-    def _follow(self, site: Site, signature: Signature) -> list[FreeAxes]:
+    def _follow(self, site: Site, axes: Axes) -> list[FreeAxes]:
         """Carry the free axes of a node's inputs to its results, by their labels."""
-        found = self._free_labels(site, signature)
-        in_results = {label for labels in signature.outputs for label in labels}
+        found = self._free_labels(site, axes)
         for label, factors in found.items():
-            if label in signature.mixed or label in signature.resized or label not in in_results:
-                need(
-                    all(each.size.old > 1 for each in factors), "mixes the elements along the axis"
-                )
-            if label not in signature.resized:
-                self._stretch_operands(site, signature, label, factors, label in in_results)
+            if not axes.is_independent(label):
+                is_long = all(each.size.old > 1 for each in factors)
+                need(is_long, "mixes the elements along the axis")
+                self.crossings.setdefault(site.node, []).extend(axes.places(label))
+            if label not in axes.resized:
+                self._stretch_operands(site, axes, label, factors)
         return [
             {
-                axis: self._derived(value, axis) if label in signature.resized else found[label]
+                axis: self._derived(value, axis) if label in axes.resized else found[label]
                 for axis, label in enumerate(labels)
                 if label in found
+                and not (label in axes.resized and self._gets_fixed_size(site, axis))
             }
-            for value, labels in zip(site.node.outputs, signature.outputs)
+            for value, labels in zip(site.node.outputs, axes.outputs)
         ]
 
-    def _free_labels(self, site: Site, signature: Signature) -> dict[Label, tuple[Factor, ...]]:
-        found: dict[Label, tuple[Factor, ...]] = {}
-        for index, value in enumerate(site.inputs):
-            labels = signature.inputs[index] if index < len(signature.inputs) else ()
+    def _free_labels(self, site: Site, axes: Axes) -> dict[Hashable, tuple[Factor, ...]]:
+        found: dict[Hashable, tuple[Factor, ...]] = {}
+        for value, labels in zip(site.inputs, axes.inputs):
             for axis, factors in self._of(value).items():
-                label = labels[axis] if axis < len(labels) else None
+                label = labels[axis]
                 need(label is not None, "has weights or settings that fit only the present size")
                 others = found.setdefault(label, factors)
                 agree = len(others) == len(factors) and all(
                     map(Factor.agrees_with, others, factors)
                 )
-                need(agree or label in signature.resized, "joins axes that would differ in size")
+                need(agree or label in axes.resized, "joins axes that would differ in size")
         return found
 
+    def _gets_fixed_size(self, site: Site, axis: int) -> bool:
+        """Whether the settings of a node that resizes a free axis state its new size."""
+        computed = self.computed_positions(site)
+        if site.name == "Slice" and not computed(1) and not computed(2):
+            position = list(axes_of(site.node).settings[0].axes).index(axis)
+            start, end = (site.numbers(index)[position] for index in (1, 2))
+            return (abs(end) < _OPEN_END and (start < 0) == (end < 0)) or start < 0 < end
+        states_sizes = site.name == "Resize" and site.input(3) and not computed(3)
+        return bool(states_sizes) or site.name == "TopK"
+
     def _stretch_operands(
-        self,
-        site: Site,
-        signature: Signature,
-        label: Label,
-        factors: tuple[Factor, ...],
-        may_stretch: bool,
+        self, site: Site, axes: Axes, label: Hashable, factors: tuple[Factor, ...]
     ) -> None:
         """Have the operands that are fixed along a free axis fit it at any size."""
         places = [
             (index, value, axis, self.shape(value)[axis])
-            for index, (value, labels) in enumerate(zip(site.inputs, signature.inputs))
-            for axis, each in enumerate(labels)
-            if each == label and value is not None and self.shape(value)
+            for index, axis in axes.places(label)
+            if (value := site.inputs[index]) is not None
         ]
+        may_stretch = label in axes.outputs[0]
         free_sizes = {size for _, value, axis, size in places if axis in self._of(value)}
         need(len(free_sizes) == 1, "broadcasts along the axis")
         for index, value, axis, size in places:
-            broadcasts = label in signature.broadcast or index == signature.broadcast_input
+            broadcasts = label in axes.broadcast.get(index, ())
             if axis in self._of(value) or (size == 1 and broadcasts):
                 continue
             need(size in free_sizes, "broadcasts along the axis")
@@ -259,12 +267,8 @@ class Trace:
             self.mends[site.node] = NewSizes(3, elements, [result[axis] for axis in axes])
 
 
-def _leave_to_the_model(signature: Signature, site: Site, derived: Sequence[int]) -> None:
-    """Where the model computes a setting from the size, the axis of the first input may be free."""
-    [labels, *others] = signature.inputs
-    freed = [axis if axis in derived else label for axis, label in enumerate(labels)]
-    pairs = enumerate(zip(site.shape(), site.result_shape()))
-    changed = [axis for axis, (old, new) in pairs if axis in derived and old != new]
-    kept = [axis if axis in derived else label for axis, label in enumerate(signature.outputs[0])]
-    signature.inputs, signature.outputs = [freed, *others], [kept]
-    signature.resized = [*signature.resized, *changed]
+def _left_to_the_model(site: Site, derived: Sequence[int]) -> Axes:
+    """Where the model computes a setting from the size, only a change of size is a resizing."""
+    axes = axes_of(site.node)
+    kept = [axis for axis in derived if site.shape()[axis] == site.result_shape()[axis]]
+    return dataclasses.replace(axes, resized=[each for each in axes.resized if each not in kept])
