@@ -112,6 +112,7 @@ def verify(
     samples = Samples(options.get("feeds", ())) + Samples(options.get("samples", ()))
     judge = judge_of(original, [*catalog.operators(), *operators], samples, backend, options)
     try:
+        judge.reference.aim_at(other)
         return with_runtime_fault(judge, other, judge.verdict(other))
     finally:
         judge.reference.close()

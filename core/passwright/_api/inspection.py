@@ -20,6 +20,7 @@ from passwright._api.options import (
     PipelineOptions,
     kinds_of,
 )
+from passwright._inputs.feeds import FeedMaker
 from passwright._io.loading import MODEL_FILE, ModelSource, as_model, size_on_disk
 from passwright._ir import walk
 from passwright._pipeline.pipeline import plan_of
@@ -32,11 +33,9 @@ from passwright._runtime.runtime import RuntimeFailure
 from passwright._runtime.samples import Samples
 from passwright._runtime.session import Session
 from passwright._support.argument_checks import AMOUNT, COUNT, MODEL_OR_PATH, Kind, accepts
-from passwright._support.errors import UsageError
+from passwright._support.errors import CannotCheck, UsageError
 from passwright._tools import inspection, timing
 from passwright._tools.differences import differences
-from passwright._verify.feeds import FeedMaker
-from passwright._verify.verification import CannotCheck
 
 _CHOICES, _INPUTS = kinds_of(PipelineOptions), kinds_of(FolderVerifyOptions)
 

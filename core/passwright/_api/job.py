@@ -54,6 +54,8 @@ class Job:
         self._samples = Samples(options.get("samples", ()))
         self._feeds = Samples(options.get("feeds", ())) + self._samples
         backend = plan.backend(options.get("runtime"), options.get("runtime_options"))
+        others = () if options.get("runtime") else plan.target().runtimes[1:]
+        self._backends = [backend, *map(plan.catalog.backend, others)]
         for_passes = self._samples if for_passes is None else for_passes
         self._evaluator = Evaluator(for_passes, backend, replays=True)
         self._journal = Journal()
@@ -78,7 +80,7 @@ class Job:
         if self._original is None or not self._verifies:
             return self._optimize(model), None
         options = only(VerifyOptions, self._options)
-        verifier = ResultVerifier(self._original, self._plan, self._feeds, self._evaluator, options)
+        verifier = ResultVerifier(self._original, self._plan, self._feeds, self._backends, options)
         with verifier.closing():
             report = self._optimize(model, check=False)
             verification, blame = verifier.verify(model, self._replay(), self._journal)

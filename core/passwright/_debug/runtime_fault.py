@@ -10,13 +10,13 @@ import onnx_ir as ir
 from passwright._ir import walk
 from passwright._rewrite.body_inference import open_workspace
 from passwright._runtime.backend import Backend
-from passwright._runtime.evaluation import REFERENCE, expose
+from passwright._runtime.evaluation import expose
 from passwright._runtime.runtime import DeviceUnused, Feed, RuntimeFailure
 from passwright._runtime.session import Session
 from passwright._verify.comparison import arrays_in, relative_error
 from passwright._verify.reference import Reference
 
-_WRONG = 1e-3  # a relative L2 error
+_WRONG, _WRONG_IN_HALVES = 1e-3, 5e-2  # relative L2 errors
 
 
 def first_wrong_node(
@@ -24,29 +24,31 @@ def first_wrong_node(
 ) -> str | None:
     """Bisects over the beginnings of the model. None if the runtime gets all of them right."""
     try:
-        copies = {each: reference.prepared(model, each) for each in (REFERENCE, backend)}
+        runnable = reference.prepared(model, backend)
     except RuntimeFailure:
         return None
-    nodes = list(copies[backend].graph)
+    nodes = list(runnable.graph)
 
     @functools.cache
     def trouble(count: int) -> str | None:
-        part = _beginning(copies[backend], count)
+        part = _beginning(runnable, count)
         if not part.graph.outputs:
             return None
         try:
-            expected = _run(reference.prepared(part, REFERENCE), REFERENCE, feed)
+            expected, _ = _run(
+                reference.prepared(part, reference.backend, exact=True), reference.backend, feed
+            )
         except RuntimeFailure:
             return None
         try:
-            actual = _run(part, backend, feed)
+            actual, limit = _run(part, backend, feed)
         except DeviceUnused:
             return None
         except RuntimeFailure:
             return "refuses"
         return (
             None
-            if all(_is_close(expected[n], actual.get(n)) for n in expected)
+            if all(_is_close(expected[n], actual.get(n), limit) for n in expected)
             else "goes wrong at"
         )
 
@@ -84,13 +86,16 @@ def _beginning(model: ir.Model, count: int) -> ir.Model:
     return part
 
 
-def _run(model: ir.Model, backend: Backend, feed: Feed) -> dict[str, object]:
-    with Session(model, backend, optimize=backend != REFERENCE) as session:
-        return session.run(feed)
+def _run(model: ir.Model, backend: Backend, feed: Feed) -> tuple[dict[str, object], float]:
+    """The outputs, and the error from which they count as wrong."""
+    with Session(model, backend, optimize=not backend.is_reference) as session:
+        return session.run(
+            feed
+        ), _WRONG_IN_HALVES if session.placement.is_half_precision else _WRONG
 
 
-def _is_close(expected: object, actual: object) -> bool:
+def _is_close(expected: object, actual: object, limit: float) -> bool:
     pairs = list(zip(arrays_in(expected), arrays_in(actual)))
     if actual is None or any(a.size != b.size for a, b in pairs):
         return False
-    return all(relative_error(a, b.reshape(a.shape)) <= _WRONG for a, b in pairs)
+    return all(relative_error(a, b.reshape(a.shape)) <= limit for a, b in pairs)

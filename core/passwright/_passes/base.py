@@ -284,7 +284,7 @@ class _NoPipeline:
     def __init__(self, info: PassInfo, model: ir.Model) -> None:
         self._info, self._workspace = info, open_workspace(model, info.operators)
         self.evaluator = Evaluator()
-        self.target = CombinedTarget()
+        self.samples, self.target = self.evaluator.samples, CombinedTarget()
         self.kernel_rules: Sequence[CompiledRule] = ()
         self.decompositions: Sequence[CompiledRule] = ()
 

@@ -11,6 +11,9 @@ import onnx_ir as ir
 
 from passwright._analysis import failing_branches
 from passwright._analysis.state import State, state_of
+from passwright._analysis.unspecified import UNSPECIFIED
+from passwright._inputs.feeds import FeedMaker
+from passwright._inputs.search import InputSearch
 from passwright._ir import walk
 from passwright._ir.canonical_ops import schema_of
 from passwright._ir.const import Const, is_detached
@@ -27,13 +30,13 @@ from passwright._run.journal import Miss, Rewrite
 from passwright._run.report import RESERVED_KEYS
 from passwright._run.workspace import Workspace
 from passwright._runtime.evaluation import Evaluator
-from passwright._runtime.runtime import Feed
+from passwright._runtime.runtime import Feed, RuntimeFailure
 from passwright._runtime.samples import Samples
 from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, Undecided
 from passwright._shapes.facts import Fact
 from passwright._shapes.input_sizes import InputSizes
-from passwright._support.errors import Refusal
+from passwright._support.errors import CannotCheck, Refusal
 from passwright._targets.combination import CombinedTarget
 from passwright._targets.target import Target
 
@@ -46,6 +49,9 @@ class Host(Protocol):
 
     @property
     def evaluator(self) -> Evaluator: ...
+
+    @property
+    def samples(self) -> Samples: ...
 
     @property
     def target(self) -> CombinedTarget: ...
@@ -240,7 +246,16 @@ class Context:
     @property
     def samples(self) -> Samples:
         """The inputs of `--samples`. Each is read when it is asked for; `label(i)` names it."""
-        return self._host.evaluator.samples
+        return self._host.samples
+
+    def generated_samples(self, count: int = 3) -> list[Feed]:
+        """Ordinary inputs that the model accepts, as `--verify` makes them, if any are found."""
+        try:
+            with self.load(reference=True, optimize=False) as session:
+                search = InputSearch(FeedMaker(self._workspace, {}, seed=0), session.run)
+                return [run.feed for run in search.ordinary(count)]
+        except (CannotCheck, RuntimeFailure):
+            return []
 
     @property
     def runtime(self) -> str:
@@ -281,6 +296,13 @@ class Context:
     def declare_error(self, bound: float) -> None:
         """State that the pass is lossy: each float output may have this relative L2 error."""
         self._workspace.journal.allow_error(self._pass_name, bound)
+
+    def declare_unspecified(self, output: str, mask: str) -> None:
+        """State that an output may have any finite values where a mask, which is an input, is 0.
+
+        The mask's axes are the first ones of the output.
+        """
+        self.graph_attrs[UNSPECIFIED] = {**self.graph_attrs.get(UNSPECIFIED, {}), output: mask}
 
     def report(self, key: str, data: Any) -> None:
         """Add a section, of plain numbers, text, lists and dictionaries, to the report."""

@@ -27,6 +27,7 @@ from passwright._pipeline.failures import PassFailed, blaming, failure
 from passwright._pipeline.grouping import Group, grouped, shares_sweeps
 from passwright._pipeline.legality_watch import LegalityWatch
 from passwright._pipeline.plan import Plan
+from passwright._pipeline.sample_tracking import SampleTracker
 from passwright._pipeline.selection import completed
 from passwright._rewrite import driver
 from passwright._rewrite.body_inference import open_workspace
@@ -55,7 +56,7 @@ class Runner:
         *,
         check_each: bool = False,
     ) -> None:
-        self.evaluator = evaluator
+        self.evaluator, self.samples = evaluator, evaluator.samples
         self.target = plan.target(evaluator.backend)
         plan = completed(plan, self.target)
         self._plan, self._model, self._journal = plan, model, journal
@@ -136,7 +137,7 @@ class Runner:
         self._workspace.enforces_legality = False
         for group in self._groups["prepare"]:
             if group[0].name not in self._skipped:
-                self._run_group(group)
+                self._prepare(group)
         self._workspace.enforces_legality = True
         self._workspace.sealed = walk.partitions(self._model)
         self._optimize()
@@ -150,6 +151,16 @@ class Runner:
         for group in self._groups["finish"]:
             self._run_once(group)
         self._watch.check()
+
+    def _prepare(self, group: Group) -> None:
+        changes_interface = info_of(group[0]).declared.changes_interface
+        if not (changes_interface and self.samples):
+            self._run_group(group)
+            return
+        backend = self.evaluator.backend.reference
+        tracker = SampleTracker(self._model, self._plan.operators(), backend)
+        self._run_group(group)
+        self.samples = tracker.carried(self.samples, self._model)
 
     def _optimize(self) -> None:
         """The stages `simplify` and `fuse`, until nothing changes."""

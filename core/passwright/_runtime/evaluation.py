@@ -41,7 +41,7 @@ class Evaluator:
         reference: bool,
     ) -> Session:
         self.loads += 1
-        backend = REFERENCE if reference else self.backend
+        backend = self.backend.reference if reference else self.backend
         prepared = runnable(model, workspace.operators, backend)
         return Session(prepared, backend, optimize=optimize, threads=threads)
 
@@ -57,7 +57,10 @@ class Evaluator:
         edit = Edit.of_copy(model, workspace.operators)
         watches = [edit.watch(value) for value in values]
         edit.keep_outputs(watches)
-        return _on_each(runnable(edit.model, workspace.operators, REFERENCE), watches, samples)
+        backend = self.backend.reference
+        return _on_each(
+            runnable(edit.model, workspace.operators, backend), backend, watches, samples
+        )
 
 
 def expose(model: ir.Model, values: Sequence[ir.Value]) -> list[str]:
@@ -68,9 +71,11 @@ def expose(model: ir.Model, values: Sequence[ir.Value]) -> list[str]:
     return [watch.name for watch in watches]
 
 
-def _on_each(model: ir.Model, watches: list[Watch], samples: Iterable[Feed]) -> Iterator[list[Any]]:
+def _on_each(
+    model: ir.Model, backend: Backend, watches: list[Watch], samples: Iterable[Feed]
+) -> Iterator[list[Any]]:
     try:
-        with Session(model, REFERENCE, optimize=False) as session:
+        with Session(model, backend, optimize=False) as session:
             for sample in samples:
                 results = session.run(sample)
                 yield [watch.read(results) for watch in watches]

@@ -6,24 +6,33 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
+import onnx_ir as ir
 
 from passwright._runtime.runtime import Feed
-from passwright._support.errors import UsageError, brief, cause_of
+from passwright._support.errors import UsageError, brief, cause_of, suggest
 
 FeedSource = Feed | str | os.PathLike[str]
+
+
+class _Later(NamedTuple):
+    read: Callable[[], Feed]
+    label: str
+
+
+_Source = Feed | Path | _Later
 
 
 class Samples(Sequence[Feed]):
     """From a folder of `.npz` files, one file, one dictionary, or any iterable of these."""
 
-    def __init__(self, given: FeedSource | Iterable[FeedSource] = ()) -> None:
+    def __init__(self, given: FeedSource | Iterable[FeedSource | _Later] = ()) -> None:
         sources = [given] if isinstance(given, Mapping | str | os.PathLike) else given
-        self._sources: list[Feed | Path] = []
+        self._sources: list[_Source] = []
         for source in sources:
-            if isinstance(source, Mapping):
+            if isinstance(source, Mapping | _Later):
                 self._sources.append(source)
             elif isinstance(source, str | os.PathLike):
                 self._sources += _files(Path(source))
@@ -38,6 +47,8 @@ class Samples(Sequence[Feed]):
 
     def label(self, index: int) -> str:
         source = self._sources[index]
+        if isinstance(source, _Later):
+            return source.label
         return str(source) if isinstance(source, Path) else f"feed {index + 1}"
 
     def __add__(self, other: Samples) -> Samples:
@@ -57,6 +68,8 @@ class Samples(Sequence[Feed]):
         if isinstance(index, slice):
             return Samples(self._sources[index])
         source = self._sources[index]
+        if isinstance(source, _Later):
+            return source.read()
         return _read(source) if isinstance(source, Path) else source
 
 
@@ -67,8 +80,29 @@ class DeferredSamples(Samples):
         self._make = make
 
     @functools.cached_property
-    def _sources(self) -> list[Feed | Path]:  # type: ignore[override]
+    def _sources(self) -> list[_Source]:  # type: ignore[override]
         return list(self._make())
+
+
+class MappedSamples(Samples):
+    """Other samples, each changed by `function(feed, label)` when it is read."""
+
+    def __init__(self, source: Samples, function: Callable[[Feed, str], Feed]) -> None:
+        self._source, self._function = source, function
+
+    @functools.cached_property
+    def _sources(self) -> list[_Source]:  # type: ignore[override]
+        def later(index: int) -> _Later:
+            label = self._source.label(index)
+            return _Later(lambda: self._function(self._source[index], label), label)
+
+        return [later(index) for index in range(len(self._source))]
+
+
+def check_names(feed: Feed, model: ir.Model, label: str) -> None:
+    known = {value.name or "" for value in model.graph.inputs}
+    for name in sorted(feed.keys() - known):
+        raise UsageError(f"{label} has {name!r}, which is no input{suggest(name, known)}")
 
 
 def _files(path: Path) -> list[Path]:

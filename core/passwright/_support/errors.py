@@ -19,6 +19,10 @@ class Refusal(Exception):
     """A rewrite does not apply, for this reason."""
 
 
+class CannotCheck(Exception):
+    """Neither equal nor different can be said of two models, for this reason."""
+
+
 class Picklable(Exception):
     """For an error whose arguments are not its message, which `pickle` takes them for."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 import time
@@ -9,10 +10,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passwright._inputs.arrays import USUAL
+from passwright._inputs.feeds import FeedMaker
+from passwright._inputs.search import HELP, InputSearch
 from passwright._runtime.runtime import Feed, RuntimeFailure
 from passwright._runtime.session import Session
-from passwright._verify.feeds import FeedMaker, Style
-from passwright._verify.reference import HELP
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 8, 5000
 _WARM_UP = 2
@@ -21,18 +23,13 @@ _SAME = 0.02  # two sessions of one file differ about this much, by where their 
 
 def accepted_feed(maker: FeedMaker, session: Session) -> Feed:
     """Generated inputs that the model takes, at the smallest batch if it can."""
-    candidates = list(maker.sizes.candidates())
-    failure = None
-    for sizes in [*candidates[1:2], *candidates[:1], *candidates[2:]]:
-        for style in (Style.ORDINARY, Style.POSITIVE):
-            feed = maker.generated(sizes, style, turn=0)
-            try:
-                session.run(feed)
-            except RuntimeFailure as error:
-                failure = failure or error
-            else:
-                return feed
-    raise RuntimeFailure(f"a model rejects the inputs ({failure}); {HELP}")
+    search, candidates = InputSearch(maker, session.run), list(maker.sizes.candidates())
+    for sizes, style in itertools.product(
+        [*candidates[1:2], *candidates[:1], *candidates[2:]], USUAL
+    ):
+        if run := search.attempt(sizes, style, turn=0):
+            return run.feed
+    raise RuntimeFailure(f"a model rejects the inputs ({search.failure}); {HELP}")
 
 
 def under_both_names(feed: Feed, first: ir.Model, second: ir.Model) -> Feed:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passwright._tensors.lazy import Array
+from passwright._verify.deviation import deviations
 
 NOISE_MARGIN = 20  # times the first model's own rounding noise
 _SAMPLE = 1 << 16  # elements from which a typical size is taken
@@ -76,6 +77,22 @@ def difference(
         else:
             parts.append(_of_exact(a, b, tolerance, others))
     return max(parts, key=lambda part: (bool(part.problem), part.error), default=Difference(0))
+
+
+def largest_error(expected: Any, actual: Any) -> float:
+    """The largest absolute one where the expected result is finite."""
+    if structural_change(expected, actual):
+        return math.inf
+    largest = 0.0
+    for a, b in zip(arrays_in(expected), arrays_in(actual)):
+        if a.dtype.kind not in "biu" and not is_float(a):
+            largest = largest if np.array_equal(a, b) else math.inf
+        elif not np.array_equal(a, b):
+            with np.errstate(all="ignore"):
+                errors = np.abs(np.subtract(a, b, dtype=np.promote_types(a.dtype, np.float32)))
+            errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+            largest = max(largest, float(errors.max(initial=0, where=np.isfinite(a))))
+    return largest
 
 
 def _of_exact(
@@ -150,36 +167,7 @@ def _slice_means(array: Array) -> Array:
     return least
 
 
-class RelativeError:
-    """The relative L2 error of one output over many inputs; for integers, the share that differ."""
-
-    def __init__(self) -> None:
-        self._wrong = self._total = 0.0
-        self.is_of_floats = True
-
-    def add(self, expected: Any, actual: Any) -> None:
-        for a, b in zip(arrays_in(expected), arrays_in(actual)):
-            if not is_float(a):
-                self.is_of_floats = False
-                self._wrong += np.count_nonzero(a != b)
-                self._total += a.size
-                continue
-            a, b = a.astype(np.float64), b.astype(np.float64)
-            finite = np.isfinite(a)
-            self._wrong += np.square(a[finite] - b[finite]).sum()
-            self._total += np.square(a[finite]).sum()
-
-    @property
-    def value(self) -> float:
-        if not self._wrong:
-            return 0.0
-        share = self._wrong / self._total if self._total else math.inf
-        if math.isnan(share):
-            return math.inf
-        return math.sqrt(share) if self.is_of_floats else share
-
-
 def relative_error(expected: Any, actual: Any) -> float:
-    error = RelativeError()
-    error.add(expected, actual)
-    return error.value
+    """The relative L2 error of an output; for integers, the share of elements that differ."""
+    pairs = zip(arrays_in(expected), arrays_in(actual))
+    return max((deviations(a, b)[""].error for a, b in pairs), default=0.0)

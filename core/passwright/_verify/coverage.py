@@ -10,6 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright._ir import walk
+from passwright._rewrite.editing import Edit
+from passwright._rewrite.watching import Watch
 from passwright._run.workspace import Workspace
 from passwright._shapes.facts import numbers
 from passwright._verify.comparison import arrays_in, is_float
@@ -18,11 +20,11 @@ _BRANCHES = ("then_branch", "else_branch")
 
 
 class Coverage:
-    """It gives the model one more output, which counts the branches that a run takes."""
+    """It gives the workspace's model one more output for each branch, to see if it is taken."""
 
     def __init__(self, workspace: Workspace) -> None:
-        graph = workspace.model.graph
-        self._workspace = workspace
+        self.model, self._workspace = workspace.model, workspace
+        graph = self.model.graph
         self._seen: dict[str, set[object]] = {
             value.name or "": set() for value in graph.outputs if self._can_vary(value)
         }
@@ -30,12 +32,13 @@ class Coverage:
         self._not_nan: set[str] = set()
         self._outputs = [value.name or "" for value in graph.outputs]
         self._runs = 0
-        self._branches = list(self._open_branches(graph))
-        self._taken = np.zeros(len(self._branches), np.float32)
-        self._labels = [f"{name} of {walk.describe(node)}" for node, name in self._branches]
-        counts = self._count_in(graph, None) if self._branches else None
-        self._counter = None if counts is None else counts.name
-        graph.outputs.extend([] if counts is None else [counts])
+        self._untaken: dict[Watch, str] = {}
+        edit = Edit(workspace)
+        for node, name in self._open_branches(graph):
+            label = f"{name} of {walk.describe(node)}"
+            with edit.at_end(node.attributes[name].value) as op:
+                marker = op.Constant(value=ir.tensor(np.zeros(1, np.float32)))
+            self._untaken[edit.watch(marker, "taken")] = label
 
     def _can_vary(self, value: ir.Value) -> bool:
         fact = self._workspace.shapes[value]
@@ -52,35 +55,10 @@ class Coverage:
                     found += [(node, name), *self._open_branches(node.attributes[name].value)]
         return found
 
-    def _count_in(self, graph: ir.Graph, branch: tuple[ir.Node, str] | None) -> ir.Value:
-        """Append nodes that give a 1 for `branch`, and for each branch taken inside it."""
-        fresh = self._workspace.editor.value_names.fresh
-        own = np.array([each == branch for each in self._branches], np.float32)
-        parts = []
-        counted = {node for node, _ in self._branches}
-        for node in [each for each in graph if each in counted]:
-            for name in _BRANCHES:
-                body = node.attributes[name].value
-                body.outputs.append(self._count_in(body, (node, name)))
-            node.resize_outputs(len(node.outputs) + 1)
-            node.outputs[-1].name = fresh("taken")
-            parts.append(node.outputs[-1])
-        constant = ir.node("Constant", [], {"value": ir.Tensor(own)}, name=fresh("branch"))
-        total = ir.node("Sum", [*constant.outputs, *parts], name=fresh("branches"))
-        constant.outputs[0].name, total.outputs[0].name = constant.name, total.name
-        total.outputs[0].type = ir.TensorType(ir.DataType.FLOAT)
-        graph.extend([constant, total])
-        return total.outputs[0]
-
-    def without_counter(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: data for name, data in outputs.items() if name != self._counter}
-
-    def add(self, outputs: Mapping[str, Any]) -> bool:
-        """Note the outputs of one run. Returns whether it has shown anything for the first time."""
-        before = self.gaps()
+    def add(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Note the outputs of one run, and return the model's own."""
         self._runs += 1
-        if self._counter is not None:
-            self._taken += outputs[self._counter]
+        self._untaken = {w: label for w, label in self._untaken.items() if not w.read(outputs)}
         for name in self._outputs:
             arrays = [array for array in arrays_in(outputs[name]) if array.size]
             if arrays:
@@ -89,14 +67,14 @@ class Coverage:
                 self._not_nan.add(name)
             if name in self._seen and len(self._seen[name]) < 2:
                 self._seen[name] |= {_digest(array) for array in arrays[:1]}
-        return bool(set(before) - set(self.gaps()))
+        return {name: outputs[name] for name in self._outputs}
 
     @property
-    def has_untaken_branch(self) -> bool:
-        return not self._taken.all()
+    def untaken_branches(self) -> int:
+        return len(self._untaken)
 
     def gaps(self) -> list[str]:
-        found = [label for label, count in zip(self._labels, self._taken) if not count]
+        found = list(self._untaken.values())
         for name in self._outputs:
             if name not in self._nonempty:
                 found.append(f"output {name!r} was always empty")

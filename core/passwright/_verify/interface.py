@@ -31,6 +31,7 @@ def interface_change(first: ir.Model, second: ir.Model, *, any_float: bool = Fal
 
 
 class InterfaceEdit(enum.Enum):
+    NONE = enum.auto()
     FLOAT_TYPES = enum.auto()
     NARROWER_SHAPES = enum.auto()  # the first model takes whatever the second does
     WIDER_SHAPES = enum.auto()
@@ -44,7 +45,7 @@ def interface_edit(first: ir.Model, second: ir.Model) -> InterfaceEdit:
         return [(value.name, value.type) for value in (*_fed(model), *model.graph.outputs)]
 
     if interface_change(first, second) is None:
-        return InterfaceEdit.OTHER
+        return InterfaceEdit.NONE
     if interface_change(first, second, any_float=True) is None:
         return InterfaceEdit.FLOAT_TYPES
     if typed_names(first) == typed_names(second):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from passwright._ir import walk
+from passwright._ir.const import is_detached
 from passwright._ir.traits import Trait
 from passwright._rewrite.body_inference import open_workspace
+from passwright._rewrite.builder import Builder
+from passwright._rewrite.editing import Edit
 
 # The places of the weights and of their zero point.
 _INTEGER_PRODUCTS = {
@@ -27,25 +30,32 @@ def round_to_half(model: ir.Model) -> None:
     It removes a pair of its own Casts, and converts a lone node, but keeps two copies in a row.
     """
     workspace = open_workspace(model)
-    fresh = workspace.editor.value_names.fresh
     halves = [
-        (node, value)
+        value
         for node in walk.nodes(model)
         if Trait.MOVES_DATA not in workspace.traits(node) and node.op_type != "Constant"
         for value in node.outputs
         if workspace.shapes[value].dtype == ir.DataType.FLOAT16
     ]
-    for node, value in halves:
-        users, copies = value.uses(), [value]
-        for _ in range(2):
-            copies.append(ir.Value(name=fresh("rounded")))
-        nodes = [
-            ir.Node("", "Identity", [a], outputs=[b], name=b.name)
-            for a, b in itertools.pairwise(copies)
-        ]
-        walk.graph_of(node).insert_after(node, nodes)
-        for user, index in users:
-            user.replace_input_with(index, copies[-1])
+    edit = Edit(workspace)
+    for value in halves:
+        readers = value.uses()
+        with edit.after(value) as op:
+            rounded = op.Identity(op.Identity(value))
+        for reader, index in readers:
+            reader.replace_input_with(index, rounded)
+
+
+def sharpen_sigmoids(model: ir.Model) -> None:
+    """onnxruntime's Sigmoid is off by 1e-7 however small it is, which no last bit would show."""
+    edit = Edit.of(model)
+    for node in [node for node in walk.nodes(model) if walk.operator_name(node) == "Sigmoid"]:
+        if edit.fact(node.outputs[0]).dtype == ir.DataType.FLOAT:
+            edit.replace(node.outputs[0], functools.partial(_sigmoid_by_softplus, node))
+
+
+def _sigmoid_by_softplus(node: ir.Node, op: Builder) -> Any:
+    return op.Exp(op.Neg(op.Softplus(op.Neg(node.inputs[0]))))
 
 
 def avoid_underflow(model: ir.Model) -> None:
@@ -69,18 +79,14 @@ def avoid_saturation(model: ir.Model) -> None:
         == [ir.DataType.UINT8, ir.DataType.INT8]
     ]
 
-    def before(user: ir.Node, operator: str, *inputs: ir.Value, **attrs: Any) -> ir.Value:
-        result = ir.Value(name=workspace.editor.value_names.fresh("unsigned"))
-        step = ir.node(operator, inputs, attrs, outputs=[result], name=result.name)
-        walk.graph_of(user).insert_before(user, step)
-        return result
-
+    edit = Edit(workspace)
     for node, places in products:
-        offset = before(node, "Constant", value=ir.tensor(np.array(128, np.int32)))
         node.resize_inputs(max(len(node.inputs), places[1] + 1))
         for place in places:
-            shifted = offset  # for a zero point that is left out
-            if signed := node.inputs[place]:
-                wide = before(node, "Cast", signed, to=ir.DataType.INT32)
-                shifted = before(node, "Add", wide, offset)
-            node.replace_input_with(place, before(node, "Cast", shifted, to=ir.DataType.UINT8))
+            signed = node.inputs[place]  # a zero point may be left out
+            with edit.before(node) as op:
+                wide = op.Cast(np.int8(0) if signed is None else signed, to=ir.DataType.INT32)
+                unsigned = op.Cast(op.Add(wide, 128), to=ir.DataType.UINT8)
+            if is_detached(unsigned):
+                unsigned = workspace.editor.store(unsigned, node)
+            node.replace_input_with(place, unsigned)

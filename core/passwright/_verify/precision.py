@@ -20,6 +20,8 @@ class Precision(enum.Flag):
     SINGLE = enum.auto()
     HALF = enum.auto()
     QUANTIZED = enum.auto()
+    SATURATED = enum.auto()
+    """The value is a Sigmoid's, which kernels compute to a last bit of 1, however small it is."""
 
 
 def relative_tolerance(precision: Precision) -> float:
@@ -27,6 +29,10 @@ def relative_tolerance(precision: Precision) -> float:
     if Precision.HALF in precision:
         return 2e-2
     return 1e-3 if precision else 1e-6
+
+
+def absolute_tolerance(precision: Precision) -> float:
+    return 2.0**-22 if Precision.SATURATED in precision else 0.0
 
 
 def precisions(workspace: Workspace) -> dict[ir.Value, Precision]:
@@ -52,6 +58,10 @@ def precisions(workspace: Workspace) -> dict[ir.Value, Precision]:
             result |= Precision.SINGLE  # a normalization of doubles computes in float32
         for value in filter(None, node.inputs):
             result |= found.get(value, Precision(0)) | (of_type(value) & Precision.SINGLE)
+        if Trait.MOVES_DATA not in workspace.traits(node):
+            result &= ~Precision.SATURATED
+        if node.op_type in ("Sigmoid", "HardSigmoid") and Precision.SINGLE in result:
+            result |= Precision.SATURATED
         for graph in walk.subgraphs(node):
             result |= of_graph(graph)
         if functions and (key := node.op_identifier()) in functions:

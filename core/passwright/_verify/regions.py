@@ -7,19 +7,26 @@ Regions end at the values that have the same name and type in both models.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from passwright._rewrite.body_inference import open_workspace
-from passwright._runtime.evaluation import REFERENCE, expose
+from passwright._rewrite.editing import Edit
+from passwright._runtime.backend import Backend
 from passwright._runtime.runtime import Feed, RuntimeFailure
 from passwright._runtime.session import Session
+from passwright._support.errors import CannotCheck
 from passwright._verify.comparison import Tolerance, difference, is_float, relative_error
-from passwright._verify.precision import Precision, precisions, relative_tolerance
-from passwright._verify.verification import CannotCheck
+from passwright._verify.precision import (
+    Precision,
+    absolute_tolerance,
+    precisions,
+    relative_tolerance,
+)
 
 _ROUNDS = 3  # of dropping boundaries that differ, since a name may have come to mean another value
 _FLIPPED_SHARE = 0.01  # of a region's codes, which may be off by one
@@ -33,7 +40,7 @@ _TYPES = (
 )
 
 
-def first_difference(first: ir.Model, second: ir.Model, feed: Feed) -> str | None:
+def first_difference(first: ir.Model, second: ir.Model, backend: Backend, feed: Feed) -> str | None:
     """What is wrong with the first region that differs, or None. Both models must be runnable."""
     types = _boundaries(first)
     others = _boundaries(second)
@@ -42,27 +49,27 @@ def first_difference(first: ir.Model, second: ir.Model, feed: Feed) -> str | Non
     if not inner:
         raise CannotCheck("the models share no inner value")
     try:
-        expected = _values(first, [*inner, *outputs], {}, feed)
-        return _compare(first, second, inner, outputs, expected, feed)
+        expected = _values(backend, feed, first, [*inner, *outputs], {})
+        run = functools.partial(_values, backend, feed, second)
+        return _compare(first, run, inner, outputs, expected)
     except RuntimeFailure as error:
         raise CannotCheck(f"the models' regions do not fit together: {error}") from None
 
 
 def _compare(
     first: ir.Model,
-    second: ir.Model,
+    run_second: Callable[[Collection[str], Mapping[str, Any]], dict[str, Any]],
     inner: list[str],
     outputs: list[str],
     expected: Mapping[str, Any],
-    feed: Feed,
 ) -> str | None:
     precision = {value.name: found for value, found in precisions(open_workspace(first)).items()}
-    free = _values(second, inner, {}, feed)
+    free = run_second(inner, {})
     inner = [name for name in inner if free[name].shape == expected[name].shape]
     del free
     earliest = None
     for _ in range(_ROUNDS):
-        actual = _values(second, [*inner, *outputs], {name: expected[name] for name in inner}, feed)
+        actual = run_second([*inner, *outputs], {name: expected[name] for name in inner})
         problems = {
             name: problem
             for name in (*inner, *outputs)
@@ -85,12 +92,14 @@ def _compare(
 
 
 def _problem(expected: Any, actual: Any, precision: Precision) -> str | None:
-    found = difference(expected, actual, Tolerance(relative_tolerance(precision)))
+    found = difference(
+        expected, actual, Tolerance(relative_tolerance(precision), absolute_tolerance(precision))
+    )
     if found.problem is None or found.is_structural or not isinstance(expected, np.ndarray):
         return found.problem
     if is_float(expected):
         # What is near zero by cancellation has the rounding error of its large terms.
-        limit = _ERROR_AFTER_FLIPS if precision & ~Precision.SINGLE else 1e-5
+        limit = _ERROR_AFTER_FLIPS if precision & (Precision.HALF | Precision.QUANTIZED) else 1e-5
         return None if _worst_channel(expected, actual) <= limit else found.problem
     flipped = np.count_nonzero(expected != actual)
     is_code = expected.dtype.itemsize == 1 and expected.dtype != bool
@@ -121,22 +130,19 @@ def _boundaries(model: ir.Model) -> dict[str, ir.DataType]:
 
 
 def _values(
-    model: ir.Model, names: Collection[str], forced: Mapping[str, Any], feed: Feed
+    backend: Backend, feed: Feed, model: ir.Model, names: Collection[str], forced: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The named values, where the users of each `forced` one read the given array in its place."""
-    model = model.clone()
-    graph, inputs = model.graph, dict(feed)
+    edit, inputs = Edit.of_copy(model), dict(feed)
+    graph = edit.model.graph
     values = {v.name: v for v in (*graph.outputs, *(v for node in graph for v in node.outputs))}
     for name, array in forced.items():
-        dtype = ir.DataType.from_numpy(array.dtype)
-        given = ir.Value(
-            name=f"forced:{name}", type=ir.TensorType(dtype), shape=ir.Shape(array.shape)
-        )
-        graph.inputs.append(given)
-        inputs[f"forced:{name}"] = array
+        given = edit.add_input("forced", ir.DataType.from_numpy(array.dtype), array.shape)
+        inputs[given.name or ""] = array
         for user, index in values[name].uses():
             user.replace_input_with(index, given)
-    exposed = expose(model, [values[name] for name in names])
-    with Session(model, REFERENCE, optimize=False) as session:
+    watches = {name: edit.watch(values[name]) for name in names}
+    edit.keep_outputs(watches.values())
+    with Session(edit.model, backend, optimize=False) as session:
         results = session.run(inputs)
-    return {name: results[output] for name, output in zip(names, exposed)}
+    return {name: watch.read(results) for name, watch in watches.items()}

@@ -10,8 +10,12 @@ from typing import Any, Literal
 from passwright._runtime.runtime import Feed
 
 
-class CannotCheck(Exception):
-    """Neither equal nor different can be said, for this reason."""
+class Different(Exception):
+    """The models differ for this reason, on these inputs."""
+
+    def __init__(self, reason: str, feed: Feed | None) -> None:
+        super().__init__(reason)
+        self.feed = feed
 
 
 @dataclasses.dataclass(frozen=True)

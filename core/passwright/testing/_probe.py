@@ -9,6 +9,8 @@ from typing import Literal
 import onnx_ir as ir
 
 from passwright._api.optimizer import optimize
+from passwright._inputs.arrays import Style
+from passwright._inputs.feeds import FeedMaker
 from passwright._io import text
 from passwright._io.loading import as_model
 from passwright._plugins.loader import default_registry
@@ -19,7 +21,6 @@ from passwright._runtime.runtime import DeviceUnused, Runtime, RuntimeFailure, U
 from passwright._runtime.session import Session
 from passwright._support.errors import UsageError
 from passwright._verify.comparison import Tolerance, difference
-from passwright._verify.feeds import FeedMaker, Style
 from passwright._verify.onnxruntime_fixups import avoid_saturation
 from passwright.testing._probe_cases import probe_cases
 

@@ -83,13 +83,13 @@ def test_interfaces_are_compared_first():
 
 
 def test_feeds_dims_and_tolerances_override(tmp_path, cli):
-    picky = "g (float[N] x) => (float[7,11] y) <int64[2] s = {7, 11}, float k = {%s}> { r = Reshape(x, s)  y = Mul(r, k) }"
+    picky = "g (float[N] x) => (float[7] y) <int64[2] s = {7, 70}, float k = {%s}> { r, rest = Split(x, s)  y = Mul(r, k) }"
     for name, factor in (("a", 1), ("b", 1.01)):
         onnx.save(proto(picky % factor), tmp_path / f"{name}.onnx")
     np.savez(tmp_path / "feed.npz", x=np.ones(77))
     files = tmp_path / "a.onnx", tmp_path / "b.onnx"
     status, out, _ = cli("verify", *files)
-    assert status == 3 and "--feed" in out and "--dim" in out
+    assert status == 3 and "--samples" in out and "--dim" in out
     assert cli("verify", *files, "--dim", "N=77")[0] == 1
     assert cli("verify", *files, "--dim", "N=77", "--rtol", "0.02")[0] == 0
     status, out, _ = cli("verify", *files, "--feed", tmp_path / "feed.npz")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -13,6 +14,8 @@ from passwright._ir import walk
 from passwright._ir.canonical_ops import CanonicalOp
 from passwright._ir.traits import Trait
 from passwright._run.workspace import Workspace
+from passwright._shapes import dims
+from passwright._shapes.dims import Dim
 
 _COMPARING = frozenset(
     {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Clip", "Min", "Max"}
@@ -32,19 +35,10 @@ _CATEGORIES = (
     "pool_strings",
     "pool_int64s",
 )
+_INDEX_INPUTS = {"RoiAlign": 2, "ai.onnx.ml::ArrayFeatureExtractor": 1}
+_LENGTH_INPUTS = {"ReverseSequence": 1, "LSTM": 4, "GRU": 4, "RNN": 4}
+_STEPS = Trait.DISCONTINUOUS | Trait.QUANTIZES
 _MAX_THRESHOLD = 1e6  # larger bounds stand for "none", or fill a mask
-
-
-@dataclasses.dataclass
-class Hints:
-    is_mask: bool = False
-    is_length: bool = False
-    sets_sizes: bool = False  # large values would exhaust memory or time
-    rows: int | None = None  # the fewest of any table that it indexes
-    equals: list[float] = dataclasses.field(default_factory=list)
-    thresholds: list[float] = dataclasses.field(default_factory=list)  # in the input's own units
-    deeper_threshold: float = 0.0  # the largest one behind operators that change the range
-    categories: list[Any] = dataclasses.field(default_factory=list)
 
 
 class _Affine(NamedTuple):
@@ -52,6 +46,38 @@ class _Affine(NamedTuple):
 
     scale: float = 1.0
     shift: float = 0.0
+
+
+@dataclasses.dataclass
+class Hints:
+    is_mask: bool = False
+    is_length: bool = False
+    sets_sizes: bool = False  # large values would exhaust memory or time
+    tables: list[tuple[Dim, _Affine]] = dataclasses.field(default_factory=list)
+    """The rows of each table that it indexes, and how the index comes from the input."""
+    scatters: bool = False  # so that repeated indices may give either result
+    meets_steps: bool = False  # a node such as ArgMax or Round, which must decide ties
+    may_be_nan: bool = False  # the graph tests it for that
+    equals: list[float] = dataclasses.field(default_factory=list)
+    thresholds: list[float] = dataclasses.field(default_factory=list)  # in the input's own units
+    deeper_threshold: float = 0.0  # the largest one behind operators that change the range
+    categories: list[Any] = dataclasses.field(default_factory=list)
+
+    def index_range(self, sizes: Mapping[Dim, int]) -> tuple[int, int]:
+        """The least and the greatest input that all its tables have a row for."""
+        ranges = []
+        for rows, (scale, shift) in self.tables:
+            last = (dims.evaluate(rows, sizes) or 1) - 1
+            ranges.append(sorted([-shift / scale, (last - shift) / scale]))
+        low = math.ceil(max(low for low, _ in ranges))
+        return low, max(low, math.floor(min(high for _, high in ranges)))
+
+    def add_thresholds_of(self, other: Hints) -> None:
+        self.equals += other.equals
+        self.thresholds += other.thresholds
+        self.deeper_threshold = max(self.deeper_threshold, other.deeper_threshold)
+        self.meets_steps |= other.meets_steps
+        self.may_be_nan |= other.may_be_nan
 
 
 def hints_for(workspace: Workspace, start: ir.Value) -> Hints:
@@ -69,12 +95,35 @@ def hints_for(workspace: Workspace, start: ir.Value) -> Hints:
             if form is None or form.op in ("Shape", "Size"):
                 continue
             _note(workspace, hints, form, index, reached[value])
-            if form.op.startswith("Gather") and index == 1:
+            if _table_rows(workspace, form, index) is not None:
                 continue  # what a table holds is not the input any more
-            for output in (each for each in node.outputs if each not in reached):
-                reached[output] = _through(workspace, form, index, reached[value])
-                pending.append(output)
+            through = _through(workspace, form, index, reached[value])
+            for output in node.outputs:
+                # Of several ways to a value, as to a Where, the most direct one tells the most.
+                if output not in reached or _directness(through) > _directness(reached[output]):
+                    reached[output] = through
+                    pending.append(output)
     return hints
+
+
+def _directness(known: _Affine | None) -> int:
+    return (known is not None) + (known == _Affine())
+
+
+def _table_rows(workspace: Workspace, form: CanonicalOp, index: int) -> Sequence[Dim] | None:
+    """The sizes of the axes that this input of a node indexes, or None if it holds no indices."""
+    op = form.op.rpartition("::")[2]
+    is_lookup = op.startswith(("Gather", "Scatter")) or op.endswith("Loss")
+    if index != _INDEX_INPUTS.get(form.op, 1 if is_lookup else None) or not form.inputs[0]:
+        return None
+    table = workspace.shapes[form.inputs[0]].shape or ()
+    if op.endswith("ND"):
+        *_, depth = (1, *(workspace.shapes[form.node.inputs[1]].shape or ()))  # type: ignore[index]
+        start = form.given.get("batch_dims", 0)
+        return table[start : start + depth] if isinstance(depth, int) else table
+    axis = form.given.get("axis", form.given.get("gather_axis", 0))
+    axis = 1 if op.endswith("Loss") else -1 if op == "ArrayFeatureExtractor" else axis
+    return [table[axis]] if -len(table) <= axis < len(table) else [1]
 
 
 def _number(workspace: Workspace, value: ir.Value | None) -> float | None:
@@ -89,6 +138,8 @@ def _through(
 ) -> _Affine | None:
     moves = Trait.MOVES_DATA in workspace.traits(form.node) or form.op in _KEEP_THE_RANGE
     if known is None or (moves and (index == 0 or form.op == "Concat")):
+        return known
+    if form.op == "Where" and index:
         return known
     number = _number(workspace, form.inputs[1 - index]) if len(form.inputs) == 2 else None
     match form.op, index:
@@ -113,15 +164,17 @@ def _note(
     workspace: Workspace, hints: Hints, form: CanonicalOp, index: int, known: _Affine | None
 ) -> None:
     op, is_direct = form.op, known == _Affine()
+    if known is not None:
+        hints.meets_steps |= bool(workspace.traits(form.node) & _STEPS == Trait.DISCONTINUOUS)
+        is_self_test = op == "Equal" and form.inputs[0] is form.inputs[1]
+        hints.may_be_nan |= op in ("IsNaN", "IsInf", "ai.onnx.ml::Imputer") or is_self_test
     if index >= _SIZE_INPUTS.get(op, math.inf) and not (op == "Loop" and index > 0):
         hints.sets_sizes = True
         hints.is_length |= is_direct
-    elif op in ("Gather", "GatherElements") and index == 1 and known and form.inputs[0]:
-        table = workspace.shapes[form.inputs[0]].shape or ()
-        rows = table[form.attr("axis")] if -len(table) <= form.attr("axis") < len(table) else 1
-        rows = rows if isinstance(rows, int) else 1
-        hints.rows = min(rows, hints.rows or rows)
-    elif op in ("Div", "Mod", "Pow") and index == 1:
+    elif (rows := _table_rows(workspace, form, index)) is not None:
+        hints.tables += [(size, known) for size in rows if known and known.scale]
+        hints.scatters |= op.startswith("Scatter") and form.given.get("reduction", "none") == "none"
+    elif index == _LENGTH_INPUTS.get(op) or (op in ("Div", "Mod", "Pow") and index == 1):
         hints.is_length |= is_direct
     elif op in _COMPARING:
         numbers = [_number(workspace, each) for each in form.inputs]

@@ -1,0 +1,1 @@
+"""Making up inputs that a model accepts, and that show faults."""
