@@ -41,7 +41,7 @@ def with_context(source, samples, function):
 
 def statistics_of(source, context):
     layers = find_layers(source.graph, context)
-    shapes = statistics.shapes_around(source, context, layers, context.samples[0])
+    shapes = statistics.shapes_around(context, layers, context.samples[0])
     return layers, statistics.Statistics(context, layers, range(len(context.samples)), shapes)
 
 
@@ -60,9 +60,8 @@ def test_every_recipe_is_close_to_its_layer(kind):
         [layer], known = statistics_of(source, context)
         for style in STYLES:
             for recipe in style.recipes(layer):
-                copy = source.clone()
                 form = form_of(layer, recipe, known.numbers(layer, recipe), style.signed)
-                rewrite(copy, {layer: form})
+                copy = rewrite(context.edit(copy=True), {layer: form})
                 found[recipe.name, style.signed] = ir.to_proto(copy)
 
     with_context(source, [{"x": x}], try_all)

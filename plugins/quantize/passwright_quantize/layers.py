@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -83,7 +83,7 @@ class Product(Layer):
     head: ir.Node | None = None  # a LayerNormalization that only this layer reads
     head_weights: tuple[Array, Array] | None = None
     tail: ir.Node | None = None  # a node that adds the bias, among other things
-    tail_bias: ir.Value | None = None
+    tail_operands: Sequence[ir.Value | None] = ()  # its others
 
     @property
     def depth(self) -> int:
@@ -202,7 +202,13 @@ class _Finder:
         x, weight = node.inputs[0], self._matrix(node.inputs[1])
         is_plain = node.domain == DOMAIN and node.attributes.keys() <= _PLAIN_ATTENTION
         has_more = any(operand(node, index) for index in (3, 4, 6)) or len(node.outputs) > 1
-        if x is None or not weight or not is_plain or has_more:
+        if (
+            x is None
+            or not weight
+            or not is_plain
+            or has_more
+            or not self._context.is_declared(node)
+        ):
             return None
         bias = self._vector(operand(node, 2), weight.shape[1])
         if bias is None:
@@ -228,9 +234,13 @@ class _Finder:
         reader = self._only_reader(layer.output)
         if reader is None or operator_of(reader) not in ("Add", "Sum", "BiasGelu", "FastGelu"):
             return
+        if reader.domain and not self._context.is_declared(reader):
+            return
         for value in reader.inputs:
             if (bias := self._vector(value, layer.width, layer.rank or 1)) is not None:
-                layer.bias, layer.tail, layer.tail_bias = bias, reader, value
+                others = [each for each in reader.inputs if each is not layer.output]
+                others.remove(value)
+                layer.bias, layer.tail, layer.tail_operands = bias, reader, others
                 layer.nodes.append(reader)
                 layer.output = reader.outputs[0]
                 return

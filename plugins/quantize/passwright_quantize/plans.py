@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from passwright import Context, UsageError
 from passwright_quantize import channels
-from passwright_quantize.forms.rewriting import Form, form_of, rewrite
+from passwright_quantize.forms.qdq import Form
+from passwright_quantize.forms.rewriting import form_of, rewrite
 from passwright_quantize.layers import Array, Layer, find_layers
 from passwright_quantize.recipes import FLOAT, Style
 
@@ -106,7 +107,7 @@ def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
                 recipe = {each.name: each for each in plan.style.recipes(layer)}[step.recipe]
                 numbers = {name: _decoded(data) for name, data in step.numbers.items()}
                 forms[layer] = form_of(layer, recipe, numbers, plan.signed)
-        rewrite(model, forms)
+        rewrite(context.edit(), forms)
     except (LookupError, ValueError) as error:
         raise UsageError(f"the plan does not fit this model's layers: {error!r}") from error
     context.refresh()

@@ -10,12 +10,13 @@ import onnx_ir as ir
 
 from passwright import Context, RuntimeFailure, Session, UsageError
 from passwright_quantize import channels, samples
-from passwright_quantize.forms.rewriting import Form, form_of, rewrite
+from passwright_quantize.forms.qdq import Form
+from passwright_quantize.forms.rewriting import form_of, rewrite
 from passwright_quantize.keeping import Keeper
 from passwright_quantize.knapsack import Choice, Knapsack
 from passwright_quantize.layers import Array, Convolution, Layer, Product, Table, find_layers
 from passwright_quantize.measuring import clock, sensitivity, timing
-from passwright_quantize.measuring.accuracy import Accuracy, Judge, Metric, class_scores
+from passwright_quantize.measuring.accuracy import Accuracy, Gauge, Metric, class_scores
 from passwright_quantize.measuring.statistics import Statistics, shapes_around
 from passwright_quantize.plans import Plan, Step, encoded
 from passwright_quantize.recipes import FLOAT, Recipe, Style, stored_bytes
@@ -109,16 +110,16 @@ class _Search:
         products = {layer.output for layer in layers if isinstance(layer, Product)}
         scores = class_scores(model, products)
         if context.runtime == "onnxruntime":
-            self._judge = Judge(context, session, scores, goal.metric)
+            self._gauge = Gauge(context, session, scores, goal.metric)
         else:  # that runtime's own errors count against the budget too
             with context.load(reference=True) as reference:
-                self._judge = Judge(context, reference, scores, goal.metric)
-        self._feed, self._growth = samples.typical(context, self._judge.split.calibration)
+                self._gauge = Gauge(context, reference, scores, goal.metric)
+        self._feed, self._growth = samples.typical(context, self._gauge.split.calibration)
         self._seconds = clock.idle_seconds(session, self._feed)
         self._checksums = {layer.name: layer.checksum for layer in layers}
         self._forms: dict[Layer, tuple[Recipe, Form]] = {}
         self._factors: dict[str, Array] = {}
-        self._shapes = shapes_around(model, context, layers, self._feed)
+        self._shapes = shapes_around(context, layers, self._feed)
         self._calibrate(layers)
         if goal.style.bits == 8 and self._balance_channels(originals):
             context.refresh()
@@ -131,7 +132,7 @@ class _Search:
 
     def _calibrate(self, layers: Sequence[Layer]) -> None:
         count = max(round(_CALIBRATION_SECONDS / self._seconds), 8)
-        places = samples.spread(self._judge.split.calibration, count)
+        places = samples.spread(self._gauge.split.calibration, count)
         self._layers, self._statistics = (
             layers,
             Statistics(self._context, layers, places, self._shapes, self._growth),
@@ -153,7 +154,7 @@ class _Search:
         return self._forms[layer][1]
 
     def completed(self, plan: Plan) -> Plan:
-        split = self._judge.split
+        split = self._gauge.split
         plan.samples = {"calibration": len(split.calibration), "held_out": len(split.held_out)}
         times = self._times()
         found = self._sensitivity(times)
@@ -181,7 +182,7 @@ class _Search:
 
     def _sensitivity(self, times: timing.Times) -> sensitivity.Sensitivity:
         """Of the recipes that can pay. A slow convolution can, by sparing its neighbours floats."""
-        model, context = self._model, self._context
+        context = self._context
 
         def can_pay(layer: Layer, recipe: Recipe) -> bool:
             own = times.layers[layer]
@@ -195,11 +196,9 @@ class _Search:
         if not recipes:
             return sensitivity.Sensitivity({}, {})
         context.progress("comparing the recipes' errors")
-        places, signed = self._judge.split.calibration, self._goal.style.signed
-        local = sensitivity.local_errors(model, context, recipes, self._statistics, places, signed)
-        return sensitivity.output_errors(
-            model, context, local, self._form, self._judge, self._seconds
-        )
+        places, signed = self._gauge.split.calibration, self._goal.style.signed
+        local = sensitivity.local_errors(context, recipes, self._statistics, places, signed)
+        return sensitivity.output_errors(context, local, self._form, self._gauge, self._seconds)
 
     def _fines(self, scores: sensitivity.Errors) -> sensitivity.Errors:
         """Relative L2 flatters logits, so what could change their order has a price of its own."""
@@ -262,7 +261,7 @@ class _Search:
                 break
             self._context.progress(f"trying plan {number + 1}")
             with self._load(choice) as session:
-                accuracy = self._judge.measure(session)
+                accuracy = self._gauge.measure(session)
             predicted = knapsack.error(choice)
             if accuracy.bound <= budget:
                 best = choice, accuracy
@@ -275,9 +274,8 @@ class _Search:
         return Trial(*best, self._time_ratio(best[0])) if best else None
 
     def _load(self, choice: Choice) -> Session:
-        copy = self._model.clone()
-        rewrite(copy, {layer: self._form(layer, recipe) for layer, recipe in choice.items()})
-        return self._context.load(copy, threads=1)
+        forms = {layer: self._form(layer, recipe) for layer, recipe in choice.items()}
+        return self._context.load(rewrite(self._context.edit(copy=True), forms), threads=1)
 
     def _time_ratio(self, choice: Choice) -> float | None:
         if not self._goal.is_timed:

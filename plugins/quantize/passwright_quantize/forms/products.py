@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 import numpy as np
 import onnx_ir as ir
 
+from passwright import Builder
 from passwright_quantize.forms import qdq, rounding
-from passwright_quantize.forms.writer import Operand, Writer
 from passwright_quantize.layers import Array, Numbers, Product, operand
+from passwright_quantize.operators import DOMAIN, DynamicQuantizeMatMul, MatMulNBits
 from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK, Recipe
 
 _BLOCK_BITS = {"blocks4": 4, "blocks8": 8}
@@ -30,7 +33,9 @@ class QuantizedProduct:
             self._round(matrix[:, each]) for each in rounding.parts(self._width, layer.depth)
         ]
         integers, scales, corrections = zip(*rounded)
-        self._integers = np.concatenate(integers, axis=0 if self._bits else 1)
+        self._integers = ir.Tensor(
+            np.ascontiguousarray(np.concatenate(integers, int(not self._bits)))
+        )
         self._scales, self._correction = np.concatenate(scales), np.concatenate(corrections)
 
     def _round(self, columns: Array) -> tuple[Array, Array, Array]:
@@ -58,92 +63,83 @@ class QuantizedProduct:
     def _factor(self) -> Array:
         return self._numbers["factor"]
 
-    def write(self, writer: Writer) -> ir.Value:
+    def write(self, op: Builder, known: qdq.Dequantized) -> ir.Value:
         """All of the layer."""
         layer = self._layer
         bias = self._correction if layer.bias is None else self._correction + layer.bias
-        x = self._input(writer)
+        x = self._input(op)
         if (addend := layer.addend) is not None:
-            addend = addend if layer.beta == 1 else writer.op("Mul", addend, np.float32(layer.beta))
-            return writer.op("Add", self._product(writer, x, bias), addend)
+            addend = addend if layer.beta == 1 else op.Mul(addend, layer.beta)
+            return cast(ir.Value, op.Add(self._product(op, x, bias, known), addend))
         if layer.tail is None:
-            return self._product(writer, x, bias)
+            return self._product(op, x, bias, known)
         kernel_takes_bias = not self._recipe.rows and self._recipe.kernel != "qdq"
         if kernel_takes_bias and layer.tail.op_type not in ("BiasGelu", "FastGelu"):
-            return self._tail(writer, layer.tail, self._product(writer, x, bias), None)
-        return self._tail(writer, layer.tail, self._product(writer, x, None), bias)
+            return self._tail(op, layer.tail, self._product(op, x, bias, known), None)
+        return self._tail(op, layer.tail, self._product(op, x, None, known), bias)
 
-    def write_bare(self, writer: Writer) -> ir.Value:
+    def write_bare(self, op: Builder) -> ir.Value:
         """Only what stands for `x @ matrix`."""
-        return self._product(writer, self._balanced(writer, self._layer.x), self._correction)
+        return self._product(op, self._balanced(op, self._layer.x), self._correction, {})
 
-    def write_for_timing(self, writer: Writer) -> ir.Value:
+    def write_for_timing(self, op: Builder) -> ir.Value:
         """Only the work that the layer's neighbours do not take over."""
         x = self._layer.x
-        return self._product(writer, x if self._layer.head else self._balanced(writer, x), None)
+        return self._product(op, x if self._layer.head else self._balanced(op, x), None, {})
 
-    def _input(self, writer: Writer) -> ir.Value:
+    def _input(self, op: Builder) -> Any:
         layer = self._layer
         if layer.head is None or layer.head_weights is None:
-            return self._balanced(writer, layer.x)
+            return self._balanced(op, layer.x)
         if not self._recipe.balanced:
-            return writer.copy(layer.head)
+            return layer.x
         scale, shift = layer.head_weights
         shift = shift - self._numbers["mean"] if self._is_centred else shift
         source = layer.head.inputs[0]
-        return writer.copy(layer.head, source, scale * self._factor, shift * self._factor)
+        return op.remake(layer.head, source, scale * self._factor, shift * self._factor)
 
-    def _balanced(self, writer: Writer, x: ir.Value) -> ir.Value:
+    def _balanced(self, op: Builder, x: ir.Value) -> ir.Value:
         if self._is_centred:
-            x = writer.op("Sub", x, self._numbers["mean"])
-        return writer.op("Mul", x, self._factor) if self._recipe.balanced else x
+            x = op.Sub(x, self._numbers["mean"])
+        return op.Mul(x, self._factor) if self._recipe.balanced else x
 
-    def _product(self, writer: Writer, x: ir.Value, bias: Array | None) -> ir.Value:
+    def _product(
+        self, op: Builder, x: ir.Value, bias: Array | None, known: qdq.Dequantized
+    ) -> ir.Value:
         if self._recipe.rotated:
-            x = self._rotated(writer, x)
+            x = self._rotated(op, x)
         if self._bits:
             sizes = {"K": self._layer.depth, "N": self._width, "block_size": WEIGHT_BLOCK}
-            operands: list[Operand] = [x, self._integers, self._scales, None, None, bias]
-            return writer.contrib(
-                "MatMulNBits", *operands, **sizes, bits=self._bits, accuracy_level=_INT8_ACTIVATIONS
-            )
+            operands = x, self._integers, self._scales, None, None, bias
+            sizes |= {"bits": self._bits, "accuracy_level": _INT8_ACTIVATIONS}
+            return cast(ir.Value, op.call(MatMulNBits, *operands, **sizes))
         if self._recipe.kernel == "qdq":
-            x = qdq.through_bytes(writer, x, self._numbers["ranges"], self._signed)
-            y = writer.op("MatMul", x, qdq.dequantized(writer, self._integers, self._scales, 1))
+            x = qdq.through_bytes(op, x, self._numbers["ranges"], self._signed, known)
+            y: ir.Value = op.MatMul(x, qdq.dequantized(op, self._integers, self._scales, 1))
         elif self._recipe.rows:
-            peaks = writer.op(
-                "Add", writer.reduce_rows("ReduceMax", writer.op("Abs", x)), _LEAST_PEAK
-            )
-            y = writer.op("Mul", self._dynamic(writer, writer.op("Div", x, peaks), None), peaks)
+            peaks = op.Add(op.ReduceMax(op.Abs(x), [-1]), _LEAST_PEAK)
+            y = op.Mul(self._dynamic(op, op.Div(x, peaks), None), peaks)
         else:
-            return self._dynamic(writer, x, bias)
-        return y if bias is None else writer.op("Add", y, bias)
+            return self._dynamic(op, x, bias)
+        return y if bias is None else op.Add(y, bias)
 
-    def _dynamic(self, writer: Writer, x: ir.Value, bias: Array | None) -> ir.Value:
+    def _dynamic(self, op: Builder, x: ir.Value, bias: Array | None) -> ir.Value:
         is_unsigned = self._recipe.kernel == "uint8"
         zero = np.full(self._width, 128, np.uint8) if is_unsigned else None
-        return writer.contrib("DynamicQuantizeMatMul", x, self._integers, self._scales, zero, bias)
+        operands = x, self._integers, self._scales, zero, bias
+        return cast(ir.Value, op.call(DynamicQuantizeMatMul, *operands))
 
-    def _rotated(self, writer: Writer, x: ir.Value) -> ir.Value:
+    def _rotated(self, op: Builder, x: ir.Value) -> Any:
         depth, kept = self._layer.depth, [0] * ((self._layer.rank or 1) - 1)
-        sizes = np.array([*kept, depth // ROTATION_BLOCK, ROTATION_BLOCK], np.int64)
-        mixed = writer.op("MatMul", writer.op("Reshape", x, sizes), rounding.rotation())
-        return writer.op("Reshape", mixed, np.array([*kept, depth], np.int64))
+        blocks = op.Reshape(x, [*kept, depth // ROTATION_BLOCK, ROTATION_BLOCK])
+        return op.Reshape(op.MatMul(blocks, rounding.rotation()), [*kept, depth])
 
-    def _tail(self, writer: Writer, tail: ir.Node, y: ir.Value, bias: Array | None) -> ir.Value:
+    def _tail(self, op: Builder, tail: ir.Node, y: ir.Value, bias: Array | None) -> ir.Value:
         layer = self._layer
-        if tail is layer.node:
-            return _attention(writer, tail, y, bias, layer.width)
-        others = [value for value in tail.inputs if value is not layer.node.outputs[0]]
-        others.remove(layer.tail_bias)
-        operands = [y, *([] if bias is None else [bias]), *others]
-        return writer.copy(tail, *operands) if len(operands) > 1 else y
-
-
-def _attention(
-    writer: Writer, node: ir.Node, projected: ir.Value, bias: Array | None, width: int
-) -> ir.Value:
-    """What a fused Attention does after its projections."""
-    attrs = {name: attr.value for name, attr in node.attributes.items()}
-    parts = writer.split(projected, attrs.pop("qkv_hidden_sizes", None) or [width // 3] * 3)
-    return writer.contrib("MultiHeadAttention", *parts, bias, None, operand(node, 5), **attrs)
+        if tail is layer.node:  # what a fused Attention does after its projections
+            attrs = {name: attr.value for name, attr in tail.attributes.items()}
+            sizes = list(attrs.pop("qkv_hidden_sizes", None) or [layer.width // 3] * 3)
+            operands = [*op.Split(y, sizes, axis=-1, outputs=3), bias, None, operand(tail, 5)]
+            return cast(ir.Value, op.call(f"{DOMAIN}::MultiHeadAttention", *operands, **attrs))
+        operands = [y, *([] if bias is None else [bias]), *layer.tail_operands]
+        return op.remake(tail, *operands) if len(operands) > 1 else y

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from passwright import Builder
 from passwright_quantize.forms import rounding
-from passwright_quantize.forms.writer import Writer
 from passwright_quantize.layers import Array, Convolution, Numbers
+
+# For each float value of one graph that has been through bytes: the result, and the scale.
+Dequantized = dict[ir.Value, tuple[ir.Value, np.float32]]
+Form = Callable[[Builder, Dequantized], ir.Value]  # writes a layer whose weights are rounded
 
 _LARGEST_BIAS = 2**30  # in int32, beside the sum of the products
 
@@ -22,20 +27,19 @@ def grid(bounds: Array, signed: bool) -> tuple[np.float32, np.generic]:
     return np.float32(scale), np.int8(zero - 128) if signed else np.uint8(zero)
 
 
-def through_bytes(writer: Writer, x: ir.Value, bounds: Array, signed: bool) -> ir.Value:
+def through_bytes(
+    op: Builder, x: ir.Value, bounds: Array, signed: bool, known: Dequantized
+) -> ir.Value:
     """`x`, quantized and dequantized. That is done once for all the layers that read it."""
-    if x.name not in writer.dequantized:
-        parameters = grid(bounds, signed)
-        result = writer.op(
-            "DequantizeLinear", writer.op("QuantizeLinear", x, *parameters), *parameters
-        )
-        writer.dequantized[x.name] = writer.dequantized[result.name] = result
-    return writer.dequantized[x.name]
+    if x not in known:
+        scale, zero = grid(bounds, signed)
+        known[x] = op.DequantizeLinear(op.QuantizeLinear(x, scale, zero), scale, zero), scale
+    return known[x][0]
 
 
-def dequantized(writer: Writer, integers: Array, scales: Array, axis: int) -> ir.Value:
-    zeros = np.zeros(len(scales), integers.dtype)
-    return writer.op("DequantizeLinear", integers, scales, zeros, axis=axis)
+def dequantized(op: Builder, integers: ir.Tensor, scales: Array, axis: int) -> Any:
+    zeros = np.zeros(len(scales), integers.dtype.numpy())
+    return op.DequantizeLinear(integers, scales, zeros, axis=axis)
 
 
 def ranged_values(layer: Convolution) -> list[ir.Value]:
@@ -47,7 +51,7 @@ def ranged_values(layer: Convolution) -> list[ir.Value]:
     return [*values, layer.output]
 
 
-def convolution(layer: Convolution, numbers: Numbers, signed: bool) -> Callable[[Writer], ir.Value]:
+def convolution(layer: Convolution, numbers: Numbers, signed: bool) -> Form:
     """Runtimes fuse each node that stands between DQ and Q into an integer kernel."""
     ranges = dict(zip(ranged_values(layer), numbers["ranges"].reshape(-1, 2)))
     if layer.nodes[-1].op_type == "MaxPool":  # it works on bytes only if their meaning stays
@@ -55,39 +59,30 @@ def convolution(layer: Convolution, numbers: Numbers, signed: bool) -> Callable[
     reads = {node: list(node.inputs) for node in layer.nodes}
     input_scale = grid(ranges[layer.x], signed)[0]
     integers, scales, bias = _rounded_filters(layer, numbers["mean"], input_scale)
+    weight = ir.Tensor(integers)
 
-    def write(writer: Writer) -> ir.Value:
+    def write(op: Builder, known: Dequantized) -> ir.Value:
         results: dict[ir.Value, ir.Value] = {}
 
         def read(value: ir.Value) -> ir.Value:
             source = results.get(value, value)
-            return (
-                through_bytes(writer, source, ranges[value], signed) if value in ranges else source
-            )
+            if value in ranges:
+                through_bytes(op, source, ranges[value], signed, known)
+                known[value] = known[source]
+            return known[value][0] if value in ranges else source
 
         x = read(layer.x)
         # A runtime fuses the node only if the bias has exactly this scale.
-        bias_scales = scales * _scale_of(x)
+        bias_scales = scales * known[layer.x][1]
         levels = np.rint(bias / bias_scales).clip(-_LARGEST_BIAS, _LARGEST_BIAS).astype(np.int32)
-        operands = (
-            dequantized(writer, integers, scales, 0),
-            dequantized(writer, levels, bias_scales, 0),
-        )
-        results[layer.node.outputs[0]] = writer.copy(layer.node, x, *operands)
+        offsets = dequantized(op, ir.Tensor(levels), bias_scales, 0)
+        result = op.remake(layer.node, x, dequantized(op, weight, scales, 0), offsets)
+        results[layer.node.outputs[0]] = result
         for node in layer.nodes[1:]:
-            results[node.outputs[0]] = writer.copy(node, *(v and read(v) for v in reads[node]))
+            results[node.outputs[0]] = op.remake(node, *(v and read(v) for v in reads[node]))
         return read(layer.output)
 
     return write
-
-
-def _scale_of(dequantized: ir.Value) -> Array:
-    """The layer before may have chosen it."""
-    node = dequantized.producer()
-    assert (
-        node is not None and node.inputs[1] is not None and node.inputs[1].const_value is not None
-    )
-    return node.inputs[1].const_value.numpy()
 
 
 def _rounded_filters(

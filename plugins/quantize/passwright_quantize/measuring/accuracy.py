@@ -95,7 +95,7 @@ class Accuracy:
     outputs: dict[str, dict[str, float | None]]
 
 
-class Judge:
+class Gauge:
     """It keeps the float model's outputs, and measures other models against them."""
 
     def __init__(

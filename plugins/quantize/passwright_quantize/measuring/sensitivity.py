@@ -7,17 +7,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context
+from passwright import Builder, Context
 from passwright_quantize import samples
 from passwright_quantize.forms.products import QuantizedProduct
-from passwright_quantize.forms.rewriting import Form, rewrite
-from passwright_quantize.forms.writer import Writer
+from passwright_quantize.forms.qdq import Dequantized, Form
+from passwright_quantize.forms.rewriting import rewrite
 from passwright_quantize.layers import Layer, Product
-from passwright_quantize.measuring.accuracy import Difference, Judge, pooled
+from passwright_quantize.measuring.accuracy import Difference, Gauge, pooled
 from passwright_quantize.measuring.statistics import Statistics
 from passwright_quantize.recipes import Recipe
 
@@ -25,7 +26,6 @@ _COLUMNS = 64  # of a matrix, which are enough to compare recipes
 _LOCAL_SAMPLES = 4
 _MOST_PROBES = 4  # samples for each layer
 _PROBING_SECONDS = 12.0  # for all layers; one sample for each may take three times as long
-_SWITCH = "quantize/switch"
 
 Errors = dict[Layer, dict[Recipe, float]]  # squared, since those of several layers add up
 
@@ -39,7 +39,6 @@ class Sensitivity:
 
 
 def local_errors(
-    model: ir.Model,
     context: Context,
     recipes: Mapping[Layer, Sequence[Recipe]],
     statistics: Statistics,
@@ -48,44 +47,35 @@ def local_errors(
 ) -> Errors:
     """In a copy of the model, every recipe runs beside its product, on a few of the columns."""
     errors = {layer: dict.fromkeys(each, 1.0) for layer, each in recipes.items()}
-    writer = Writer(model.clone())
-    squares: dict[Layer, dict[Recipe | None, ir.Value]] = {}
+    edit = context.edit(copy=True)
+    losses: dict[tuple[Layer, Recipe | None], ir.Value] = {}
     for layer, each in recipes.items():
         if not isinstance(layer, Product) or len(each) < 2:
             continue
         matrix = layer.matrix()[:, samples.spread(range(layer.width), _COLUMNS)]
-        exact = writer.op("MatMul", layer.x, matrix)
-        squares[layer] = {None: writer.reduce_rows("ReduceSumSquare", exact)}
-        for recipe in each:
-            product = QuantizedProduct(
-                layer, recipe, statistics.numbers(layer, recipe), signed, matrix
-            )
-            lost = writer.op("Sub", product.write_bare(writer), exact)
-            squares[layer][recipe] = writer.reduce_rows("ReduceSumSquare", lost)
-    if not squares:
-        return errors
-    writer.outputs(value for each in squares.values() for value in each.values())
-    totals: dict[Layer, dict[Recipe, float]] = {
-        layer: dict.fromkeys(recipes[layer], 1e-20) for layer in squares
-    }
-    with context.load(writer.model, threads=1, reference=True) as session:
-        for index in samples.spread(places, _LOCAL_SAMPLES):
-            results = session.run(context.samples[index])
-            for layer, values in squares.items():
-                rows = {recipe: results[value.name or ""] for recipe, value in values.items()}
-                if rows[None].size:  # an error counts for less in a row that is large
-                    sizes = rows[None] + np.median(rows[None]) + 1e-30
-                    for recipe in recipes[layer]:
-                        totals[layer][recipe] += float((rows[recipe] / sizes).mean())
-    return errors | totals
+        with edit.after(layer.node) as op:
+            exact = op.MatMul(layer.x, matrix)
+            losses[layer, None] = op.ReduceSumSquare(exact, [-1])
+            for recipe in each:
+                numbers = statistics.numbers(layer, recipe)
+                result = QuantizedProduct(layer, recipe, numbers, signed, matrix).write_bare(op)
+                losses[layer, recipe] = op.ReduceSumSquare(op.Sub(result, exact), [-1])
+        errors[layer] = dict.fromkeys(each, 1e-20)
+    feeds = [context.samples[index] for index in samples.spread(places, _LOCAL_SAMPLES)]
+    for arrays in context.evaluate([*losses.values()], feeds, edit.model) if losses else ():
+        found = dict(zip(losses, arrays))
+        for (layer, recipe), rows in found.items():
+            if recipe and rows.size:  # an error counts for less in a row that is large
+                sizes = found[layer, None] + np.median(found[layer, None]) + 1e-30
+                errors[layer][recipe] += float((rows / sizes).mean())
+    return errors
 
 
 def output_errors(
-    model: ir.Model,
     context: Context,
     local: Errors,
     form: Callable[[Layer, Recipe], Form],
-    judge: Judge,
+    gauge: Gauge,
     run_seconds: float,
 ) -> Sensitivity:
     """Each layer is quantized alone, by one recipe. The others follow from the `local` errors."""
@@ -93,23 +83,20 @@ def output_errors(
     runs = _PROBING_SECONDS / run_seconds
     groups = _groups(list(local), math.ceil(len(local) / (3 * runs)))
     count = min(max(round(runs / len(groups)), 1), _MOST_PROBES)
-    copy = model.clone()
-    Writer(copy).input(ir.DataType.INT64, [], _SWITCH)
+    edit = context.edit(copy=True)
+    switch = edit.add_input("quantize/switch", ir.DataType.INT64, [])
     numbers = {layer: number for number, group in enumerate(groups) for layer in group}
-    rewrite(
-        copy,
-        {
-            layer: functools.partial(_switched, layer, form(layer, recipe), numbers[layer])
-            for layer, recipe in probed.items()
-        },
-    )
+    forms: dict[Layer, Form] = {
+        layer: functools.partial(_switched, layer, form(layer, recipe), switch, numbers[layer])
+        for layer, recipe in probed.items()
+    }
     result = Sensitivity({layer: {} for layer in local}, {})
-    feeds = {i: context.samples[i] for i in samples.spread(judge.split.calibration, count)}
-    with context.load(copy, threads=1, reference=True) as session:
+    feeds = {i: context.samples[i] for i in samples.spread(gauge.split.calibration, count)}
+    with context.load(rewrite(edit, forms), threads=1, reference=True) as session:
 
         def probe(number: int) -> list[dict[str, Difference]]:
-            switch = {_SWITCH: np.array(number, np.int64)}
-            return [judge.differences(i, session.run({**f, **switch})) for i, f in feeds.items()]
+            chosen = {switch.name or "": np.array(number, np.int64)}
+            return [gauge.differences(i, session.run({**f, **chosen})) for i, f in feeds.items()]
 
         all_float = probe(-1)
         for number, group in enumerate(groups):
@@ -135,16 +122,9 @@ def _groups(layers: Sequence[Layer], size: int) -> list[Sequence[Layer]]:
     return [each[i : i + size] for each in alike.values() for i in range(0, len(each), size)]
 
 
-def _switched(layer: Layer, form: Form, number: int, writer: Writer) -> ir.Value:
+def _switched(
+    layer: Layer, form: Form, switch: ir.Value, number: int, op: Builder, known: Dequantized
+) -> Any:
     """The quantized layer if the switch is at `number`, and else the float one."""
-    branches = {}
-    for name, write in [
-        ("then_branch", form),
-        ("else_branch", lambda w: w.op("Identity", layer.output)),
-    ]:
-        result = write(writer)
-        result.dtype = ir.DataType.FLOAT
-        branches[name] = ir.Graph([], [result], nodes=writer.take(), name=writer.fresh(name))
-    writer.dequantized.clear()
-    is_on = writer.op("Equal", writer.values[_SWITCH], np.int64(number))
-    return writer.op("If", is_on, **branches)
+    quantized, as_it_is = op.subgraph(lambda op: form(op, {})), op.subgraph(lambda op: layer.output)
+    return op.If(op.Equal(switch, number), then_branch=quantized, else_branch=as_it_is)

@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from passwright import Context
 from passwright_quantize.forms import qdq, rounding
-from passwright_quantize.forms.writer import Writer
 from passwright_quantize.layers import Array, Convolution, Layer, Numbers, Product, operator_of
 from passwright_quantize.recipes import Recipe
 from passwright_quantize.samples import Feed
@@ -82,16 +81,15 @@ class Channels:
         return np.array([self.low.min(), self.high.max()]) * self.headroom
 
 
-def shapes_around(model: ir.Model, context: Context, layers: Sequence[Layer], feed: Feed) -> Shapes:
+def shapes_around(context: Context, layers: Sequence[Layer], feed: Feed) -> Shapes:
     """Of what the layers read and write, on one sample."""
     watched = (value for layer in layers for value, _ in _watched(layer))
     values = dict.fromkeys([*watched, *(value for layer in layers for value in layer.inputs)])
-    writer = Writer(model.clone())
-    sizes = {value: writer.op("Shape", value) for value in values}
-    writer.outputs(sizes.values())
-    with context.load(writer.model, optimize=False, reference=True) as session:
-        results = session.run(feed)
-    return {value: tuple(results[each.name or ""].tolist()) for value, each in sizes.items()}
+    edit = context.edit(copy=True)
+    with edit.at_end() as op:
+        shapes = [op.Shape(value) for value in values]
+    [found] = context.evaluate(shapes, [feed], edit.model)
+    return {value: tuple(shape.tolist()) for value, shape in zip(values, found)}
 
 
 class Statistics:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context
+from passwright import Builder, Context
 from passwright_quantize.forms import qdq
 from passwright_quantize.forms.products import QuantizedProduct
-from passwright_quantize.forms.writer import Writer, empty_like
 from passwright_quantize.layers import Convolution, Layer, Product
 from passwright_quantize.measuring import clock
 from passwright_quantize.measuring.statistics import Statistics
@@ -121,11 +121,12 @@ class _Bench:
 
     def conversion(self, shape: Sequence[int]) -> float:
         """Quantized convolutions have their channels last, so the edge is also transposed."""
-        writer = Writer(empty_like(self._model))
-        planes = writer.input(ir.DataType.FLOAT, shape)
-        moved = writer.op("Transpose", planes, perm=[0, *range(2, len(shape)), 1])
-        writer.outputs([writer.op("QuantizeLinear", moved, np.float32(1), np.uint8(0))])
-        return self._time([writer])[0] / max(math.prod(shape), 1)
+
+        def write(op: Builder, planes: ir.Value) -> Any:
+            moved = op.Transpose(planes, perm=[0, *range(2, len(shape)), 1])
+            return op.QuantizeLinear(moved, np.float32(1), np.uint8(0))
+
+        return self._time([self._alone(write, {ir.Value(): shape})])[0] / max(math.prod(shape), 1)
 
     def _product(self, layer: Product, recipes: Sequence[Recipe]) -> list[float]:
         """A part of a large product stands for all of it, since short runs are timed best."""
@@ -133,47 +134,64 @@ class _Bench:
         matrix = np.ascontiguousarray(layer.matrix()[:, :_MOST_COLUMNS])
         all_rows = max(math.prod(leading), 1)
         rows = min(all_rows, max(_SHORT_RUN // matrix.size, _LEAST_ROWS))
-        shape = [*[1] * len(leading[1:]), rows, depth] if leading else [depth]
-        writers = []
-        for recipe in [None, *recipes]:
-            writer = Writer(empty_like(self._model))
-            x = writer.input(ir.DataType.FLOAT, shape, layer.x.name)
+        inputs = {layer.x: [*[1] * len(leading[1:]), rows, depth] if leading else [depth]}
+
+        def write(recipe: Recipe | None, op: Builder, x: ir.Value) -> Any:
             if recipe is None:
-                writer.outputs([writer.op("MatMul", x, matrix)])
-            else:
-                numbers = self._statistics.numbers(layer, recipe)
-                product = QuantizedProduct(layer, recipe, numbers, False, matrix)
-                writer.outputs([product.write_for_timing(writer)])
-            writers.append(writer)
+                return op.MatMul(x, matrix)
+            numbers = self._statistics.numbers(layer, recipe)
+            return QuantizedProduct(layer, recipe, numbers, False, matrix).write_for_timing(op)
+
+        models = [self._alone(functools.partial(write, each), inputs) for each in [None, *recipes]]
         factor = all_rows * layer.weight.size / (rows * matrix.size)
-        return [factor * seconds for seconds in self._time(writers)]
+        return [factor * seconds for seconds in self._time(models)]
 
-    def _convolution(self, layer: Convolution, recipe: Recipe | None) -> Writer:
+    def _convolution(self, layer: Convolution, recipe: Recipe | None) -> ir.Model:
         """A quantized one takes and gives bytes, as it does inside a Q/DQ region."""
-        writer = Writer(empty_like(self._model))
-        for value in layer.inputs:
-            shape = self._statistics.shape(value)
-            if recipe is None:
-                writer.input(ir.DataType.FLOAT, shape, value.name)
-            else:
-                operands = writer.input(ir.DataType.UINT8, shape), np.float32(0.1), np.uint8(0)
-                writer.dequantized[value.name] = writer.op("DequantizeLinear", *operands)
-        if recipe is None:
-            writer.outputs([writer.value(layer.output)])
-        else:
-            write = qdq.convolution(layer, self._statistics.numbers(layer, recipe), signed=False)
-            dequantize = write(writer).producer()
-            assert dequantize is not None
-            writer.outputs(filter(None, dequantize.inputs[:1]))
-        return writer
+        inputs = {value: self._statistics.shape(value) for value in layer.inputs}
 
-    def _time(self, writers: Sequence[Writer]) -> list[float]:
+        def floats(op: Builder, *_: ir.Value) -> ir.Value:
+            results: dict[ir.Value | None, ir.Value] = {}
+            for node in layer.nodes:
+                results[node.outputs[0]] = op.remake(
+                    node, *(results.get(v, v) for v in node.inputs)
+                )
+            return results[layer.output]
+
+        def integers(op: Builder, *given: ir.Value) -> Any:
+            assert recipe is not None
+            scale, numbers = np.float32(0.1), self._statistics.numbers(layer, recipe)
+            planes = [(op.DequantizeLinear(each, scale, np.uint8(0)), scale) for each in given]
+            result = qdq.convolution(layer, numbers, False)(op, dict(zip(inputs, planes)))
+            return result.producer().inputs[0]  # type: ignore[union-attr]
+
+        return (
+            self._alone(integers, inputs, ir.DataType.UINT8)
+            if recipe
+            else self._alone(floats, inputs)
+        )
+
+    def _alone(
+        self,
+        write: Callable[..., ir.Value],
+        inputs: Mapping[ir.Value, Sequence[int]],
+        dtype: ir.DataType = ir.DataType.FLOAT,
+    ) -> ir.Model:
+        """A model of just `write(op, *inputs)`, whose inputs stand for these values."""
+        graph = ir.Graph(
+            [], [], nodes=[], opset_imports={**self._model.opset_imports}, name="layer"
+        )
+        edit = self._context.edit(ir.Model(graph, ir_version=self._model.ir_version))
+        given = [edit.add_input("x", dtype, shape, value) for value, shape in inputs.items()]
+        with edit.at_end() as op:
+            result = write(op, *given)
+        edit.keep_outputs([edit.watch(result)])
+        return edit.model
+
+    def _time(self, models: Sequence[ir.Model]) -> list[float]:
         with contextlib.ExitStack() as stack:
-            runs = [
-                (stack.enter_context(self._context.load(w.model, threads=1)), _filler(w.graph))
-                for w in writers
-            ]
-            return clock.least_times(runs)
+            sessions = [stack.enter_context(self._context.load(m, threads=1)) for m in models]
+            return clock.least_times([(s, _filler(m.graph)) for s, m in zip(sessions, models)])
 
 
 def _filler(graph: ir.Graph) -> dict[str, Any]:
