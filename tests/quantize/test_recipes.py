@@ -17,7 +17,7 @@ from passwright_quantize.forms import rounding
 from passwright_quantize.forms.rewriting import form_of, rewrite
 from passwright_quantize.layers import find_layers
 from passwright_quantize.measuring import statistics
-from passwright_quantize.recipes import Style
+from passwright_quantize.recipes import Scheme
 
 LAYERS = {
     "plain": ("2,N,64", "y = MatMul(x, w)"),
@@ -27,7 +27,7 @@ LAYERS = {
     "gemm": ("N,64", "y = Gemm<alpha=0.5, beta=2.0, transB=1>(x, w, b)"),
     "gemm with a residual": ("N,64", "y = Gemm<beta=0.5>(x, w, x)"),
 }  # fmt: skip
-STYLES = [Style(8), Style(4), Style(8, qdq=True), Style(8, qdq=True, signed=True)]
+SCHEMES = [Scheme(8), Scheme(4), Scheme(8, qdq=True), Scheme(8, qdq=True, signed=True)]
 
 
 def with_context(source, samples, function):
@@ -58,11 +58,11 @@ def test_every_recipe_is_close_to_its_layer(kind):
 
     def try_all(source, context):
         [layer], known = statistics_of(source, context)
-        for style in STYLES:
-            for recipe in style.recipes(layer):
-                form = form_of(layer, recipe, known.numbers(layer, recipe), style.signed)
+        for scheme in SCHEMES:
+            for recipe in scheme.recipes(layer):
+                form = form_of(layer, recipe, known.numbers(layer, recipe), scheme.signed)
                 copy = rewrite(context.edit(copy=True), {layer: form})
-                found[recipe.name, style.signed] = ir.to_proto(copy)
+                found[recipe.name, scheme.signed] = ir.to_proto(copy)
 
     with_context(source, [{"x": x}], try_all)
     assert len(found) == 16
@@ -84,7 +84,7 @@ def test_statistics_are_the_same_when_they_are_taken_in_parts(monkeypatch):
             monkeypatch.setattr(statistics, "_ELEMENTS_AT_ONCE", limit)
             layers, known = statistics_of(source, context)
             assert len(known._parts()) == parts
-            means.append([known.numbers(e, Style(8).recipes(e)[0])["mean"] for e in layers])
+            means.append([known.numbers(e, Scheme(8).recipes(e)[0])["mean"] for e in layers])
 
     with_context(source, [{"x": x}], collect)
     np.testing.assert_array_equal(*means)

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import zlib
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -100,6 +102,25 @@ def test_a_plan_is_replayed_to_the_same_bytes(tmp_path, cli, model, samples, tar
     source = tmp_path / "float.onnx"
     assert cli("optimize", source, "-o", again, "--target", target, "--plan", plan)[0] == 0
     assert again.read_bytes() == result.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "checksum"),
+    [
+        ("encoder-int8", 3118207827),
+        ("encoder-int4", 1059127870),
+        ("encoder-qdq", 2093062631),
+        ("convnet-int8", 683284885),
+    ],
+)
+def test_a_plan_of_version_1_gives_the_weights_that_its_release_wrote(tmp_path, name, checksum):
+    source, samples = (convnet(), feeds(*IMAGE)) if "conv" in name else (encoder(), tokens())
+    plan, target = Path(__file__).with_name("plans_v1") / f"{name}.json", "int4" if "4" in name else "int8"  # fmt: skip
+    result, report = quantized(source, [], tmp_path, target, plan=plan, max_error=None)
+    weights = {each.raw_data for each in onnx.load(result).graph.initializer}
+    assert zlib.crc32(b"".join(sorted(w for w in weights if len(w) >= 1024))) == checksum
+    recorded = report.details["quantization"]["error"]
+    assert errors(source, result, samples[2::3]) == [pytest.approx(recorded, rel=0.05)]
 
 
 @pytest.mark.parametrize(

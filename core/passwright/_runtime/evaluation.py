@@ -58,9 +58,8 @@ class Evaluator:
         watches = [edit.watch(value) for value in values]
         edit.keep_outputs(watches)
         backend = self.backend.reference
-        return _on_each(
-            runnable(edit.model, workspace.operators, backend), backend, watches, samples
-        )
+        prepared = runnable(edit.model, workspace.operators, backend)
+        return _on_each(prepared, backend, watches, samples)
 
 
 def expose(model: ir.Model, values: Sequence[ir.Value]) -> list[str]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from passwright._runtime.onnx_runtime import OnnxRuntime
 from passwright._runtime.runtime import (
     Feed,
     LoadedModel,
@@ -28,6 +29,7 @@ class Server:
 
     def __init__(self) -> None:
         self._models: dict[Path, Callable[[Feed], Mapping[str, Any]]] = {}
+        self._clocks: dict[Path, Callable[[], float]] = {}
         self._kept_inputs: dict[Path, dict[str, Any]] = {}
 
     def answer(self, runtime: Runtime, request: str, *arguments: Any) -> Any:
@@ -46,6 +48,10 @@ class Server:
 
     def load(self, runtime: Runtime, path: Path, options: LoadOptions) -> Placement:
         loaded = self._models[path] = runtime.load(path, options)
+        # This thread then does all the work, and its own time leaves out that of other programs.
+        is_alone = type(runtime) is OnnxRuntime and (options.threads, options.device) == (1, None)
+        is_fine = sys.platform != "win32"  # which counts it in steps of 16 ms
+        self._clocks[path] = time.thread_time if is_alone and is_fine else time.perf_counter
         if not isinstance(loaded, LoadedModel):
             return Placement(settings=options.settings)
         stated = {each.name: getattr(loaded, each.name) for each in dataclasses.fields(Placement)}
@@ -56,9 +62,9 @@ class Server:
         return dict(self._models[path](feed))
 
     def time(self, runtime: Runtime, path: Path, feed: Feed) -> float:
-        start = time.perf_counter()
+        start = self._clocks[path]()
         self._models[path](feed)
-        return time.perf_counter() - start
+        return self._clocks[path]() - start
 
     def step(
         self,
@@ -80,6 +86,7 @@ class Server:
         return outputs, time.perf_counter() - start
 
     def unload(self, runtime: Runtime, path: Path) -> None:
+        self._clocks.pop(path, None)
         self._kept_inputs.pop(path, None)
         self._models.pop(path, None)
 

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from passwright import CombinedTarget, Context, Pass, UsageError
 
 if TYPE_CHECKING:
-    from passwright_quantize.plans import Plan
+    from passwright_quantize.plans import QuantizationPlan
     from passwright_quantize.search import Goal
 
 Metric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
@@ -60,13 +60,13 @@ class Settings(
 
         is_qdq = self.qdq or not target.is_onnxruntime
         if self.plan is not None:
-            is_qdq = plans.read_plan(Path(self.plan)).style.qdq
+            is_qdq = plans.read_plan(Path(self.plan)).scheme.qdq
         return target.inherited_passes("ort") if is_qdq else []
 
     def run(self, model: ir.Model, context: Context) -> int:
         from passwright_quantize import plans, samples
 
-        request: Goal | Plan
+        request: Goal | QuantizationPlan
         if self.plan is None:
             samples.check_samples(model, context)
             request = self._goal(context)
@@ -79,11 +79,11 @@ class Settings(
         )
         return 0
 
-    def _check_replay(self, plan: "Plan", context: Context) -> None:
+    def _check_replay(self, plan: "QuantizationPlan", context: Context) -> None:
         """A plan is carried out as it is, so no other setting may ask for something else."""
         if plan.bits != self.bits:
             raise UsageError(f"the plan is for the target int{plan.bits}")
-        if not plan.style.qdq and (self.qdq or not context.target.is_onnxruntime):
+        if not plan.scheme.qdq and (self.qdq or not context.target.is_onnxruntime):
             raise UsageError("the plan has ONNX Runtime's operators, and not standard Q/DQ")
         if self.max_error is not None and self.max_error < plan.max_error:
             raise UsageError(
@@ -94,7 +94,7 @@ class Settings(
 
     def _goal(self, context: Context) -> "Goal":
         from passwright_quantize.keeping import Keeper
-        from passwright_quantize.recipes import Style
+        from passwright_quantize.recipes import Scheme
         from passwright_quantize.search import Goal
 
         budget = _DEFAULT_BUDGET if self.max_error is None else self.max_error
@@ -108,8 +108,8 @@ class Settings(
         is_signed = bool(context.target.quantized) and "uint8" not in context.target.quantized
         # Q/DQ is for elsewhere, so only a runtime that the user has named can tell its time.
         is_timed = self.timed and (not qdq or context.runtime != "onnxruntime")
-        style = Style(self.bits, qdq, is_signed)
-        return Goal(style, budget, self.metric, Keeper(self.keep_float, context), is_timed)
+        scheme = Scheme(self.bits, qdq, is_signed)
+        return Goal(scheme, budget, self.metric, Keeper(self.keep_float, context), is_timed)
 
 
 class QuantizeLayers(

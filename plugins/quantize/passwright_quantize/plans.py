@@ -15,7 +15,7 @@ from passwright_quantize import channels
 from passwright_quantize.forms.qdq import Form
 from passwright_quantize.forms.rewriting import form_of, rewrite
 from passwright_quantize.layers import Array, Layer, find_layers
-from passwright_quantize.recipes import FLOAT, Style
+from passwright_quantize.recipes import FLOAT, Scheme
 
 KEY = "quantization"  # of the report's section
 VERSION = 1
@@ -31,7 +31,7 @@ class Step(msgspec.Struct):
     numbers: dict[str, bytes] = msgspec.field(name="_numbers")
 
 
-class Plan(msgspec.Struct, kw_only=True):
+class QuantizationPlan(msgspec.Struct, kw_only=True):
     """What only a replay needs has an underscore in the report, and so is not on the web page."""
 
     version: int = VERSION
@@ -53,8 +53,8 @@ class Plan(msgspec.Struct, kw_only=True):
     channel_factors: dict[str, bytes] = msgspec.field(default={}, name="_channel_factors")
 
     @property
-    def style(self) -> Style:
-        return Style(self.bits, self.form == "qdq", self.signed)
+    def scheme(self) -> Scheme:
+        return Scheme(self.bits, self.form == "qdq", self.signed)
 
     @property
     def quantized(self) -> list[Step]:
@@ -72,7 +72,7 @@ def _decoded(data: bytes) -> Array:
     return numbers
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path) -> QuantizationPlan:
     """From a JSON report."""
     try:
         report = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
@@ -81,14 +81,14 @@ def read_plan(path: Path) -> Plan:
             raise UsageError(f"{path}: not a report of a quantization")
         if (version := section.get("version")) != VERSION:
             raise UsageError(f"{path}: this pack reads plans of version {VERSION}, not {version}")
-        return msgspec.convert(section, Plan)
+        return msgspec.convert(section, QuantizationPlan)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except msgspec.MsgspecError as error:
         raise UsageError(f"{path}: not a report of a quantization in JSON: {error}") from None
 
 
-def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
+def carry_out(plan: QuantizationPlan, model: ir.Model, context: Context) -> None:
     """Quantize the float model. A search ends here too, so that its replay cannot differ."""
     layers = find_layers(model.graph, context)
     _check_match(plan, layers)
@@ -104,7 +104,7 @@ def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
         for layer in layers:
             if step := steps.get(layer.name):
                 context.progress(f"rounding weights: {len(forms) + 1} of {len(steps)}")
-                recipe = {each.name: each for each in plan.style.recipes(layer)}[step.recipe]
+                recipe = {each.name: each for each in plan.scheme.recipes(layer)}[step.recipe]
                 numbers = {name: _decoded(data) for name, data in step.numbers.items()}
                 forms[layer] = form_of(layer, recipe, numbers, plan.signed)
         rewrite(context.edit(), forms)
@@ -113,7 +113,7 @@ def carry_out(plan: Plan, model: ir.Model, context: Context) -> None:
     context.refresh()
 
 
-def _check_match(plan: Plan, layers: Sequence[Layer]) -> None:
+def _check_match(plan: QuantizationPlan, layers: Sequence[Layer]) -> None:
     named = {layer.name: layer for layer in layers}
     for step in plan.quantized:
         if step.name not in named or named[step.name].checksum != step.checksum:

@@ -10,7 +10,7 @@ from passwright_quantize.search import Goal, search
 _NAMED = 3  # of the most sensitive layers
 
 
-def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> int:
+def quantize(model: ir.Model, context: Context, request: Goal | plans.QuantizationPlan) -> int:
     """Returns the number of layers that it has quantized."""
     plan = search(model, context, request) if isinstance(request, Goal) else request
     context.report(plans.KEY, msgspec.to_builtins(plan))
@@ -25,7 +25,7 @@ def quantize(model: ir.Model, context: Context, request: Goal | plans.Plan) -> i
     return len(plan.quantized)
 
 
-def _why_float(plan: plans.Plan) -> str:
+def _why_float(plan: plans.QuantizationPlan) -> str:
     known = {step.node or step.name: step.sensitivity for step in plan.layers if step.sensitivity}
     worst = sorted(known, key=known.__getitem__, reverse=True)[:_NAMED]
     listed = ", ".join(f"{name} ({_percent(known[name])})" for name in worst)
@@ -37,7 +37,7 @@ def _percent(error: float) -> str:
     return f"{100 * error:.2g}%" if error < 0.99 else "100% or more"
 
 
-def _summary(plan: plans.Plan) -> str:
+def _summary(plan: plans.QuantizationPlan) -> str:
     error = f"{plan.error:.2%}" if plan.metric == "relative L2" else f"{plan.error:.3g}"
     facts = [f"error {error} on {plan.samples.get('held_out')} held-out samples"]
     agreed = [each["top1"] for each in plan.outputs.values() if each["top1"] is not None]

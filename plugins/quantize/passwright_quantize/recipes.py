@@ -51,7 +51,7 @@ _BLOCKWISE = [
 
 
 @dataclasses.dataclass(frozen=True)
-class Style:
+class Scheme:
     """What kind of model is to be written."""
 
     bits: int

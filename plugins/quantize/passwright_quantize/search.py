@@ -8,18 +8,18 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from passwright import Context, RuntimeFailure, Session, UsageError
+from passwright import Context, RuntimeFailure, Session, UsageError, paired_times
 from passwright_quantize import channels, samples
 from passwright_quantize.forms.qdq import Form
 from passwright_quantize.forms.rewriting import form_of, rewrite
 from passwright_quantize.keeping import Keeper
 from passwright_quantize.knapsack import Choice, Knapsack
 from passwright_quantize.layers import Array, Convolution, Layer, Product, Table, find_layers
-from passwright_quantize.measuring import clock, sensitivity, timing
+from passwright_quantize.measuring import sensitivity, timing
 from passwright_quantize.measuring.accuracy import Accuracy, Gauge, Metric, class_scores
 from passwright_quantize.measuring.statistics import Statistics, shapes_around
-from passwright_quantize.plans import Plan, Step, encoded
-from passwright_quantize.recipes import FLOAT, Recipe, Style, stored_bytes
+from passwright_quantize.plans import QuantizationPlan, Step, encoded
+from passwright_quantize.recipes import FLOAT, Recipe, Scheme, stored_bytes
 
 _LEAST_PRICE = 0.04  # using up the whole budget must save this share of the time
 _SCORES_PRICE = 8.0  # class scores that are 10% off must save 8% of the time
@@ -33,7 +33,7 @@ _CLEARLY_SMALLER = 0.9
 
 @dataclasses.dataclass(frozen=True)
 class Goal:
-    style: Style
+    scheme: Scheme
     max_error: float
     metric: Metric | None
     keeper: Keeper
@@ -47,20 +47,20 @@ class Trial:
     time_ratio: float | None
 
 
-def search(model: ir.Model, context: Context, goal: Goal) -> Plan:
+def search(model: ir.Model, context: Context, goal: Goal) -> QuantizationPlan:
     """The model is left as it was."""
-    style = goal.style
-    plan = Plan(
-        bits=4 if style.bits == 4 else 8,
-        form="qdq" if style.qdq else "onnxruntime",
-        signed=style.signed,
+    scheme = goal.scheme
+    plan = QuantizationPlan(
+        bits=4 if scheme.bits == 4 else 8,
+        form="qdq" if scheme.qdq else "onnxruntime",
+        signed=scheme.signed,
         max_error=goal.max_error,
         keep_float=goal.keeper.patterns,
         metric="relative L2" if goal.metric is None else "custom",
     )
     layers = find_layers(model.graph, context)
     kept = goal.keeper.nodes(context)
-    free = {each.name for each in layers if style.recipes(each) and kept.isdisjoint(each.nodes)}
+    free = {each.name for each in layers if scheme.recipes(each) and kept.isdisjoint(each.nodes)}
     if not free:
         plan.reason = _why_no_layers(model, layers, kept)
         return plan
@@ -115,17 +115,17 @@ class _Search:
             with context.load(reference=True) as reference:
                 self._gauge = Gauge(context, reference, scores, goal.metric)
         self._feed, self._growth = samples.typical(context, self._gauge.split.calibration)
-        self._seconds = clock.idle_seconds(session, self._feed)
+        self._seconds = min(session.time(self._feed) for _ in range(3))
         self._checksums = {layer.name: layer.checksum for layer in layers}
         self._forms: dict[Layer, tuple[Recipe, Form]] = {}
         self._factors: dict[str, Array] = {}
         self._shapes = shapes_around(context, layers, self._feed)
         self._calibrate(layers)
-        if goal.style.bits == 8 and self._balance_channels(originals):
+        if goal.scheme.bits == 8 and self._balance_channels(originals):
             context.refresh()
             self._calibrate(find_layers(model.graph, context))
         self._recipes = {
-            layer: goal.style.recipes(layer)
+            layer: goal.scheme.recipes(layer)
             for layer in self._layers
             if layer.name in free and self._statistics.covers(layer)
         }
@@ -150,10 +150,10 @@ class _Search:
         """The latest of each layer is kept, since most stay the same from trial to trial."""
         if layer not in self._forms or self._forms[layer][0] != recipe:
             numbers = self._statistics.numbers(layer, recipe)
-            self._forms[layer] = recipe, form_of(layer, recipe, numbers, self._goal.style.signed)
+            self._forms[layer] = recipe, form_of(layer, recipe, numbers, self._goal.scheme.signed)
         return self._forms[layer][1]
 
-    def completed(self, plan: Plan) -> Plan:
+    def completed(self, plan: QuantizationPlan) -> QuantizationPlan:
         split = self._gauge.split
         plan.samples = {"calibration": len(split.calibration), "held_out": len(split.held_out)}
         times = self._times()
@@ -175,9 +175,9 @@ class _Search:
         return plan
 
     def _times(self) -> timing.Times:
-        style, recipes, statistics = self._goal.style, self._recipes, self._statistics
-        if not self._goal.is_timed or style.qdq or style.bits == 4:
-            return timing.estimated_times(recipes, statistics, decoding=style.bits == 4)
+        scheme, recipes, statistics = self._goal.scheme, self._recipes, self._statistics
+        if not self._goal.is_timed or scheme.qdq or scheme.bits == 4:
+            return timing.estimated_times(recipes, statistics, decoding=scheme.bits == 4)
         return timing.measured_times(self._model, self._context, recipes, statistics, self._seconds)
 
     def _sensitivity(self, times: timing.Times) -> sensitivity.Sensitivity:
@@ -196,7 +196,7 @@ class _Search:
         if not recipes:
             return sensitivity.Sensitivity({}, {})
         context.progress("comparing the recipes' errors")
-        places, signed = self._gauge.split.calibration, self._goal.style.signed
+        places, signed = self._gauge.split.calibration, self._goal.scheme.signed
         local = sensitivity.local_errors(context, recipes, self._statistics, places, signed)
         return sensitivity.output_errors(context, local, self._form, self._gauge, self._seconds)
 
@@ -237,7 +237,7 @@ class _Search:
 
     def _pays(self, choice: Choice, time_ratio: float) -> bool:
         """Whether it is clearly faster than float, or clearly smaller and no slower."""
-        if time_ratio <= 1 / _NOISE or self._goal.style.bits == 4:
+        if time_ratio <= 1 / _NOISE or self._goal.scheme.bits == 4:
             return True
         limit = _NOISE if all(isinstance(layer, Table) for layer in choice) else 1.0
         is_smaller = self._weight_bytes(choice) <= _CLEARLY_SMALLER * self._weight_bytes({})
@@ -282,7 +282,7 @@ class _Search:
             return None
         self._context.progress("timing the result")
         with self._load(choice) as session:
-            return clock.time_ratio(self._session, session, self._feed)
+            return float(paired_times(self._session, session, self._feed, 0.5, 3)["ratio"])
 
     def _weight_bytes(self, choice: Choice) -> float:
         floats = {

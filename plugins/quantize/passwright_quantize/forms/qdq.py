@@ -37,7 +37,7 @@ def through_bytes(
     return known[x][0]
 
 
-def dequantized(op: Builder, integers: ir.Tensor, scales: Array, axis: int) -> Any:
+def dequantized(op: Builder, integers: ir.TensorProtocol, scales: Array, axis: int) -> Any:
     zeros = np.zeros(len(scales), integers.dtype.numpy())
     return op.DequantizeLinear(integers, scales, zeros, axis=axis)
 

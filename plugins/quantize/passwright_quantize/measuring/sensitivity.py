@@ -64,10 +64,10 @@ def local_errors(
     feeds = [context.samples[index] for index in samples.spread(places, _LOCAL_SAMPLES)]
     for arrays in context.evaluate([*losses.values()], feeds, edit.model) if losses else ():
         found = dict(zip(losses, arrays))
-        for (layer, recipe), rows in found.items():
-            if recipe and rows.size:  # an error counts for less in a row that is large
+        for (layer, tried), rows in found.items():
+            if tried and rows.size:  # an error counts for less in a row that is large
                 sizes = found[layer, None] + np.median(found[layer, None]) + 1e-30
-                errors[layer][recipe] += float((rows / sizes).mean())
+                errors[layer][tried] += float((rows / sizes).mean())
     return errors
 
 

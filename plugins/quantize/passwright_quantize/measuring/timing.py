@@ -16,12 +16,13 @@ from passwright import Builder, Context
 from passwright_quantize.forms import qdq
 from passwright_quantize.forms.products import QuantizedProduct
 from passwright_quantize.layers import Convolution, Layer, Product
-from passwright_quantize.measuring import clock
 from passwright_quantize.measuring.statistics import Statistics
 from passwright_quantize.recipes import ROTATION_BLOCK, Recipe, stored_bytes
 
 _SHORT_RUN = 80_000_000  # multiply-adds
 _LEAST_ROWS, _MOST_COLUMNS = 32, 4096
+_LEAST_ROUNDS, _MOST_ROUNDS = 6, 40
+_SECONDS_FOR_EACH = 0.02
 # For estimates, in multiply-adds of floats:
 _INTEGER_KERNEL = {"uint8": 0.62, "blocks8": 1.3}  # the others take half
 _PASS_OVER_ELEMENT = 8
@@ -189,9 +190,16 @@ class _Bench:
         return edit.model
 
     def _time(self, models: Sequence[ir.Model]) -> list[float]:
+        """They take turns, and the best run of each is the one that was not disturbed."""
         with contextlib.ExitStack() as stack:
             sessions = [stack.enter_context(self._context.load(m, threads=1)) for m in models]
-            return clock.least_times([(s, _filler(m.graph)) for s, m in zip(sessions, models)])
+            feeds = [_filler(each.graph) for each in models]
+            rounds: list[list[float]] = []
+            while len(rounds) < _LEAST_ROUNDS or (
+                len(rounds) < _MOST_ROUNDS and np.sum(rounds) < _SECONDS_FOR_EACH * len(models)
+            ):
+                rounds.append([session.time(feed) for session, feed in zip(sessions, feeds)])
+        return [min(each) for each in zip(*rounds)]
 
 
 def _filler(graph: ir.Graph) -> dict[str, Any]:
