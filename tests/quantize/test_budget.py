@@ -42,10 +42,46 @@ def test_a_transformer_keeps_its_budget(tmp_path, budget):
     [error] = errors(encoder(), result, tokens(start=50))
     assert 0.002 < error < budget
     plan = report.details["quantization"]
-    assert plan["samples"] == {"calibration": 6, "held_out": 3}
-    [held_out] = errors(encoder(), result, tokens()[2::3])
-    assert plan["error"] == pytest.approx(held_out, rel=0.02)
-    assert plan["outputs"]["y"]["top1"] > 0.9
+    assert plan["samples"] == {"calibration": 9, "held_out": 9}
+    assert plan["calibration_error"] == pytest.approx(errors(encoder(), result, tokens())[0], rel=0.02)  # fmt: skip
+    assert plan["error"] == pytest.approx(error, rel=0.15)
+    count = sum(feed["ids"].size for feed in tokens())
+    assert plan["outputs"]["y"]["top1"] > 0.9 and f"on {count} predictions" in report.notes[-1]
+
+
+def test_the_error_is_that_of_samples_which_gave_no_range(tmp_path):
+    """One sample is so loud that the ranges from the others clip it."""
+    model = proto("g (float[1,8,16,16] x) => (float[1,32,14,14] y) { y = Conv(x, w) }", w=normal(32, 8, 3, 3))  # fmt: skip
+    samples = [{"x": f["x"] * (1 if i else 3)} for i, f in enumerate(feeds(*IMAGE))]
+    assert recipes(quantized(model, samples, tmp_path, max_error=0.15)[1]) == {"y": "float"}
+    plan = quantized(model, samples, tmp_path, max_error=0.9)[1].details["quantization"]
+    assert plan["calibration_error"] < 0.05 < 0.15 < plan["error"]
+
+
+def test_small_scores_are_not_hidden_by_large_boxes(tmp_path):
+    """The scores are a small difference of large numbers, so only their own layers lose much."""
+    w = matrix(64, 64)
+    model = proto(
+        """g (float[N,64] x) => (float[N,128] y) {
+            boxes = MatMul(x, u)  a = MatMul(x, v)  t = Tanh(x)  b = MatMul(t, w)
+            scores = Sub(a, b)  y = Concat<axis=1>(boxes, scores) }""",
+        u=matrix(64, 64, 1) * 600, v=w * np.float32(1.01), w=w,
+    )  # fmt: skip
+    _, report = quantized(model, [{"x": feed["x"] / 20} for feed in feeds(16, 64)], tmp_path)
+    assert [name for name, recipe in recipes(report).items() if recipe != "float"] == ["boxes"]
+
+
+def test_a_detector_with_nms_is_quantized_as_one_without(tmp_path):
+    layers = """h = MatMul(x, w1)  r = Relu(h)  boxes = MatMul(r, wb)  logits = MatMul(r, ws)
+        s = Sigmoid(logits)  scores = Transpose<perm=[0,2,1]>(s)"""
+    weights = {"w1": matrix(64, 512), "wb": normal(512, 4), "ws": matrix(512, 2)}
+    plain = proto(f"g (float[1,200,64] x) => (float[1,200,4] boxes, float[1,2,200] scores) {{ {layers} }}", **weights)  # fmt: skip
+    selecting = proto(
+        f"""g (float[1,200,64] x) => (int64[D,3] kept) <int64[1] most = {{200}}, float[1] bar = {{0.5}}> {{
+            {layers}  kept = NonMaxSuppression(boxes, scores, most, bar, bar) }}""", **weights,
+    )  # fmt: skip
+    found = [recipes(quantized(m, feeds(1, 200, 64), tmp_path)[1]) for m in (plain, selecting)]
+    assert found[0] == found[1] and "float" not in found[0].values()
 
 
 def test_attention_and_tables_are_quantized(tmp_path):
@@ -221,7 +257,7 @@ def test_integer_outputs_and_subgraphs(tmp_path):
         u=matrix(64, 64), v=matrix(64, 64, 1),
     )  # fmt: skip
     result, report = quantized(model, feeds(8, 64), tmp_path)
-    assert recipes(report)["h"] != "float"
+    assert "float" not in recipes(report).values() and len(recipes(report)) == 2
     labels, y = errors(model, result, feeds(8, 64, start=0))
     assert labels == 0 and 0 < y < 0.05
 
@@ -297,6 +333,7 @@ def test_a_decoder_with_a_cache_gets_four_bits(tmp_path):
     steps = [{"id": np.array([i]), "past": normal(i, 64, seed=i)} for i in range(36)]
     result, report = quantized(model, steps[:24], tmp_path, "int4", max_error=0.2)
     assert "4 of 4 layers, 3 of them to 4 bits" in report.notes[-1]
+    assert recipes(report)["e"] == "tied"
     assert max(errors(model, result, steps[24:])) < 0.2
 
 

@@ -13,11 +13,14 @@ from support import model, normal, run
 
 pytest.importorskip("passwright_quantize")
 
+from passwright_quantize.families import find_families
 from passwright_quantize.forms import rounding
-from passwright_quantize.forms.rewriting import form_of, rewrite
+from passwright_quantize.forms.rewriting import Rounder, rewrite
 from passwright_quantize.layers import find_layers
 from passwright_quantize.measuring import statistics
-from passwright_quantize.recipes import Scheme
+from passwright_quantize.measuring.accuracy import OutputGauge
+from passwright_quantize.measuring.usage import Usage
+from passwright_quantize.recipes import TIED, Scheme
 
 LAYERS = {
     "plain": ("2,N,64", "y = MatMul(x, w)"),
@@ -39,14 +42,27 @@ def with_context(source, samples, function):
     passwright.optimize(source, pipeline=passwright.Pipeline([Visit()]), samples=samples)
 
 
-def statistics_of(source, context):
-    layers = find_layers(source.graph, context)
-    shapes = statistics.shapes_around(context, layers, context.samples[0])
-    return layers, statistics.Statistics(context, layers, range(len(context.samples)), shapes)
+def statistics_of(source, context, folder=None):
+    layers, gauge = find_layers(source.graph, context), OutputGauge(context, source, 0.05)
+    families = find_families(layers, layers)
+    known = statistics.Statistics(context, layers, gauge, [gauge.places], Usage(context, layers, gauge))  # fmt: skip
+    known = known.pooled(families)
+    if folder:
+        known.add_feedback(families, folder)
+    return layers, known
+
+
+def written(context, recipes, known, signed=False):
+    forms = Rounder(signed, context.progress).forms(recipes, known.numbers)
+    return ir.to_proto(rewrite(context.edit(copy=True), forms))
+
+
+def relative(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("kind", LAYERS)
-def test_every_recipe_is_close_to_its_layer(kind):
+def test_every_recipe_is_close_to_its_layer(kind, tmp_path):
     shape, body = LAYERS[kind]
     source = model(
         f"g (float[{shape}] x) => (float[{shape}] y) {{ {body} }}", imports=', "com.microsoft": 1',
@@ -57,20 +73,58 @@ def test_every_recipe_is_close_to_its_layer(kind):
     found = {}
 
     def try_all(source, context):
-        [layer], known = statistics_of(source, context)
+        [layer], known = statistics_of(source, context, tmp_path)
         for scheme in SCHEMES:
             for recipe in scheme.recipes(layer):
-                form = form_of(layer, recipe, known.numbers(layer, recipe), scheme.signed)
-                copy = rewrite(context.edit(copy=True), {layer: form})
-                found[recipe.name, scheme.signed] = ir.to_proto(copy)
+                found[recipe.name, scheme.signed] = written(context, {layer: recipe}, known, scheme.signed)  # fmt: skip
 
     with_context(source, [{"x": x}], try_all)
-    assert len(found) == 16
+    assert len(found) == 22
     for (name, _), result in found.items():
-        error = np.linalg.norm(run(result, x=x)[0] - expected) / np.linalg.norm(expected)
+        error = relative(run(result, x=x)[0], expected)
         assert 1e-4 < error < (0.1 if "blocks4" in name else 0.025), name
         assert np.isfinite(run(result, x=0 * x)[0]).all(), name
         assert run(result, x=x[..., :0, :])[0].shape == expected[..., :0, :].shape, name
+
+
+@pytest.mark.parametrize("depth", [64, 80])  # the second has an odd number of blocks, and a part
+def test_a_tied_table_reads_the_weights_of_every_recipe(depth, tmp_path):
+    source = model(
+        f"""g (int64[B,S] ids, float[N,{depth}] x) => (float[B,S,{depth}] e, float[N,96] y) {{
+            e = Gather(w, ids)  y = Gemm<transB=1, alpha=0.5>(x, w) }}""", w=normal(96, depth),
+    )  # fmt: skip
+    x = normal(200, depth) * np.linspace(0.5, 2, depth, dtype=np.float32)
+    feed, found = {"ids": np.arange(-48, 48).reshape(2, 48), "x": x}, {}
+
+    def try_all(source, context):
+        [table, head], known = statistics_of(source, context, tmp_path)
+        for recipe in (recipe for scheme in SCHEMES for recipe in scheme.recipes(head)):
+            found[recipe.name] = written(context, {table: TIED, head: recipe}, known)
+
+    with_context(source, [feed], try_all)
+    for name, result in found.items():
+        error = relative(run(result, **feed)[0], run(source, **feed)[0])
+        assert 1e-4 < error < (0.13 if "blocks4" in name else 0.02), name
+        assert sum(len(each.raw_data) >= 48 * depth and 96 in each.dims for each in result.graph.initializer) == 1  # fmt: skip
+        assert run(result, x=x, ids=np.zeros((2, 0), int))[0].shape == (2, 0, depth), name
+
+
+def test_feedback_and_zero_points_each_lower_the_error_on_new_inputs(tmp_path):
+    source = model("g (float[N,128] x) => (float[N,256] y) { y = MatMul(x, w) }", w=matrix(128, 256) + np.float32(0.05))  # fmt: skip
+    mixing = normal(128, 128, seed=9) * np.geomspace(1, 0.01, 128, dtype=np.float32)[:, None]
+    seen, unseen = (normal(1000, 128, seed=seed) @ mixing for seed in (1, 2))
+    errors = {}
+
+    def try_all(source, context):
+        [layer], known = statistics_of(source, context, tmp_path)
+        for recipe in Scheme(4).recipes(layer):
+            [y] = run(written(context, {layer: recipe}, known), x=unseen)
+            errors[recipe.name] = relative(y, run(source, x=unseen)[0])
+
+    with_context(source, [{"x": seen}], try_all)
+    assert errors["blocks4+zeros"] < 0.9 * errors["blocks4"]
+    for name in ("blocks4", "blocks4+balanced", "blocks4+zeros"):
+        assert errors[f"{name}+feedback"] < 0.7 * errors[name]
 
 
 def test_statistics_are_the_same_when_they_are_taken_in_parts(monkeypatch):
@@ -80,10 +134,9 @@ def test_statistics_are_the_same_when_they_are_taken_in_parts(monkeypatch):
     x, means = normal(8, 64), []
 
     def collect(source, context):
-        for limit, parts in [(1024, 1), (600, 2)]:
+        for limit in (1024, 600):
             monkeypatch.setattr(statistics, "_ELEMENTS_AT_ONCE", limit)
             layers, known = statistics_of(source, context)
-            assert len(known._parts()) == parts
             means.append([known.numbers(e, Scheme(8).recipes(e)[0])["mean"] for e in layers])
 
     with_context(source, [{"x": x}], collect)

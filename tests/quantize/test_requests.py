@@ -73,6 +73,7 @@ def test_a_sample_on_which_the_model_fails_is_named(tmp_path):
     [
         ("int8", ["--max-error", "5"], "a share between 0 and 1, such as 0.05, not 5"),
         ("int8", ["--max-error", "0"], "a share between 0 and 1"),
+        ("int8", ["--max-kl", "0.1"], "--max-kl needs the whole exported folder"),
         ("int8", ["--keep-float", "frist"], "no node, result or operator matches 'frist'"),
         ("int8", ["--plan", "nowhere.json"], "nowhere.json"),
         ("int8,int4", [], "targets int4 and int8 conflict"),
@@ -126,11 +127,14 @@ def test_a_plan_of_version_1_gives_the_weights_that_its_release_wrote(tmp_path, 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda plan: plan.update(version=2), "reads plans of version 1, not 2"),
+        (lambda plan: plan.update(version=3), "reads plans up to version 2, not 3"),
         (lambda plan: plan.update(bits=4), "the plan is for the target int4"),
         (lambda plan: plan.pop("layers"), "not a report of a quantization"),
         (lambda plan: plan["layers"][0].update(_checksum=1), "has other weights"),
-        (lambda plan: plan["layers"][0].update(name="other"), "'other' is not in this one"),
+        (
+            lambda plan: plan["layers"][0].update(name="other", _checksum=1),
+            "'other' is not in this one",
+        ),
         (lambda plan: plan["layers"][0].update(recipe="int3"), "does not fit"),
         (lambda plan: plan["layers"][0]["_numbers"].update(mean="AAAAAAAAAAA="), "does not fit"),
     ],
@@ -153,6 +157,26 @@ def test_a_plan_that_does_not_fit_is_refused(optimize, tmp_path, damage, message
 def test_a_replay_ignores_no_setting(optimize, tmp_path, flags, message):
     quantized(mlp(), feeds(8, 64), tmp_path, options={"report": tmp_path / "plan.json"})
     assert message in optimize("--plan", tmp_path / "plan.json", *flags)
+
+
+def test_a_plan_finds_a_renamed_layer_by_its_weights(tmp_path):
+    path = tmp_path / "plan.json"
+    first = quantized(mlp(), feeds(8, 64), tmp_path, options={"report": path})[0].read_bytes()
+    report = json.loads(path.read_text())
+    report["quantization"]["layers"][0]["name"] = "other"
+    path.write_text(json.dumps(report))
+    assert quantized(mlp(), [], tmp_path, plan=path)[0].read_bytes() == first
+
+
+def test_a_plan_with_error_feedback_needs_no_samples(tmp_path):
+    path, mixing = tmp_path / "plan.json", normal(8, 64)
+    samples = [{"x": feed["x"] @ mixing / 3} for feed in feeds(64, 8)]
+    result, report = quantized(mlp(), samples, tmp_path, "int4", {"report": path})
+    first = result.read_bytes()
+    assert "feedback" in str(recipes(report))
+    assert quantized(mlp(), [], tmp_path, "int4", plan=path)[0].read_bytes() == first
+    without = quantized(mlp(), samples, tmp_path, "int4", feedback=False)[1]
+    assert "feedback" not in str(recipes(without))
 
 
 def test_python_replays_a_plan_by_its_path(tmp_path):

@@ -52,11 +52,13 @@ class Decoding(Protocol):
         *,
         stepwise: bool = True,
         inputs: Feed | None = None,
+        alone: bool = False,
     ) -> Divergence:
         """Run the loop on the original's tokens, with `session` in the place of this model.
 
-        The folder's earlier models are their results by then. Without `stepwise`, a text takes
-        one run where the model allows it. `inputs` are further inputs of `session`.
+        The folder's earlier models are their results by then, unless it is to be judged `alone`.
+        Without `stepwise`, a text takes one run where the model allows it. `inputs` are further
+        inputs of `session`.
         """
 
     def declare_kl(self, bound: float) -> None:

@@ -41,6 +41,16 @@ class Deviation:
             self.predictions + other.predictions,
         )
 
+    @staticmethod
+    def of_scores(expected: Any, actual: Any) -> Deviation:
+        """Of class scores along the last axis: without their offset, and with their winners."""
+        a, b = np.asarray(expected), np.asarray(actual)
+        if not a.ndim or not a.size or a.shape[-1] < 2:
+            return Deviation()
+        same = a.argmax(-1) == b.argmax(-1) if a.shape == b.shape else np.zeros(a.shape[:-1])
+        winners = Deviation(agreed=int(same.sum()), predictions=same.size)
+        return deviations(a, b, -1)[""] + winners
+
     @property
     def error(self) -> float:
         """The relative L2 error of floats, or else the share of elements that changed."""

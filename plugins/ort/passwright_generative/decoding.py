@@ -36,7 +36,7 @@ class ModelDecoding:
         self.name, self.share, self.declare_kl = name, share, declare_kl
         self._loop, self._originals, self._results = loop, originals, results
         self._model = originals.folder.models[name]
-        self._encoded: dict[int, Feed] = {}  # by the encoder's result
+        self._encoded: dict[tuple[int, bool], Feed] = {}  # by the encoder's result, or its original
 
     @property
     def texts(self) -> int:
@@ -80,13 +80,15 @@ class ModelDecoding:
         *,
         stepwise: bool = True,
         inputs: Feed | None = None,
+        alone: bool = False,
     ) -> Divergence:
         candidate = Loaded(self._model, session, inputs or {})
 
         def loaded(name: str) -> Loaded:
             if name == self.name:
                 return candidate
-            return (self._results if name in self._results.models else self._originals).loaded(name)
+            is_done = name in self._results.models and not alone
+            return (self._results if is_done else self._originals).loaded(name)
 
         loop = LoadedLoop(self._loop, loaded, self._originals.config)
         stepwise |= self.name == self._loop.later != self._loop.first
@@ -98,15 +100,15 @@ class ModelDecoding:
                     self._originals.logits(self._loop, index),
                 )
             self._originals.unload(self.name)  # it has done its part, and may be large
-            actual = loop.logits(text, self._encoding(loop, index), stepwise=stepwise)
+            actual = loop.logits(text, self._encoding(loop, index, alone), stepwise=stepwise)
             kl.append(kl_divergence(expected, actual))
             same_top.append(expected.argmax(-1) == actual.argmax(-1))
         return Divergence(np.concatenate(kl), np.concatenate(same_top))
 
-    def _encoding(self, loop: LoadedLoop, text: int) -> Feed:
-        if text not in self._encoded or self.name == self._loop.encoder:
-            self._encoded[text] = loop.encode(self._originals.texts[text].encoder_feed)[0]
-        return self._encoded[text]
+    def _encoding(self, loop: LoadedLoop, text: int, alone: bool) -> Feed:
+        if (text, alone) not in self._encoded or self.name == self._loop.encoder:
+            self._encoded[text, alone] = loop.encode(self._originals.texts[text].encoder_feed)[0]
+        return self._encoded[text, alone]
 
     def _whole(self, text: int) -> Feed:
         tokens = self._originals.texts[text].tokens[None]

@@ -7,6 +7,7 @@ PASSWRIGHT_API = 1
 
 _FLAGS = {
     "--max-error": "quantize.settings.max_error",
+    "--max-kl": "quantize.settings.max_kl",
     "--keep-float": "quantize.settings.keep_float",
     "--qdq": "quantize.settings.qdq",
     "--plan": "quantize.settings.plan",

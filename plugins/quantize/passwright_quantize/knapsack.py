@@ -1,119 +1,154 @@
-"""Choosing a recipe for each layer, given what each one costs and how much error it makes."""
+"""Choosing a recipe for each family of layers, given its cost and its error."""
 
 from __future__ import annotations
 
-import collections
+import dataclasses
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import onnx_ir as ir
 
-from passwright_quantize.layers import Convolution, Layer, Table
-from passwright_quantize.measuring.sensitivity import Errors
+from passwright_quantize.families import Family
+from passwright_quantize.layers import Convolution, Table
+from passwright_quantize.measuring.sensitivity import Sensitivity
 from passwright_quantize.measuring.timing import Times
-from passwright_quantize.recipes import Recipe, stored_bytes
+from passwright_quantize.measuring.usage import Usage
+from passwright_quantize.recipes import TABLE, TIED, Recipe, stored_bytes
 
-Choice: TypeAlias = dict[Layer, Recipe]  # a layer that is not in it stays float
+Choice: TypeAlias = dict[Family, Recipe]  # a family that is not in it stays float
 
 _SIZE = 0.1  # halving the weights is worth as much as this much of halving the time
 _SWEEPS = 4
 
 
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """Recipes for some families, with what is predicted of them."""
+
+    choice: Choice = dataclasses.field(default_factory=dict)
+    squared_error: float = 0.0
+    cost: float = 0.0  # negative, by about the share of the time that is saved
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.squared_error)
+
+    def __add__(self, other: Option) -> Option:
+        error, cost = self.squared_error + other.squared_error, self.cost + other.cost
+        return Option(self.choice | other.choice, error, cost)
+
+
+_Picks: TypeAlias = dict[Family, Option]
+
+
 class Knapsack:
-    """Error has a price. At each price every layer takes its cheapest recipe, or stays float."""
+    """Error has a price. At each price every family takes its cheapest option, or stays float."""
 
     def __init__(
-        self, errors: Errors, times: Times, elements: Mapping[ir.Value, int], fines: Errors
+        self,
+        families: Sequence[Family],
+        found: Sensitivity,
+        times: Times,
+        usage: Usage,
+        fine: float,
     ) -> None:
-        """`fines` are added to the costs."""
-        self._errors, self._times, self._elements = errors, times, elements
-        total = sum({layer.weight.value: layer.weight.nbytes for layer in errors}.values())
-        sharers = collections.Counter(layer.weight.value for layer in errors)
-        self._costs: dict[Layer, dict[Recipe, float]] = {}  # each less that of the float layer
-        for layer, recipes in errors.items():
-            own, share = times.layers[layer], layer.weight.nbytes / sharers[layer.weight.value]
-            growth = {r: (stored_bytes(layer, r) - share) / total for r in recipes}
-            self._costs[layer] = {
-                r: own[r] - own[None] + _SIZE * growth[r] + fines[layer][r] for r in recipes
-            }
-        owners = {node: layer for layer in errors for node in layer.nodes}
-        self._sides: dict[ir.Value, list[Layer | None]] = {}
-        self._edges: dict[Layer, list[ir.Value]] = {}
-        for layer in errors:
-            if isinstance(layer, Convolution):
-                self._edges[layer] = [*layer.inputs, layer.output]
-                for value in self._edges[layer]:
-                    sides = [n and owners.get(n) for n in (value.producer(), *value.consumers())]
-                    sides += [None] * value.is_graph_output()
-                    self._sides[value] = [s if isinstance(s, Convolution) else None for s in sides]
+        """`fine` is the cost of a squared error in class scores."""
+        self._found, self._times, self._fine = found, times, fine
+        weights = {each.first.weight.value: each.first.weight.nbytes for each in found.outputs}
+        self._byte_cost = _SIZE / sum(weights.values())
+        tied = {family.table for family in families}
+        self._options = {
+            family: list(self._options_of(family, families))
+            for family in families
+            if family not in tied and (family.frees_weight or not isinstance(family.first, Table))
+        }
+        convolutions = [each for each in families if isinstance(each.first, Convolution)]
+        owners = {n: each for each in convolutions for layer in each.layers for n in layer.nodes}
+        self._edges: dict[Family, list[ir.Value]] = {each: [] for each in convolutions}
+        self._elements: dict[ir.Value, int] = {}  # that cross an edge in a run
+        for family in convolutions:
+            for layer, count in usage.runs(family.layers).items():
+                for value in (*layer.inputs, layer.output):
+                    self._edges[family].append(value)
+                    self._elements[value] = count * math.prod(usage.shape(value))
+        self._sides: dict[ir.Value, list[Family | None]] = {}
+        for value in self._elements:
+            sides = [
+                owners.get(node) if node else None
+                for node in (value.producer(), *value.consumers())
+            ]
+            self._sides[value] = sides + [None] * value.is_graph_output()
 
-    def error(self, choice: Choice) -> float:
-        return math.sqrt(sum(self._errors[layer][recipe] for layer, recipe in choice.items()))
+    def _options_of(self, family: Family, families: Sequence[Family]) -> Iterator[Option]:
+        """A product decides for its tied table, whose floats go only if both are quantized."""
+        freed = Option(cost=-self._byte_cost * family.first.weight.nbytes * family.frees_weight)
+        table = family.table
+        for recipe in self._found.outputs[family]:
+            own = self._option(family, recipe)
+            yield own if table else own + freed
+            if table and table in families and family.frees_weight:
+                apart = self._option(table, TABLE)
+                yield own + apart + freed
+                error = apart.squared_error * self._found.as_table[family][recipe]
+                yield own + Option({table: TIED}, error) + freed
 
-    def cost(self, choice: Choice) -> float:
-        """Negative, by about the share of the time that is saved."""
-        own = sum(self._costs[layer][recipe] for layer, recipe in choice.items())
-        return own + sum(self._conversion(value, choice) for value in self._sides)
+    def _option(self, family: Family, recipe: Recipe) -> Option:
+        times = self._times.families[family]
+        cost = times[recipe] - times[None] + self._byte_cost * stored_bytes(family.first, recipe)
+        fine = self._fine * self._found.scores[family][recipe]
+        return Option({family: recipe}, self._found.outputs[family][recipe], cost + fine)
 
-    def within(self, error: float, least_price: float) -> Choice:
+    def within(self, error: float, least_price: float) -> Option:
         """The cheapest choice whose predicted error is at most `error`."""
         low, high = math.log(least_price), math.log(least_price) + 40
-        if self.error(choice := self._at(least_price)) <= error:
-            return choice
-        choice = {}
-        for _ in range(24):
-            middle = (low + high) / 2
-            if self.error(tried := self._at(math.exp(middle))) <= error:
-                choice, high = tried, middle
-            else:
-                low = middle
-        return self._filled(choice, error, least_price)
+        if _squared_error(picks := self._at(least_price)) > error**2:
+            picks = {}
+            for _ in range(24):
+                middle = (low + high) / 2
+                if _squared_error(tried := self._at(math.exp(middle))) <= error**2:
+                    picks, high = tried, middle
+                else:
+                    low = middle
+            self._fill(picks, error**2 - _squared_error(picks), least_price)
+        edges = Option(cost=sum(self._conversion(value, picks) for value in self._sides))
+        return sum(picks.values(), edges)
 
-    def _filled(self, choice: Choice, error: float, price: float) -> Choice:
+    def _fill(self, picks: _Picks, left: float, price: float) -> None:
         """Spend what is left when the next step of the price would be too large a one."""
-        choice = dict(choice)
-        steps = [
-            (cost / self._errors[layer][recipe], layer, recipe)
-            for layer, costs in self._costs.items()
-            for recipe, cost in costs.items()
-            if layer not in choice and not isinstance(layer, Convolution)
-        ]
-        for ratio, layer, recipe in sorted(steps, key=lambda step: step[0]):
-            if (
-                layer not in choice
-                and -ratio > price
-                and self.error(choice | {layer: recipe}) <= error
-            ):
-                choice[layer] = recipe
-        return self._without_copies(choice)
 
-    def _at(self, price: float) -> Choice:
-        best: dict[Layer, tuple[float, Recipe]] = {}
-        for layer, costs in self._costs.items():
-            priced = {r: cost + price * self._errors[layer][r] for r, cost in costs.items()}
-            if priced:
-                best[layer] = min(priced.values()), min(priced, key=priced.__getitem__)
-        choice = {layer: recipe for layer, (cost, recipe) in best.items() if cost < 0}
+        def change(family: Family, option: Option) -> tuple[float, float]:
+            now = picks.get(family, Option())
+            return now.cost - option.cost, max(option.squared_error - now.squared_error, 1e-30)
+
+        steps = [(f, each) for f in self._options.keys() - self._edges for each in self._options[f]]
+        steps.sort(key=lambda step: (-operator.truediv(*change(*step)), step[0].first.place))
+        for family, option in steps:
+            saved, spent = change(family, option)
+            if spent <= left and saved > price * spent:
+                picks[family], left = option, left - spent
+
+    def _at(self, price: float) -> _Picks:
+        def priced(option: Option) -> float:
+            return option.cost + price * option.squared_error
+
+        best = {family: min(each, key=priced) for family, each in self._options.items() if each}
+        picks = {family: option for family, option in best.items() if priced(option) < 0}
         # A convolution also pays for each edge between bytes and floats, so neighbours confer.
         for _ in range(_SWEEPS):
-            for layer in filter(best.__contains__, self._edges):
-                cost, choice[layer] = best[layer]
-                cost += sum(self._conversion(value, choice) for value in self._edges[layer])
-                recipe = choice.pop(layer)
-                if cost < sum(self._conversion(value, choice) for value in self._edges[layer]):
-                    choice[layer] = recipe
-        return self._without_copies(choice)
+            for family in filter(best.__contains__, self._edges):
+                edges, picks[family] = self._edges[family], best[family]
+                cost = priced(best[family]) + sum(self._conversion(v, picks) for v in edges)
+                del picks[family]
+                if cost < sum(self._conversion(value, picks) for value in edges):
+                    picks[family] = best[family]
+        return picks
 
-    def _conversion(self, value: ir.Value, choice: Choice) -> float:
-        is_mixed = len({side in choice for side in self._sides[value]}) > 1
+    def _conversion(self, value: ir.Value, picks: _Picks) -> float:
+        is_mixed = len({side in picks for side in self._sides[value]}) > 1
         return self._times.conversion * self._elements[value] if is_mixed else 0.0
 
-    def _without_copies(self, choice: Choice) -> Choice:
-        """In order, and without a table whose floats another layer keeps in the file anyway."""
-        kept = {layer.weight.value for layer in self._errors if layer not in choice}
-        return {
-            layer: choice[layer]
-            for layer in self._errors
-            if layer in choice and not (isinstance(layer, Table) and layer.weight.value in kept)
-        }
+
+def _squared_error(picks: _Picks) -> float:
+    return sum(option.squared_error for option in picks.values())

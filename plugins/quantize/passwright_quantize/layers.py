@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,10 +38,13 @@ class Layer:
     nodes: list[ir.Node]
     x: ir.Value
     weight: Const
+    rank: int | None = None  # of x
+    place: int = 0  # in the order in which the layers' results are computed
 
     def __post_init__(self) -> None:
         self.name = self.node.outputs[0].name or ""
         self.output = self.nodes[-1].outputs[0]
+        self.graph = self.node.graph
 
     @property
     def inputs(self) -> list[ir.Value]:
@@ -74,7 +77,6 @@ class Convolution(Layer):
 class Product(Layer):
     """`x @ matrix + bias`, from a MatMul, a Gemm or the projections of a fused Attention."""
 
-    rank: int | None = None  # of x
     bias: Array | None = None
     is_transposed: bool = False
     alpha: float = 1.0
@@ -100,11 +102,21 @@ class Product(Layer):
 
 
 def find_layers(graph: ir.Graph, context: Context) -> list[Layer]:
-    """The float32 layers of a graph, in the order in which their results are computed."""
-    finder = _Finder(context)
-    layers = list(finder.layers(graph))
-    places = {node: place for place, node in enumerate(graph)}
-    return sorted(layers, key=lambda layer: places[layer.nodes[-1]])
+    """The float32 layers in and under a graph, in the order in which their results are computed."""
+    places = {node: place for place, node in enumerate(context.nodes(graph))}
+    layers = list(_Finder(context).layers(_reachable(graph, context)))
+    for layer in layers:
+        layer.place = places[layer.nodes[-1]]
+    return sorted(layers, key=lambda layer: layer.place)
+
+
+def _reachable(graph: ir.Graph, context: Context) -> Iterator[ir.Node]:
+    """The nodes whose values `context.evaluate` can give."""
+    for node in graph:
+        if operator_of(node) in ("If", "Loop", "Scan"):
+            for inner in context.subgraphs(node):
+                yield from _reachable(inner, context)
+        yield node
 
 
 class _Finder:
@@ -112,7 +124,7 @@ class _Finder:
         self._context = context
         self._claimed: set[ir.Node] = set()
 
-    def layers(self, graph: ir.Graph) -> Iterator[Layer]:
+    def layers(self, nodes: Iterable[ir.Node]) -> Iterator[Layer]:
         readers = {
             "Gather": self._table,
             "Conv": self._convolution,
@@ -120,7 +132,7 @@ class _Finder:
             "Gemm": self._product,
             "Attention": self._attention,
         }
-        for node in graph:
+        for node in nodes:
             read = readers.get(operator_of(node))
             layer = read(node) if read else None
             if layer is None:
@@ -145,6 +157,10 @@ class _Finder:
         fits = const and const.size == size and const.shape[-1:] == (size,) and const.ndim <= rank
         return const.numpy().reshape(-1) if const and fits else None
 
+    def _rank(self, value: ir.Value) -> int | None:
+        shape = self._context.fact(value).shape
+        return None if shape is None else len(shape)
+
     def _only_reader(self, value: ir.Value) -> ir.Node | None:
         uses = list(value.uses())
         if len(uses) != 1 or self._context.is_exposed(value):
@@ -157,7 +173,7 @@ class _Finder:
         table, indices = self._matrix(node.inputs[0]), node.inputs[1]
         if not table or indices is None or self._context.attr(node, "axis") not in (0, -2):
             return None
-        return Table(node, [node], indices, table)
+        return Table(node, [node], indices, table, self._rank(indices))
 
     def _convolution(self, node: ir.Node) -> Convolution | None:
         x, weight, bias = node.inputs[0], self._floats(node.inputs[1]), operand(node, 2)
@@ -168,7 +184,7 @@ class _Finder:
             reader = self._only_reader(nodes[-1].outputs[0])
             if reader and operator_of(reader) in operators and self._can_follow(reader):
                 nodes.append(reader)
-        return Convolution(node, nodes, x, weight, self._vector(bias, weight.shape[0]))
+        return Convolution(node, nodes, x, weight, bias=self._vector(bias, weight.shape[0]))
 
     def _can_follow(self, node: ir.Node) -> bool:
         constants = [self._context.const(value) for value in node.inputs if value]
@@ -218,8 +234,7 @@ class _Finder:
         return layer
 
     def _add_head(self, layer: Product) -> None:
-        shape = self._context.fact(layer.x).shape
-        layer.rank = None if shape is None else len(shape)
+        layer.rank = self._rank(layer.x)
         head = layer.x.producer()
         if head is None or operator_of(head) != "LayerNormalization" or len(head.outputs) > 1:
             return

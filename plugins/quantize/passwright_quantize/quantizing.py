@@ -18,7 +18,10 @@ def quantize(model: ir.Model, context: Context, request: Goal | plans.Quantizati
         context.warn(_why_float(plan))
         return 0
     plans.carry_out(plan, model, context)
-    context.declare_error(plan.declared_error)
+    if context.decoding:
+        context.decoding.declare_kl(plan.declared_error)
+    else:
+        context.declare_error(plan.declared_error)
     context.note(_summary(plan) + (", as the plan records" if plan is request else ""))
     if plan.bits == 4 and (plan.time_ratio or 0) > 1:
         context.warn("int4 is slower than float on these samples; it pays for one token at a time")
@@ -28,23 +31,31 @@ def quantize(model: ir.Model, context: Context, request: Goal | plans.Quantizati
 def _why_float(plan: plans.QuantizationPlan) -> str:
     known = {step.node or step.name: step.sensitivity for step in plan.layers if step.sensitivity}
     worst = sorted(known, key=known.__getitem__, reverse=True)[:_NAMED]
-    listed = ", ".join(f"{name} ({_percent(known[name])})" for name in worst)
+    listed = ", ".join(f"{name} ({_figure(plan, known[name])})" for name in worst)
     sensitive = f"; the most sensitive nodes are {listed}" if worst else ""
     return f"the model stays float: {plan.reason}{sensitive}"
 
 
-def _percent(error: float) -> str:
-    return f"{100 * error:.2g}%" if error < 0.99 else "100% or more"
+def _figure(plan: plans.QuantizationPlan, error: float) -> str:
+    if plan.metric != plans.L2:
+        return f"{error:.3g}"
+    return f"{100 * error:.3g}%" if error < 0.99 else "100% or more"
 
 
 def _summary(plan: plans.QuantizationPlan) -> str:
-    error = f"{plan.error:.2%}" if plan.metric == "relative L2" else f"{plan.error:.3g}"
-    facts = [f"error {error} on {plan.samples.get('held_out')} held-out samples"]
-    agreed = [each["top1"] for each in plan.outputs.values() if each["top1"] is not None]
-    facts += [f"top-1 agreement {min(agreed):.1%}"] if agreed else []
+    what, where = ("KL divergence", "texts") if plan.metric == plans.KL else ("error", "samples")
+    facts = [
+        f"{what} {_figure(plan, plan.error)} on {plan.samples.get('held_out')} held-out {where}"
+    ]
+    if agreed := [
+        (e.top1, e.predictions or 0) for e in plan.outputs.values() if e.top1 is not None
+    ]:
+        share, count = min(agreed)
+        counted = f" on {count} prediction{'s' * (count > 1)}" if count else ""
+        facts += [f"top-1 agreement {share:.1%}{counted}"]
     facts += [f"{plan.time_ratio:.2f} of the time"] if plan.time_ratio else []
     facts += [f"{plan.size_ratio:.2f} of the weights' size"]
-    count = f"{len(plan.quantized)} of {len(plan.layers)} layers"
+    layers = f"{len(plan.quantized)} of {len(plan.layers)} layers"
     if plan.bits == 4:
-        count += f", {sum('blocks4' in step.recipe for step in plan.layers)} of them to 4 bits"
-    return f"quantized {count}: {', '.join(facts)}"
+        layers += f", {sum('blocks4' in step.recipe for step in plan.layers)} of them to 4 bits"
+    return f"quantized {layers}: {', '.join(facts)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Literal
 
 from passwright_quantize.layers import Convolution, Layer, Product
@@ -11,7 +12,7 @@ ROTATION_BLOCK = 32
 WEIGHT_BLOCK = 32
 FLOAT = "float"  # the name that a plan gives to a layer without a recipe
 
-Kernel = Literal["table", "qdq", "int8", "uint8", "blocks4", "blocks8"]
+Kernel = Literal["table", "tied", "qdq", "int8", "uint8", "blocks4", "blocks8"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +23,22 @@ class Recipe:
     balanced: bool = False  # each channel is scaled, and the weights are scaled the other way
     rotated: bool = False  # blocks of channels are mixed, which spreads their outliers
     rows: bool = False  # each row has a scale of its own
+    zeros: bool = False  # each block of weights has a zero point
+    feedback: bool = False  # later rows of weights make up for the rounding of earlier ones
 
     @property
     def name(self) -> str:
-        steps = [step for step in ("balanced", "rotated", "rows") if getattr(self, step)]
+        steps = [each.name for each in dataclasses.fields(self)[1:] if getattr(self, each.name)]
         return "+".join([self.kernel, *steps])
 
+    @property
+    def block_bits(self) -> int:
+        """0 unless the weights are stored in blocks."""
+        return {"blocks4": 4, "blocks8": 8}.get(self.kernel, 0)
+
+
+TABLE = Recipe("table")
+TIED = Recipe("tied")  # a table that reads the weights of a product
 
 _DYNAMIC = [
     Recipe("int8"),
@@ -43,8 +54,10 @@ _DYNAMIC = [
 ]
 _STATIC = [Recipe("qdq"), Recipe("qdq", balanced=True)]
 _BLOCKWISE = [
-    Recipe("blocks4"),
-    Recipe("blocks4", balanced=True),
+    *(
+        Recipe("blocks4", balanced, zeros=zeros, feedback=feedback)
+        for feedback, zeros, balanced in itertools.product((False, True), repeat=3)
+    ),
     Recipe("blocks8"),
     Recipe("blocks8", balanced=True),
 ]
@@ -57,14 +70,15 @@ class Scheme:
     bits: int
     qdq: bool = False  # standard operators only
     signed: bool = False  # the type of the activations between Q and DQ
+    feedback: bool = True
 
     def recipes(self, layer: Layer) -> list[Recipe]:
         if isinstance(layer, Convolution):
             return [Recipe("qdq")] if self.bits == 8 else []
         if not isinstance(layer, Product):
-            return [Recipe("table")]
+            return [TABLE, TIED]
         if self.bits == 4:
-            return _BLOCKWISE
+            return [recipe for recipe in _BLOCKWISE if self.feedback or not recipe.feedback]
         can_rotate = layer.rank is not None and layer.depth % ROTATION_BLOCK == 0
         return _STATIC if self.qdq else [r for r in _DYNAMIC if can_rotate or not r.rotated]
 
@@ -73,6 +87,6 @@ def stored_bytes(layer: Layer, recipe: Recipe | None) -> float:
     """About what the layer's weights take in the file."""
     if recipe is None:
         return layer.weight.nbytes
-    scales = 4 / WEIGHT_BLOCK
-    each = {"blocks4": 0.5 + scales, "blocks8": 1 + scales}.get(recipe.kernel, 1.0)
-    return each * layer.weight.size
+    if not recipe.block_bits:
+        return 0 if recipe == TIED else layer.weight.size
+    return layer.weight.size * (recipe.block_bits / 8 + (4 + recipe.zeros / 2) / WEIGHT_BLOCK)

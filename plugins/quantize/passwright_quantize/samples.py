@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import pickle
 import zlib
 from collections.abc import Mapping, Sequence
@@ -16,21 +15,12 @@ from passwright import Context, UsageError
 Feed: TypeAlias = Mapping[str, Any]
 
 FEWEST = 4
-_HELD_OUT_EVERY = 3
+_FOLDS = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """Places in `context.samples`. Held-out samples only decide whether a plan is accepted."""
-
-    calibration: Sequence[int]
-    held_out: Sequence[int]
-
-
-def split(count: int, at_most: int) -> Split:
-    chosen = spread(range(count), max(at_most, FEWEST))
-    held_out = chosen[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
-    return Split([index for index in chosen if index not in held_out], held_out)
+def folds(places: Sequence[int]) -> list[Sequence[int]]:
+    """Parts of the samples, each of which can be held out in turn."""
+    return [places[start::_FOLDS] for start in reversed(range(_FOLDS))]
 
 
 def spread(places: Sequence[int], at_most: int) -> list[int]:
@@ -39,15 +29,14 @@ def spread(places: Sequence[int], at_most: int) -> list[int]:
     return [places[index * len(places) // count] for index in range(count)]
 
 
-def typical(context: Context, places: Sequence[int]) -> tuple[Feed, float]:
-    """The sample of median size, and how many times as large the largest is."""
-    sizes = {index: max(_elements(context.samples[index]), 1) for index in places}
+def typical(context: Context, places: Sequence[int]) -> Feed:
+    """The sample of median size."""
+    sizes = {place: size_of(context.samples[place]) for place in places}
     median = sorted(sizes.values())[len(sizes) // 2]
-    index = next(index for index in places if sizes[index] == median)
-    return context.samples[index], max(sizes.values()) / median
+    return context.samples[next(place for place in places if sizes[place] == median)]
 
 
-def _elements(feed: Feed) -> int:
+def size_of(feed: Feed) -> int:
     return sum(each.size for each in feed.values() if isinstance(each, np.ndarray))
 
 

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import onnx_ir as ir
 
-from passwright import Context, RuntimeFailure, Session, UsageError, paired_times
-from passwright_quantize import channels, samples
-from passwright_quantize.forms.qdq import Form
-from passwright_quantize.forms.rewriting import form_of, rewrite
+from passwright import Context, RuntimeFailure, UsageError, paired_times
+from passwright_quantize import channels, plans, samples
+from passwright_quantize.families import Family, find_families
+from passwright_quantize.forms.rewriting import Rounder
 from passwright_quantize.keeping import Keeper
 from passwright_quantize.knapsack import Choice, Knapsack
 from passwright_quantize.layers import Array, Convolution, Layer, Product, Table, find_layers
-from passwright_quantize.measuring import sensitivity, timing
-from passwright_quantize.measuring.accuracy import Accuracy, Gauge, Metric, class_scores
-from passwright_quantize.measuring.statistics import Statistics, shapes_around
-from passwright_quantize.plans import QuantizationPlan, Step, encoded
-from passwright_quantize.recipes import FLOAT, Recipe, Scheme, stored_bytes
+from passwright_quantize.measuring import accuracy, timing
+from passwright_quantize.measuring.accuracy import Gauge, Metric, OutputGauge, TextGauge
+from passwright_quantize.measuring.sensitivity import Prober, Sensitivity
+from passwright_quantize.measuring.statistics import Statistics
+from passwright_quantize.measuring.usage import Usage
+from passwright_quantize.plans import QuantizationPlan, Step
+from passwright_quantize.recipes import FLOAT, TABLE, Recipe, Scheme, stored_bytes
+from passwright_quantize.trials import LEAST_PRICE, Trial, Trials
 
-_LEAST_PRICE = 0.04  # using up the whole budget must save this share of the time
 _SCORES_PRICE = 8.0  # class scores that are 10% off must save 8% of the time
-_AIM = 0.96  # of the budget, so that the next trial is more likely in than out
-_TRIALS = 5
-_WORTH_A_TRIAL = 0.01  # of the time
-_CALIBRATION_SECONDS = 3.0
 _NOISE = 1.02  # of a ratio of times; tables alone leave the time as it is, but for this
 _CLEARLY_SMALLER = 0.9
 
@@ -34,17 +35,10 @@ _CLEARLY_SMALLER = 0.9
 @dataclasses.dataclass(frozen=True)
 class Goal:
     scheme: Scheme
-    max_error: float
+    budget: float  # for text, the KL divergence
     metric: Metric | None
     keeper: Keeper
     is_timed: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    choice: Choice
-    accuracy: Accuracy
-    time_ratio: float | None
 
 
 def search(model: ir.Model, context: Context, goal: Goal) -> QuantizationPlan:
@@ -54,20 +48,22 @@ def search(model: ir.Model, context: Context, goal: Goal) -> QuantizationPlan:
         bits=4 if scheme.bits == 4 else 8,
         form="qdq" if scheme.qdq else "onnxruntime",
         signed=scheme.signed,
-        max_error=goal.max_error,
+        max_error=goal.budget,
         keep_float=goal.keeper.patterns,
-        metric="relative L2" if goal.metric is None else "custom",
+        metric=plans.KL if context.decoding else plans.L2 if goal.metric is None else "custom",
     )
     layers = find_layers(model.graph, context)
     kept = goal.keeper.nodes(context)
-    free = {each.name for each in layers if scheme.recipes(each) and kept.isdisjoint(each.nodes)}
+    free = {each.node for each in layers if scheme.recipes(each) and kept.isdisjoint(each.nodes)}
     if not free:
         plan.reason = _why_no_layers(model, layers, kept)
         return plan
     originals: channels.Originals = {}
     try:
-        with context.load(threads=1) as session:
-            return _Search(model, context, goal, session, layers, free, originals).completed(plan)
+        with tempfile.TemporaryDirectory(prefix="passwright-") as folder:
+            found = _Search(model, context, goal, layers, Path(folder))
+            found.balance_channels(originals)
+            return found.completed(plan, free)
     except RuntimeFailure as error:
         raise UsageError(f"cannot quantize, since the runtime fails: {error}") from None
     finally:
@@ -81,7 +77,7 @@ def _why_no_layers(model: ir.Model, layers: Sequence[Layer], kept: set[ir.Node])
         return "--keep-float leaves no layer to quantize"
     if layers:
         return "its only layers are convolutions, which int4 does not cover; use int8"
-    reason = "the main graph has no float32 layer with constant weights"
+    reason = "it has no float32 layer with constant weights"
     stored = [v for v in model.graph.initializers.values() if v.shape and len(v.shape) > 1]
     if any(value.is_graph_input() for value in stored):
         return f"{reason}; its weights are listed as inputs, so give --add freeze_initializers"
@@ -89,222 +85,221 @@ def _why_no_layers(model: ir.Model, layers: Sequence[Layer], kept: set[ir.Node])
         return f"{reason}; give --float32 to convert it first"
     if any(value.dtype in (ir.DataType.INT8, ir.DataType.UINT8) for value in stored):
         return f"{reason}, only ones that are quantized already"
-    if len(list(model.graphs())) > 1:
-        return f"{reason}, and layers in the bodies of If, Loop and Scan are not covered"
     return reason
 
 
 class _Search:
     def __init__(
-        self,
-        model: ir.Model,
-        context: Context,
-        goal: Goal,
-        session: Session,
-        layers: Sequence[Layer],
-        free: set[str],
-        originals: channels.Originals,
+        self, model: ir.Model, context: Context, goal: Goal, layers: Sequence[Layer], folder: Path
     ) -> None:
-        """`free` names the layers that may be quantized. `originals` gets the changed weights."""
-        self._model, self._context, self._goal, self._session = model, context, goal, session
-        products = {layer.output for layer in layers if isinstance(layer, Product)}
-        scores = class_scores(model, products)
-        if context.runtime == "onnxruntime":
-            self._gauge = Gauge(context, session, scores, goal.metric)
-        else:  # that runtime's own errors count against the budget too
-            with context.load(reference=True) as reference:
-                self._gauge = Gauge(context, reference, scores, goal.metric)
-        self._feed, self._growth = samples.typical(context, self._gauge.split.calibration)
-        self._seconds = min(session.time(self._feed) for _ in range(3))
-        self._checksums = {layer.name: layer.checksum for layer in layers}
-        self._forms: dict[Layer, tuple[Recipe, Form]] = {}
+        """`folder` takes statistics that are too large to keep in memory."""
+        self._model, self._context, self._goal, self._folder = model, context, goal, folder
+        self._gauge: Gauge
+        if context.decoding:
+            self._gauge = TextGauge(context, context.decoding, goal.budget)
+        else:
+            products = [layer.output for layer in layers if isinstance(layer, Product)]
+            self._gauge = OutputGauge(context, model, goal.budget, goal.metric, products)
+        self._checksums = {layer.node: layer.checksum for layer in layers}
         self._factors: dict[str, Array] = {}
-        self._shapes = shapes_around(context, layers, self._feed)
+        self._rounder = Rounder(goal.scheme.signed, context.progress)
+        self._usage = Usage(context, layers, self._gauge)
+        self._folds = samples.folds(self._gauge.places)
         self._calibrate(layers)
-        if goal.scheme.bits == 8 and self._balance_channels(originals):
-            context.refresh()
-            self._calibrate(find_layers(model.graph, context))
-        self._recipes = {
-            layer: goal.scheme.recipes(layer)
-            for layer in self._layers
-            if layer.name in free and self._statistics.covers(layer)
-        }
 
     def _calibrate(self, layers: Sequence[Layer]) -> None:
-        count = max(round(_CALIBRATION_SECONDS / self._seconds), 8)
-        places = samples.spread(self._gauge.split.calibration, count)
-        self._layers, self._statistics = (
-            layers,
-            Statistics(self._context, layers, places, self._shapes, self._growth),
-        )
+        reached = list(filter(self._usage.reaches, layers))
+        self._layers = layers
+        self._statistics = Statistics(self._context, reached, self._gauge, self._folds, self._usage)
 
-    def _balance_channels(self, originals: channels.Originals) -> bool:
-        for stream in list(channels.find_streams(self._layers, self._context)):
+    def balance_channels(self, originals: channels.Originals) -> None:
+        """`originals` gets the weights that it changes."""
+        streams = channels.find_streams(self._layers, self._context)
+        for stream in list(streams) if self._goal.scheme.bits == 8 else ():
             factors = channels.choose_factors(stream, self._statistics.planes())
             if factors is not None:
                 channels.scale(stream, factors, originals)
                 self._factors[stream.name] = factors
-        return bool(self._factors)
+        if self._factors:
+            self._context.refresh()
+            self._calibrate(find_layers(self._model.graph, self._context))
 
-    def _form(self, layer: Layer, recipe: Recipe) -> Form:
-        """The latest of each layer is kept, since most stay the same from trial to trial."""
-        if layer not in self._forms or self._forms[layer][0] != recipe:
-            numbers = self._statistics.numbers(layer, recipe)
-            self._forms[layer] = recipe, form_of(layer, recipe, numbers, self._goal.scheme.signed)
-        return self._forms[layer][1]
-
-    def completed(self, plan: QuantizationPlan) -> QuantizationPlan:
-        split = self._gauge.split
-        plan.samples = {"calibration": len(split.calibration), "held_out": len(split.held_out)}
-        times = self._times()
-        found = self._sensitivity(times)
-        errors = found.outputs
-        trial, plan.reason = self._best(found, times)
-        choice = trial.choice if trial else {}
-        plan.layers = [
-            self._step(each, choice.get(each), errors.get(each)) for each in self._layers
-        ]
+    def completed(self, plan: QuantizationPlan, free: set[ir.Node]) -> QuantizationPlan:
+        """`free` are the nodes with weights that may be quantized."""
+        context, scheme, places = self._context, self._goal.scheme, self._gauge.places
+        wanted = [layer for layer in self._layers if layer.node in free]
+        if missed := [layer for layer in wanted if not self._usage.reaches(layer)]:
+            context.warn(
+                f"no sample reaches {len(missed)} of the layers, such as {missed[0].name!r}, "
+                "so they stay float"
+            )
+        covered = [e for e in wanted if self._usage.reaches(e) and self._statistics.covers(e)]
+        families = find_families(covered, self._layers)
+        statistics, folds = self._statistics.pooled(families), self._folds
+        if scheme.bits == 4:  # rounding takes too long to do it again for each fold
+            places, folds = folds[0], []
+            statistics = statistics.without(0)
+            if scheme.feedback:
+                statistics.add_feedback(families, self._folder)
+        trials = Trials(context, self._gauge, self._rounder, statistics, places, folds)
+        prober = Prober(
+            context,
+            self._gauge,
+            statistics,
+            self._rounder,
+            scheme.signed,
+            places,
+            self._usage.places,
+        )
+        times = self._times(families, statistics)
+        recipes = _that_can_pay(times)
+        found = prober.measure(recipes, self._usage.seconds) if recipes else Sensitivity()
+        trial, plan.reason = self._best(trials, found, times)
+        if not families:
+            plan.reason = (
+                "on these samples, its layers get only zeros, or numbers that are not finite"
+            )
+        plan.samples = {
+            "calibration": len(self._gauge.places) - len(places) * (not folds),
+            "held_out": len(places),
+        }
+        plan.layers = self._steps(trial.choice if trial else {}, found, statistics)
         if trial:
-            accuracy = trial.accuracy
-            plan.error, plan.calibration_error = accuracy.error, accuracy.calibration_error
-            plan.outputs, plan.time_ratio = accuracy.outputs, trial.time_ratio
-            plan.size_ratio = self._weight_bytes(choice) / self._weight_bytes({})
-            is_custom = self._goal.metric is not None
-            plan.declared_error = accuracy.l2_bound if is_custom else self._goal.max_error
-            plan.channel_factors = encoded(self._factors)
+            self._record(plan, trial)
         return plan
 
-    def _times(self) -> timing.Times:
-        scheme, recipes, statistics = self._goal.scheme, self._recipes, self._statistics
-        if not self._goal.is_timed or scheme.qdq or scheme.bits == 4:
-            return timing.estimated_times(recipes, statistics, decoding=scheme.bits == 4)
-        return timing.measured_times(self._model, self._context, recipes, statistics, self._seconds)
-
-    def _sensitivity(self, times: timing.Times) -> sensitivity.Sensitivity:
-        """Of the recipes that can pay. A slow convolution can, by sparing its neighbours floats."""
-        context = self._context
-
-        def can_pay(layer: Layer, recipe: Recipe) -> bool:
-            own = times.layers[layer]
-            return isinstance(layer, Convolution) or own[recipe] <= own[None]
-
-        recipes = {
-            layer: quick
-            for layer, each in self._recipes.items()
-            if (quick := [recipe for recipe in each if can_pay(layer, recipe)])
-        }
-        if not recipes:
-            return sensitivity.Sensitivity({}, {})
-        context.progress("comparing the recipes' errors")
-        places, signed = self._gauge.split.calibration, self._goal.scheme.signed
-        local = sensitivity.local_errors(context, recipes, self._statistics, places, signed)
-        return sensitivity.output_errors(context, local, self._form, self._gauge, self._seconds)
-
-    def _fines(self, scores: sensitivity.Errors) -> sensitivity.Errors:
-        """Relative L2 flatters logits, so what could change their order has a price of its own."""
-        price = min(_SCORES_PRICE, _LEAST_PRICE / self._goal.max_error**2)
-        price *= self._goal.metric is None
-        return {layer: {r: price * e for r, e in each.items()} for layer, each in scores.items()}
+    def _times(self, families: Sequence[Family], statistics: Statistics) -> timing.Times:
+        scheme, context = self._goal.scheme, self._context
+        recipes = {each: _common(scheme, each) for each in families}
+        # One layer that is timed alone keeps its weights in the cache, as no real decoder does.
+        is_decoder = scheme.bits == 4 or bool(context.decoding and context.state)
+        if not self._goal.is_timed or scheme.qdq or is_decoder:
+            rows = 1 if scheme.bits == 4 else None
+            return timing.estimated_times(recipes, self._usage, decoding=is_decoder, rows=rows)
+        with context.load(threads=1) as session:
+            seconds = min(session.time(self._gauge.typical_feed) for _ in range(2))
+        self._usage.seconds = max(self._usage.seconds, seconds)
+        return timing.measured_times(
+            self._model, context, recipes, statistics, self._usage, seconds
+        )
 
     def _best(
-        self, found: sensitivity.Sensitivity, times: timing.Times
+        self, trials: Trials, found: Sensitivity, times: timing.Times
     ) -> tuple[Trial | None, str | None]:
         """A choice that is within the budget and no slower than float, or why there is none."""
-        errors, fines = found.outputs, self._fines(found.scores)
-        elements = {value: math.prod(shape) for value, shape in self._shapes.items()}
         reason = "no recipe is faster than float on this machine"
-        if not self._recipes:
-            reason = "on these samples, its layers get only zeros, or numbers that are not finite"
-        for candidates in _retreats(errors):
-            known = {layer: e for layer, e in candidates.items() if layer not in found.hidden}
+        # Relative L2 flatters logits, so what could change their order has a price of its own.
+        fine = min(_SCORES_PRICE, LEAST_PRICE / self._goal.budget**2) * (self._goal.metric is None)
+
+        def attempt(families: Sequence[Family]) -> Trial | None:
+            knapsack = Knapsack(families, found, times, self._usage, fine)
+            return trials.within_budget(knapsack, is_custom=self._goal.metric is not None)
+
+        for number, families in enumerate(_retreats(list(found.outputs))):
+            known = [each for each in families if each not in found.hidden]
             try:
-                trial = self._within_budget(Knapsack(candidates, times, elements, fines))
-                if trial is None and 0 < len(known) < len(candidates):
-                    trial = self._within_budget(Knapsack(known, times, elements, fines))
+                trial = attempt(families)
+                if trial is None and 0 < len(known) < len(families):
+                    trial = attempt(known)
+                if trial is not None and self._goal.is_timed:
+                    trial = dataclasses.replace(trial, time_ratio=self._time_ratio(trials, trial))
             except RuntimeFailure as error:
                 reason = f"{self._context.runtime} fails on the quantized model: {error}"
                 continue
             if trial is None:
-                if candidates is errors:
-                    reason = (
-                        f"nothing that saves time or size stays within {self._goal.max_error:.3g}"
-                    )
-                break
+                budget = f"nothing that saves time or size stays within {self._goal.budget:.3g}"
+                return None, reason if number else budget
             if trial.time_ratio is None or self._pays(trial.choice, trial.time_ratio):
                 return trial, None
             reason = f"what fits the budget takes {trial.time_ratio:.2f} of the float model's time"
         return None, reason
 
+    def _time_ratio(self, trials: Trials, trial: Trial) -> float:
+        models = self._model, trials.model(trial.choice)
+        self._context.progress("timing the result")
+        with contextlib.ExitStack() as stack:
+            old, new = (stack.enter_context(self._context.load(each, threads=1)) for each in models)
+            return float(paired_times(old, new, self._gauge.typical_feed, 0.5, 2)["ratio"])
+
     def _pays(self, choice: Choice, time_ratio: float) -> bool:
         """Whether it is clearly faster than float, or clearly smaller and no slower."""
         if time_ratio <= 1 / _NOISE or self._goal.scheme.bits == 4:
             return True
-        limit = _NOISE if all(isinstance(layer, Table) for layer in choice) else 1.0
-        is_smaller = self._weight_bytes(choice) <= _CLEARLY_SMALLER * self._weight_bytes({})
-        return is_smaller and time_ratio <= limit
+        limit = _NOISE if all(isinstance(each.first, Table) for each in choice) else 1.0
+        return self._size_ratio(choice) <= _CLEARLY_SMALLER and time_ratio <= limit
 
-    def _within_budget(self, knapsack: Knapsack) -> Trial | None:
-        """Each trial corrects the ratio of real to predicted error, which chooses the next."""
-        budget = self._goal.max_error
-        best: tuple[Choice, Accuracy] | None = None
-        ratio, ceiling = 1.1, math.inf  # no choice predicted at the ceiling or over has fitted
-        # A caller's metric has a scale of its own, which only a trial can tell.
-        allowed = budget / ratio * _AIM if self._goal.metric is None else 0.05
-        for number in range(3 * _TRIALS):
-            choice = knapsack.within(allowed, _LEAST_PRICE / allowed**2)
-            gain = (knapsack.cost(best[0]) if best else 0) - knapsack.cost(choice)
-            if (
-                not choice
-                or gain <= (_WORTH_A_TRIAL if best else 0)
-                or (best and number >= _TRIALS)
-            ):
-                break
-            self._context.progress(f"trying plan {number + 1}")
-            with self._load(choice) as session:
-                accuracy = self._gauge.measure(session)
-            predicted = knapsack.error(choice)
-            if accuracy.bound <= budget:
-                best = choice, accuracy
-            else:
-                ceiling = predicted * 0.97 ** (number + 1)
-            step = budget * _AIM / max(accuracy.bound, 1e-30)
-            allowed = min(predicted * min(max(step, 0.25), 4), ceiling)
-            if best and step > 1:
-                allowed = max(allowed, min(budget / ratio * _AIM, ceiling))
-        return Trial(*best, self._time_ratio(best[0])) if best else None
+    def _size_ratio(self, choice: Choice) -> float:
+        quantized = {layer for family in choice for layer in family.layers}
+        before = {each.weight.value: each.weight.nbytes for each in self._layers}
+        left = {each.weight.value for each in self._layers if each not in quantized}
+        stored = sum(stored_bytes(family.first, recipe) for family, recipe in choice.items())
+        return (sum(map(before.__getitem__, left)) + stored) / sum(before.values())
 
-    def _load(self, choice: Choice) -> Session:
-        forms = {layer: self._form(layer, recipe) for layer, recipe in choice.items()}
-        return self._context.load(rewrite(self._context.edit(copy=True), forms), threads=1)
-
-    def _time_ratio(self, choice: Choice) -> float | None:
-        if not self._goal.is_timed:
-            return None
-        self._context.progress("timing the result")
-        with self._load(choice) as session:
-            return float(paired_times(self._session, session, self._feed, 0.5, 3)["ratio"])
-
-    def _weight_bytes(self, choice: Choice) -> float:
-        floats = {
-            each.weight.value: each.weight.nbytes for each in self._layers if each not in choice
-        }
-        return sum(floats.values()) + sum(stored_bytes(*each) for each in choice.items())
-
-    def _step(
-        self, layer: Layer, recipe: Recipe | None, errors: dict[Recipe, float] | None
-    ) -> Step:
+    def _steps(self, choice: Choice, found: Sensitivity, statistics: Statistics) -> list[Step]:
         """A float layer's sensitivity is that of its most exact recipe."""
-        error = math.sqrt(errors[recipe] if recipe else min(errors.values())) if errors else None
-        numbers = encoded(self._statistics.numbers(layer, recipe)) if recipe else {}
-        name, checksum = (recipe.name, self._checksums[layer.name]) if recipe else (FLOAT, None)
-        return Step(layer.name, layer.node.name, layer.node.op_type, name, error, checksum, numbers)
+        steps = {
+            layer: Step(layer.name, layer.node.name, layer.node.op_type, FLOAT)
+            for layer in self._layers
+        }
+        for family, errors in found.outputs.items():
+            recipe = choice.get(family)
+            error = errors.get(recipe, min(errors.values())) if recipe else min(errors.values())
+            for layer in family.layers:
+                step = steps[layer]
+                step.sensitivity = error if self._context.decoding else math.sqrt(error)
+                if recipe is not None:
+                    numbers = statistics.numbers(layer, recipe)
+                    step.recipe, step.checksum = recipe.name, self._checksums[layer.node]
+                    step.numbers = plans.encoded(numbers)
+                    if recipe.feedback and isinstance(layer, Product) and layer is family.first:
+                        step.store_shifts(self._rounder.matrix(layer, recipe, numbers).shifts)
+        return list(steps.values())
+
+    def _record(self, plan: QuantizationPlan, trial: Trial) -> None:
+        power = 2 if self._context.decoding else 1
+        plan.error = accuracy.worst(trial.unseen) ** power
+        plan.calibration_error = accuracy.worst(trial.seen) ** power if trial.seen else None
+        plan.time_ratio, plan.size_ratio = trial.time_ratio, self._size_ratio(trial.choice)
+        plan.declared_error = self._goal.budget
+        if self._goal.metric is not None:
+            plan.declared_error = max(
+                accuracy.bound(r, "outputs") for r in (trial.unseen, trial.seen)
+            )
+        plan.channel_factors = plans.encoded(self._factors)
+        parts = accuracy.pooled(each.outputs for each in trial.unseen)
+        scores = accuracy.pooled(each.scores for each in trial.unseen)
+        for (name, _), part in parts.items():
+            output = plan.outputs.setdefault(name, plans.Output())
+            output.error = max(output.error, part.error**power)
+            if (counted := scores.get((name, ""), part)).predictions:
+                output.top1 = counted.agreed / counted.predictions
+                output.predictions = counted.predictions
 
 
-def _retreats(errors: sensitivity.Errors) -> Iterator[sensitivity.Errors]:
+def _common(scheme: Scheme, family: Family) -> list[Recipe]:
+    """The recipes that suit all its layers. Whether a table is tied is up to its product."""
+    if isinstance(family.first, Table):
+        return [TABLE]
+    first, *others = map(scheme.recipes, family.layers)
+    return [recipe for recipe in first if all(recipe in each for each in others)]
+
+
+def _that_can_pay(times: timing.Times) -> dict[Family, list[Recipe]]:
+    """A slow convolution can, by sparing its neighbours floats."""
+    found = {
+        family: [
+            r for r in own if r and (own[r] <= own[None] or isinstance(family.first, Convolution))
+        ]
+        for family, own in times.families.items()
+    }
+    return {family: recipes for family, recipes in found.items() if recipes}
+
+
+def _retreats(families: Sequence[Family]) -> Iterator[Sequence[Family]]:
     """All layers; then, if those fail or are slower than float, no convolutions; then tables."""
     count = 0
     for kinds in (Layer, Product | Table, Table):
-        left = {layer: each for layer, each in errors.items() if isinstance(layer, kinds)}
+        left = [family for family in families if isinstance(family.first, kinds)]
         if left and len(left) != count:
-            yield errors if len(left) == len(errors) else left
+            yield left
         count = len(left)

@@ -9,64 +9,26 @@ import onnx_ir as ir
 
 from passwright import Builder
 from passwright_quantize.forms import qdq, rounding
-from passwright_quantize.layers import Array, Numbers, Product, operand
+from passwright_quantize.forms.matrices import RoundedMatrix
+from passwright_quantize.layers import Array, Product, operand
 from passwright_quantize.operators import DOMAIN, DynamicQuantizeMatMul, MatMulNBits
-from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK, Recipe
+from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK
 
-_BLOCK_BITS = {"blocks4": 4, "blocks8": 8}
 _INT8_ACTIVATIONS = 4  # the `accuracy_level` of MatMulNBits's fastest kernel
 _LEAST_PEAK = np.float32(1e-20)  # of a row, which may be all zeros
 
 
 class QuantizedProduct:
-    """The layer's weights, rounded by a recipe. `matrix` may hold just some of their columns."""
-
-    def __init__(
-        self, layer: Product, recipe: Recipe, numbers: Numbers, signed: bool, matrix: Array
-    ) -> None:
-        self._layer, self._recipe, self._numbers, self._signed = layer, recipe, numbers, signed
-        self._bits = _BLOCK_BITS.get(recipe.kernel)
-        # Block-wise kernels scale their activations in small groups, and gain little by centring.
-        self._is_centred = recipe.balanced and not self._bits
-        self._width = matrix.shape[1]
-        rounded = [
-            self._round(matrix[:, each]) for each in rounding.parts(self._width, layer.depth)
-        ]
-        integers, scales, corrections = zip(*rounded)
-        self._integers = ir.Tensor(
-            np.ascontiguousarray(np.concatenate(integers, int(not self._bits)))
-        )
-        self._scales, self._correction = np.concatenate(scales), np.concatenate(corrections)
-
-    def _round(self, columns: Array) -> tuple[Array, Array, Array]:
-        """Integers, scales, and what the product now lacks on the mean input."""
-        recipe, mean = self._recipe, self._numbers["mean"]
-        columns = np.ascontiguousarray(columns)
-        correction = rounding.weighted_sum(mean, columns)
-        if recipe.balanced:
-            columns, mean = columns / self._factor[:, None], mean * self._factor
-        if recipe.rotated:
-            columns, mean = rounding.rotated(columns), rounding.rotated(mean[:, None])[:, 0]
-        if self._bits:
-            levels, scales = rounding.by_block(columns, self._bits, self._numbers.get("importance"))
-            restored = (levels * scales).reshape(len(levels), -1)[:, : len(mean)].T
-            correction -= rounding.weighted_sum(mean, restored)
-            return rounding.packed(levels, self._bits), scales.reshape(-1), correction
-        integers, scales = rounding.by_column(columns, in_pairs=recipe.kernel != "uint8")
-        if not self._is_centred:
-            correction -= rounding.weighted_sum(mean, integers) * scales
-        if recipe.kernel == "uint8":
-            integers = integers.view(np.uint8) + np.uint8(128)
-        return integers, scales, correction
-
-    @property
-    def _factor(self) -> Array:
-        return self._numbers["factor"]
+    def __init__(self, layer: Product, matrix: RoundedMatrix, signed: bool) -> None:
+        self._layer, self._matrix, self._signed = layer, matrix, signed
+        self._recipe, self._numbers = matrix.recipe, matrix.numbers
 
     def write(self, op: Builder, known: qdq.Dequantized) -> ir.Value:
         """All of the layer."""
         layer = self._layer
-        bias = self._correction if layer.bias is None else self._correction + layer.bias
+        bias = (
+            self._matrix.correction if layer.bias is None else self._matrix.correction + layer.bias
+        )
         x = self._input(op)
         if (addend := layer.addend) is not None:
             addend = addend if layer.beta == 1 else op.Mul(addend, layer.beta)
@@ -80,7 +42,7 @@ class QuantizedProduct:
 
     def write_bare(self, op: Builder) -> ir.Value:
         """Only what stands for `x @ matrix`."""
-        return self._product(op, self._balanced(op, self._layer.x), self._correction, {})
+        return self._product(op, self._balanced(op, self._layer.x), self._matrix.correction, {})
 
     def write_for_timing(self, op: Builder) -> ir.Value:
         """Only the work that the layer's neighbours do not take over."""
@@ -94,28 +56,30 @@ class QuantizedProduct:
         if not self._recipe.balanced:
             return layer.x
         scale, shift = layer.head_weights
-        shift = shift - self._numbers["mean"] if self._is_centred else shift
-        source = layer.head.inputs[0]
-        return op.remake(layer.head, source, scale * self._factor, shift * self._factor)
+        shift = shift - self._numbers["mean"] if self._matrix.is_centred else shift
+        factor = self._numbers["factor"]
+        return op.remake(layer.head, layer.head.inputs[0], scale * factor, shift * factor)
 
     def _balanced(self, op: Builder, x: ir.Value) -> ir.Value:
-        if self._is_centred:
+        if self._matrix.is_centred:
             x = op.Sub(x, self._numbers["mean"])
-        return op.Mul(x, self._factor) if self._recipe.balanced else x
+        return op.Mul(x, self._numbers["factor"]) if self._recipe.balanced else x
 
     def _product(
         self, op: Builder, x: ir.Value, bias: Array | None, known: qdq.Dequantized
     ) -> ir.Value:
         if self._recipe.rotated:
             x = self._rotated(op, x)
-        if self._bits:
-            sizes = {"K": self._layer.depth, "N": self._width, "block_size": WEIGHT_BLOCK}
-            operands = x, self._integers, self._scales, None, None, bias
-            sizes |= {"bits": self._bits, "accuracy_level": _INT8_ACTIVATIONS}
+        if self._recipe.block_bits:
+            sizes = {"K": self._layer.depth, "N": self._matrix.width, "block_size": WEIGHT_BLOCK}
+            operands = x, self._matrix.integers, self._matrix.scales, self._matrix.zeros, None, bias
+            sizes |= {"bits": self._recipe.block_bits, "accuracy_level": _INT8_ACTIVATIONS}
             return cast(ir.Value, op.call(MatMulNBits, *operands, **sizes))
         if self._recipe.kernel == "qdq":
             x = qdq.through_bytes(op, x, self._numbers["ranges"], self._signed, known)
-            y: ir.Value = op.MatMul(x, qdq.dequantized(op, self._integers, self._scales, 1))
+            y: ir.Value = op.MatMul(
+                x, qdq.dequantized(op, self._matrix.integers, self._matrix.scales.numpy(), 1)
+            )
         elif self._recipe.rows:
             peaks = op.Add(op.ReduceMax(op.Abs(x), [-1]), _LEAST_PEAK)
             y = op.Mul(self._dynamic(op, op.Div(x, peaks), None), peaks)
@@ -125,8 +89,8 @@ class QuantizedProduct:
 
     def _dynamic(self, op: Builder, x: ir.Value, bias: Array | None) -> ir.Value:
         is_unsigned = self._recipe.kernel == "uint8"
-        zero = np.full(self._width, 128, np.uint8) if is_unsigned else None
-        operands = x, self._integers, self._scales, zero, bias
+        zero = np.full(self._matrix.width, 128, np.uint8) if is_unsigned else None
+        operands = x, self._matrix.integers, self._matrix.scales, zero, bias
         return cast(ir.Value, op.call(DynamicQuantizeMatMul, *operands))
 
     def _rotated(self, op: Builder, x: ir.Value) -> Any:

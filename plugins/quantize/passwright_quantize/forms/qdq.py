@@ -51,7 +51,12 @@ def ranged_values(layer: Convolution) -> list[ir.Value]:
     return [*values, layer.output]
 
 
-def convolution(layer: Convolution, numbers: Numbers, signed: bool) -> Form:
+def convolution(
+    layer: Convolution,
+    numbers: Numbers,
+    signed: bool,
+    share: Callable[[ir.TensorProtocol], ir.TensorProtocol] = lambda filters: filters,
+) -> Form:
     """Runtimes fuse each node that stands between DQ and Q into an integer kernel."""
     ranges = dict(zip(ranged_values(layer), numbers["ranges"].reshape(-1, 2)))
     if layer.nodes[-1].op_type == "MaxPool":  # it works on bytes only if their meaning stays
@@ -59,7 +64,7 @@ def convolution(layer: Convolution, numbers: Numbers, signed: bool) -> Form:
     reads = {node: list(node.inputs) for node in layer.nodes}
     input_scale = grid(ranges[layer.x], signed)[0]
     integers, scales, bias = _rounded_filters(layer, numbers["mean"], input_scale)
-    weight = ir.Tensor(integers)
+    weight = share(ir.Tensor(integers))
 
     def write(op: Builder, known: Dequantized) -> ir.Value:
         results: dict[ir.Value, ir.Value] = {}

@@ -5,6 +5,7 @@ None of it uses BLAS, whose sums depend on the CPU, so a plan gives the same byt
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,7 @@ _PART_ELEMENTS = 1 << 18
 # Without these, an offset that all channels share would gather in the first of each block.
 _SIGNS = np.array([1 - 2 * (0x6D2B79F5 >> bit & 1) for bit in range(ROTATION_BLOCK)], np.float32)
 _CLIPPING = (1.0, 0.94, 0.88, 0.82, 1.1)  # the scales that are tried for a block of 4-bit weights
+_CLIPPING_WITH_ZEROS = (1.0, 0.96, 0.92, 0.86, 1.04)
 
 
 def parts(count: int, elements_in_each: int) -> Iterator[slice]:
@@ -55,35 +57,66 @@ def by_column(matrix: Array, *, in_pairs: bool = False) -> tuple[Array, Array]:
     return np.rint(matrix / scales).astype(np.int8), scales
 
 
-def by_block(matrix: Array, bits: int, importance: Array | None) -> tuple[Array, Array]:
-    """Signed levels as `[column, block, row]`, and a scale for each block.
+@dataclasses.dataclass(frozen=True)
+class BlockGrid:
+    """Weights as `[column, block, row]`, with a scale and a zero point for each block."""
 
-    The largest weight of a block gets the one level that has no opposite. With 4 bits it pays to
-    try other scales too, and to judge them by the `importance` of each row.
+    blocks: Array
+    scales: Array
+    zeros: Array
+    top: int  # the highest level
+
+    def steps(self) -> Array:
+        """From the zero point to the nearest level."""
+        steps: Array = np.rint(self.blocks / self.scales)
+        return np.minimum(
+            np.maximum(steps, -self.zeros, out=steps), self.top - self.zeros, out=steps
+        )
+
+    def nearest(self) -> Array:
+        return (self.steps() + self.zeros).astype(np.uint8)
+
+    def restored(self, levels: Array) -> Array:
+        return (levels - self.zeros) * self.scales
+
+
+def by_block(
+    matrix: Array, bits: int, importance: Array | None, *, has_zeros: bool = False
+) -> BlockGrid:
+    """Without zero points, the largest weight of a block gets the one level that has no opposite.
+
+    With 4 bits it pays to try other scales too, and to judge them by the `importance` of each row.
     """
     padding = [(0, -len(matrix) % WEIGHT_BLOCK), (0, 0)]
     blocks = np.ascontiguousarray(np.pad(matrix, padding).T)
     blocks = blocks.reshape(len(blocks), -1, WEIGHT_BLOCK)
-    half = np.float32(2 ** (bits - 1))
-    peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2)[..., None], axis=2)
-
-    def levels(scales: Array) -> Array:
-        return np.clip(np.rint(blocks / scales), -half, half - 1)
-
-    scales = usable(peaks / -half)
+    half, top = np.float32(2 ** (bits - 1)), 2**bits - 1
+    if has_zeros:
+        low = np.minimum(blocks.min(axis=2, keepdims=True), 0)
+        scales = usable((np.maximum(blocks.max(axis=2, keepdims=True), 0) - low) / np.float32(top))
+        zeros = np.rint(-low / scales)
+    else:
+        peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2)[..., None], axis=2)
+        scales, zeros = usable(peaks / -half), np.full(peaks.shape, half)
     if importance is not None:
         weights = np.pad(importance, padding[0]).reshape(-1, WEIGHT_BLOCK)
-        tried = np.stack([scales * np.float32(share) for share in _CLIPPING])
-        losses = [np.square(levels(each) * each - blocks) * weights for each in tried]
-        best = np.stack([each.sum(2, keepdims=True) for each in losses]).argmin(axis=0)
-        scales = np.take_along_axis(tried, best[None], axis=0)[0]
-    return levels(scales).astype(np.int8), scales
+        shares = _CLIPPING_WITH_ZEROS if has_zeros else _CLIPPING
+        tried = np.stack([scales * np.float32(share) for share in shares])
+        restored = (BlockGrid(blocks, each, zeros, top).steps() * each for each in tried)
+        losses = [(np.square(each - blocks) * weights).sum(2, keepdims=True) for each in restored]
+        scales = np.take_along_axis(tried, np.stack(losses).argmin(axis=0)[None], axis=0)[0]
+    return BlockGrid(blocks, scales, zeros, top)
 
 
-def packed(levels: Array, bits: int) -> Array:
-    """Signed levels as MatMulNBits stores them: unsigned, and the earlier in the lower bits."""
-    unsigned = levels.view(np.uint8) + np.uint8(2 ** (bits - 1))
-    return unsigned if bits == 8 else unsigned[..., ::2] | unsigned[..., 1::2] << 4
+def packed(levels: Array) -> Array:
+    """Four-bit numbers as MatMulNBits stores them: in pairs, and the earlier in the lower bits."""
+    if levels.shape[-1] % 2:
+        levels = np.concatenate([levels, np.zeros_like(levels[..., :1])], axis=-1)
+    return levels[..., ::2] | levels[..., 1::2] << 4
+
+
+def unpacked(pairs: Array) -> Array:
+    return np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], -1)
 
 
 def usable(scales: Array) -> Array:

@@ -1,178 +1,225 @@
-"""How far a model's outputs are from those of the float model."""
+"""How far a model's outputs are from those of the float model, and how far they may get."""
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context, RuntimeFailure, Session, UsageError
+from passwright import (
+    Context,
+    Decoding,
+    Deviation,
+    ErrorMeasure,
+    RuntimeFailure,
+    Session,
+    UsageError,
+)
 from passwright_quantize import samples
-from passwright_quantize.layers import Array
+from passwright_quantize.samples import Feed
 
 Outputs: TypeAlias = Mapping[str, Any]
 Metric: TypeAlias = Callable[[Outputs, Outputs], float]
+Parts: TypeAlias = Mapping[tuple[str, str], Deviation]
 
 _MOST_SAMPLES = 96
+_MOST_TEXTS = 24
 _KEPT_BYTES = 768 << 20  # of the float model's outputs
-_LEAST_MARGIN = 0.04
-_MOST_DOUBT = 1.3  # the margin with one held-out sample
-_EVEN_SPREAD = 0.4  # above it, a few samples make most of the error, and worse ones are to come
+# In standard errors. Another set of inputs as large as the samples then stays within the bound
+# 19 times in 20, if the errors are about normal.
+_CONFIDENCE = 1.65 * math.sqrt(2)
+_LEAST_MARGIN, _MOST_MARGIN = 0.04, 1.0
+_VIEWS = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast")
 
 
 @dataclasses.dataclass(frozen=True)
-class Difference:
-    """Of one output on one sample. For integers, the sums count changed and all elements."""
+class Reading:
+    """Of one sample."""
 
-    error: float
-    total: float
-    is_float: bool = True
-    top1: float | None = None
-    centred: Difference | None = None  # of class scores, each row less its mean
+    budgeted: Parts  # what the budget bounds
+    outputs: Parts  # the same, unless the caller has a metric
+    scores: Parts = dataclasses.field(default_factory=dict)  # class scores, less their offset
 
 
-def difference(expected: Any, actual: Any, *, are_scores: bool = False) -> Difference:
-    wanted, got = _flattened(expected), _flattened(actual)
-    is_float = wanted.dtype.kind in "fV"
-    if wanted.shape != got.shape:
-        return Difference(max(wanted.size, 1), max(wanted.size, 1), is_float=False)
-    if not is_float:
-        return Difference(float((wanted != got).sum()), wanted.size, is_float=False)
-    are_scores = are_scores and wanted.ndim > 0 and wanted.size > 0 and wanted.shape[-1] > 1
-    top1 = float((wanted.argmax(-1) == got.argmax(-1)).mean()) if are_scores else None
-    total = _sum_of_squares(wanted)
-    if not math.isfinite(total):  # such as masked scores, which must stay as they are
-        is_kept = np.isfinite(wanted) | ~((wanted == got) | np.isnan(wanted) & np.isnan(got))
-        wanted, got, are_scores = wanted[is_kept], got[is_kept], False
-        total = _sum_of_squares(wanted[np.isfinite(wanted)])
-    with np.errstate(all="ignore"):
-        lost = wanted - got
-        error = _sum_of_squares(lost)
-    if not math.isfinite(error):
-        return Difference(math.inf, total, top1=top1)
-    if not are_scores:
-        return Difference(error, total, top1=top1)
-    centred = Difference(max(error - _offsets(lost), 0), max(total - _offsets(wanted), 0))
-    return Difference(error, total, top1=top1, centred=centred)
+class Reader(Protocol):
+    def __call__(self, place: int, inputs: Feed | None = None, *, fully: bool = False) -> Reading:
+        """`inputs` are further ones of a probe. `fully` asks for no shortcut."""
 
 
-def _offsets(scores: Array) -> float:
-    """The part of the sum of squares that is due to the rows' means."""
-    return _sum_of_squares(scores.sum(-1, dtype=np.float64)) / scores.shape[-1]
+def pooled(readings: Iterable[Parts]) -> dict[tuple[str, str], Deviation]:
+    total: dict[tuple[str, str], Deviation] = {}
+    for parts in readings:
+        for part, deviation in parts.items():
+            total[part] = total.get(part, Deviation()) + deviation
+    return total
 
 
-def _flattened(output: Any) -> Array:
-    """A tensor as it is, and the numbers in a sequence or a map as one vector."""
-    if isinstance(output, Mapping):
-        output = list(output.values())
-    if isinstance(output, list):
-        return np.concatenate([_flattened(each).reshape(-1) for each in output] or [np.zeros(0)])
-    return np.zeros(0) if output is None else np.asarray(output)
+def worst(readings: Iterable[Reading], kind: str = "budgeted") -> float:
+    """The error of the worst part, over all the samples together."""
+    parts = pooled(getattr(reading, kind) for reading in readings)
+    return max((each.error for each in parts.values()), default=0.0)
 
 
-def _sum_of_squares(array: Array) -> float:
-    flat = array.reshape(-1)
-    return float(np.einsum("i,i->", flat, flat, dtype=np.float64, casting="unsafe"))
+def bound(readings: Sequence[Reading], kind: str = "budgeted") -> float:
+    """What unseen inputs are unlikely to exceed. The margin grows as the samples disagree."""
+    each: list[Parts] = [getattr(reading, kind) for reading in readings]
+    total, count = pooled(each), len(each)
+    others = [pooled([*each[:index], *each[index + 1 :]]) for index in range(count)]
+    bounds = [0.0]
+    for part, deviation in total.items():
+        error, margin = deviation.error, _MOST_MARGIN
+        without = np.array([other.get(part, Deviation()).error for other in others])
+        if count > 1 and 0 < error < math.inf and np.isfinite(without).all():
+            spread = float(without.std()) * math.sqrt(count - 1) / error  # the jackknife's
+            margin = _CONFIDENCE * spread * (1 + 1 / (count - 1))  # few samples understate it
+        bounds.append(error * (1 + min(max(margin, _LEAST_MARGIN), _MOST_MARGIN)))
+    return max(bounds)
 
 
-def pooled(differences: Sequence[Difference]) -> float:
-    """The relative L2 error of floats, or the share of integers that has changed."""
-    error, total = sum(d.error for d in differences), sum(d.total for d in differences)
-    ratio = error / total if total else math.inf if error else 0.0
-    return math.sqrt(ratio) if all(d.is_float for d in differences) else ratio
+class Gauge(abc.ABC):
+    """Measures models against the float one. The errors of several layers add up as squares."""
+
+    places: Sequence[int]  # of the samples or the texts that it uses
+    typical_feed: Feed  # on which to time the model
+    budget: float
+
+    @abc.abstractmethod
+    def feeds(self, place: int) -> Sequence[Feed]:
+        """The inputs that the model gets there."""
+
+    @abc.abstractmethod
+    def reader(
+        self, model: ir.Model, *, reference: bool = False
+    ) -> contextlib.AbstractContextManager[Reader]:
+        """With `reference`, the model runs in onnxruntime, whatever the result is for."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Accuracy:
-    error: float  # on the held-out samples, by the metric
-    calibration_error: float
-    bound: float  # what unseen inputs are unlikely to exceed
-    l2_bound: float  # the same in relative L2, whatever the metric
-    outputs: dict[str, dict[str, float | None]]
-
-
-class Gauge:
-    """It keeps the float model's outputs, and measures other models against them."""
+class OutputGauge(Gauge):
+    """By the error of the outputs on the user's samples, or by the user's metric."""
 
     def __init__(
-        self, context: Context, session: Session, scores: set[str], metric: Metric | None
+        self,
+        context: Context,
+        model: ir.Model,
+        max_error: float,
+        metric: Metric | None = None,
+        products: Iterable[ir.Value] = (),
     ) -> None:
-        self._context, self._scores, self._metric = context, scores, metric
-        first = self._run_float(session, 0)
-        size = sum(_flattened(output).nbytes for output in first.values())
-        self.split = samples.split(
-            len(context.samples), min(_KEPT_BYTES // max(size, 1), _MOST_SAMPLES)
-        )
-        self._expected = {
-            index: self._run_float(session, index) if index else first
-            for index in (*self.split.calibration, *self.split.held_out)
-        }
+        """An output that comes straight from one of the `products` holds class scores."""
+        self._context, self.budget, self._metric = context, max_error, metric
+        self._measure, self._scores = ErrorMeasure(model), _class_scores(model, set(products))
+        self._names = [value.name or "" for value in model.graph.outputs]
+        self._expected: dict[int, Outputs] = {}
+        # Another runtime's own errors count against the budget too.
+        with context.load(self._measure.reference, threads=1, reference=True) as session:
+            size = sum(map(_bytes_in, self._expect(session.run, 0).values()))
+            count = max(min(_KEPT_BYTES // max(size, 1), _MOST_SAMPLES), samples.FEWEST)
+            self.places = samples.spread(range(len(context.samples)), count)
+            for place in self.places[1:]:
+                self._expect(session.run, place)
+        self.typical_feed = samples.typical(context, self.places)
 
-    def _run_float(self, session: Session, index: int) -> Outputs:
-        label = self._context.samples.label(index)
+    def _expect(self, run: Callable[[Feed], Outputs], place: int) -> Outputs:
+        label = self._context.samples.label(place)
         self._context.progress(f"running the float model on {label}")
         try:
-            return session.run(self._context.samples[index])
+            self._expected[place] = run(self._context.samples[place])
         except RuntimeFailure as error:
             raise UsageError(f"{label}: the model does not run on it: {error}") from None
+        return self._expected[place]
 
-    def differences(self, index: int, actual: Outputs) -> dict[str, Difference]:
-        return {
-            name: difference(expected, actual[name], are_scores=name in self._scores)
-            for name, expected in self._expected[index].items()
-        }
+    def feeds(self, place: int) -> Sequence[Feed]:
+        return [self._context.samples[place]]
 
-    def measure(self, session: Session) -> Accuracy:
-        found, custom = {}, {}
-        for index, expected in self._expected.items():
-            actual = session.run(self._context.samples[index])
-            found[index] = self.differences(index, actual)
-            if self._metric is not None:
-                value = float(self._metric(expected, actual))
-                custom[index] = math.inf if math.isnan(value) else value
+    @contextlib.contextmanager
+    def reader(self, model: ir.Model, *, reference: bool = False) -> Iterator[Reader]:
+        candidate = self._measure.candidate(model)
 
-        def l2(places: Sequence[int]) -> float:
-            return max(pooled([found[i][name] for i in places]) for name in found[places[0]])
+        def read(place: int, inputs: Feed | None = None, *, fully: bool = False) -> Reading:
+            feed, expected = (
+                {**self._context.samples[place], **(inputs or {})},
+                self._expected[place],
+            )
+            actual = session.run(candidate.feed(feed, expected))
+            parts = candidate.compare(expected, actual)
+            scores = {(n, ""): Deviation.of_scores(expected[n], actual[n]) for n in self._scores}
+            if self._metric is None:
+                return Reading(parts, parts, scores)
+            if candidate.model is not model:  # a metric gets what the model itself selects
+                actual = unforced().run(feed)
+            value = float(
+                self._metric(*({n: x[n] for n in self._names} for x in (expected, actual)))
+            )
+            mean = Deviation(math.inf if math.isnan(value) else value, 1, is_float=False)
+            return Reading({("metric", ""): mean}, parts, scores)
 
-        def by_metric(places: Sequence[int]) -> float:
-            return sum(custom[i] for i in places) / len(places) if custom else l2(places)
+        with contextlib.ExitStack() as stack:
 
-        held_out = self.split.held_out
-        outputs = {}
-        for name in found[held_out[0]]:
-            each = [found[index][name] for index in held_out]
-            agreed = [d.top1 for d in each if d.top1 is not None]
-            top1 = sum(agreed) / len(agreed) if agreed else None
-            outputs[name] = {"error": pooled(each), "top1": top1}
-        errors = by_metric(held_out), by_metric(self.split.calibration)
-        return Accuracy(*errors, self._bound(by_metric), self._bound(l2), outputs)
+            def load(chosen: ir.Model) -> Session:
+                return stack.enter_context(
+                    self._context.load(chosen, threads=1, reference=reference)
+                )
 
-    def _bound(self, error_on: Callable[[Sequence[int]], float]) -> float:
-        """The error, with a margin that grows with how much the samples disagree."""
-        held_out, everything = self.split.held_out, list(self._expected)
-        error = max(error_on(held_out), error_on(everything))
-        singles = np.array([error_on([index]) for index in everything])
-        if error <= 0 or not np.isfinite(singles).all():
-            return error
-        spread = float(singles.std()) / error
-        doubt = min(1.5 * spread * max(spread / _EVEN_SPREAD, 1) ** 2, _MOST_DOUBT)
-        return error * (1 + max(doubt / math.sqrt(len(held_out)), _LEAST_MARGIN))
+            session, unforced = load(candidate.model), functools.cache(lambda: load(model))
+            yield read
 
 
-def class_scores(model: ir.Model, products: set[ir.Value]) -> set[str]:
+class TextGauge(Gauge):
+    """By the root of the mean KL divergence of the next token, in the loop of the whole folder."""
+
+    def __init__(self, context: Context, decoding: Decoding, max_kl: float) -> None:
+        self._context, self._decoding = context, decoding
+        self.budget = math.sqrt(decoding.share * max_kl)
+        if decoding.texts < samples.FEWEST:
+            raise UsageError(
+                f"quantizing needs at least {samples.FEWEST} prompts or samples, better 16, "
+                f"and there are only {decoding.texts}"
+            )
+        self.places = samples.spread(range(decoding.texts), _MOST_TEXTS)
+        self.typical_feed = decoding.step()
+
+    def feeds(self, place: int) -> Sequence[Feed]:
+        return self._decoding.feeds(place)
+
+    @contextlib.contextmanager
+    def reader(self, model: ir.Model, *, reference: bool = False) -> Iterator[Reader]:
+        def read(place: int, inputs: Feed | None = None, *, fully: bool = False) -> Reading:
+            found = self._decoding.compare(
+                session, [place], stepwise=fully, inputs=inputs, alone=inputs is not None
+            )
+            count, agreed = len(found.kl), int(found.same_top.sum())
+            lost = max(float(np.nan_to_num(found.kl.sum(), nan=math.inf, posinf=math.inf)), 0.0)
+            parts = {("next token", ""): Deviation(lost, count, agreed=agreed, predictions=count)}
+            return Reading(parts, parts)
+
+        with self._context.load(model, threads=1, reference=reference) as session:
+            yield read
+
+
+def _bytes_in(output: Any) -> int:
+    if isinstance(output, list | Mapping):
+        return sum(map(_bytes_in, output.values() if isinstance(output, Mapping) else output))
+    return np.asarray(output).nbytes
+
+
+def _class_scores(model: ir.Model, products: set[ir.Value]) -> list[str]:
     """The outputs that come straight from a product with weights, or from a softmax."""
-    names = set()
-    for output in model.graph.outputs:
-        value: ir.Value | None = output
-        while value and value not in products and (node := value.producer()):
-            if node.op_type not in ("Identity", "Reshape", "Squeeze", "Flatten", "Cast"):
-                break
-            value = node.inputs[0]
+
+    def are_scores(value: ir.Value | None) -> bool:
         node = value.producer() if value else None
-        if value in products or (node and node.op_type in ("Softmax", "LogSoftmax")):
-            names.add(output.name or "")
-    return names
+        if value in products or node is None:
+            return value in products
+        if node.op_type == "If":
+            index = node.outputs.index(value)
+            return any(are_scores(each.value.outputs[index]) for each in node.attributes.values())
+        is_view = node.op_type in _VIEWS
+        return are_scores(node.inputs[0]) if is_view else node.op_type in ("Softmax", "LogSoftmax")
+
+    return [value.name or "" for value in model.graph.outputs if are_scores(value)]

@@ -1,4 +1,4 @@
-"""How much error each recipe makes in its layer, and how much of that reaches the outputs."""
+"""How much error each recipe makes in its layers, and how much of that reaches the outputs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,111 +14,153 @@ import onnx_ir as ir
 
 from passwright import Builder, Context
 from passwright_quantize import samples
+from passwright_quantize.families import Family
+from passwright_quantize.forms import rounding
+from passwright_quantize.forms.matrices import RoundedMatrix
 from passwright_quantize.forms.products import QuantizedProduct
 from passwright_quantize.forms.qdq import Dequantized, Form
-from passwright_quantize.forms.rewriting import rewrite
-from passwright_quantize.layers import Layer, Product
-from passwright_quantize.measuring.accuracy import Difference, Gauge, pooled
+from passwright_quantize.forms.rewriting import Rounder, rewrite
+from passwright_quantize.layers import Array, Layer, Product
+from passwright_quantize.measuring.accuracy import Gauge, Reading, worst
 from passwright_quantize.measuring.statistics import Statistics
+from passwright_quantize.measuring.usage import occurrences
 from passwright_quantize.recipes import Recipe
 
 _COLUMNS = 64  # of a matrix, which are enough to compare recipes
 _LOCAL_SAMPLES = 4
-_MOST_PROBES = 4  # samples for each layer
-_PROBING_SECONDS = 12.0  # for all layers; one sample for each may take three times as long
+_MOST_PROBES = 8  # samples for each layer
+_PROBING_SECONDS = 15.0  # for all layers; one sample for each may take three times as long
 
-Errors = dict[Layer, dict[Recipe, float]]  # squared, since those of several layers add up
+Errors = dict[Family, dict[Recipe, float]]  # squared, since those of several layers add up
 
 
 @dataclasses.dataclass(frozen=True)
 class Sensitivity:
-    outputs: Errors  # the relative L2 error of the worst output
-    scores: Errors  # that of class scores without their common offset, which decides no class
+    outputs: Errors = dataclasses.field(default_factory=dict)  # of the worst part
+    scores: Errors = dataclasses.field(default_factory=dict)  # of class scores, less their offset
+    # For products with a tied table: the error of their weights, over that of a table of bytes.
+    as_table: Errors = dataclasses.field(default_factory=dict)
     # The probes saw no effect of these at all, as behind a Round, so they know nothing of them.
-    hidden: set[Layer] = dataclasses.field(default_factory=set)
+    hidden: set[Family] = dataclasses.field(default_factory=set)
 
 
-def local_errors(
-    context: Context,
-    recipes: Mapping[Layer, Sequence[Recipe]],
-    statistics: Statistics,
-    places: Sequence[int],
-    signed: bool,
-) -> Errors:
-    """In a copy of the model, every recipe runs beside its product, on a few of the columns."""
-    errors = {layer: dict.fromkeys(each, 1.0) for layer, each in recipes.items()}
-    edit = context.edit(copy=True)
-    losses: dict[tuple[Layer, Recipe | None], ir.Value] = {}
-    for layer, each in recipes.items():
-        if not isinstance(layer, Product) or len(each) < 2:
-            continue
-        matrix = layer.matrix()[:, samples.spread(range(layer.width), _COLUMNS)]
-        with edit.after(layer.node) as op:
-            exact = op.MatMul(layer.x, matrix)
-            losses[layer, None] = op.ReduceSumSquare(exact, [-1])
-            for recipe in each:
-                numbers = statistics.numbers(layer, recipe)
-                result = QuantizedProduct(layer, recipe, numbers, signed, matrix).write_bare(op)
-                losses[layer, recipe] = op.ReduceSumSquare(op.Sub(result, exact), [-1])
-        errors[layer] = dict.fromkeys(each, 1e-20)
-    feeds = [context.samples[index] for index in samples.spread(places, _LOCAL_SAMPLES)]
-    for arrays in context.evaluate([*losses.values()], feeds, edit.model) if losses else ():
-        found = dict(zip(losses, arrays))
-        for (layer, tried), rows in found.items():
-            if tried and rows.size:  # an error counts for less in a row that is large
-                sizes = found[layer, None] + np.median(found[layer, None]) + 1e-30
-                errors[layer][tried] += float((rows / sizes).mean())
-    return errors
+@dataclasses.dataclass
+class Prober:
+    context: Context
+    gauge: Gauge
+    statistics: Statistics
+    rounder: Rounder
+    signed: bool
+    places: Sequence[int]  # that may be probed
+    needed: Sequence[int]  # to reach every layer
+
+    def measure(self, recipes: Mapping[Family, Sequence[Recipe]], seconds: float) -> Sensitivity:
+        """Each family is quantized alone, by one recipe. The others follow from local errors.
+
+        `seconds` is about what a run takes.
+        """
+        result = Sensitivity()
+        self.context.progress("comparing the recipes' errors")
+        local = self._local_errors(recipes, result.as_table)
+        probed = {family: _middling(errors) for family, errors in local.items()}
+        runs = _PROBING_SECONDS / seconds
+        groups = _groups(list(local), math.ceil(len(local) / (3 * runs)))
+        places = self._some_places(min(max(round(runs / len(groups)), 1), _MOST_PROBES))
+        model, switch = self._switchboard(groups, probed)
+        with self.gauge.reader(model, reference=True) as read:
+
+            def probe(number: int) -> list[Reading]:
+                return [read(place, {switch: np.array(number, np.int64)}) for place in places]
+
+            all_float = probe(-1)
+            for number, group in enumerate(groups):
+                self.context.progress(f"measuring sensitivity: {number + 1} of {len(groups)}")
+                if (found := probe(number)) == all_float:
+                    result.hidden.update(group)
+                probed_error = sum(local[each][probed[each]] for each in group)
+                for errors, kind in [(result.outputs, "budgeted"), (result.scores, "scores")]:
+                    # Never zero, so that a layer which these samples spare still has a price.
+                    gain = min(max(worst(found, kind), 1e-6), 1e3) ** 2 / probed_error
+                    errors |= {f: {r: gain * e for r, e in local[f].items()} for f in group}
+        return result
+
+    def _some_places(self, count: int) -> list[int]:
+        needed = self.needed if len(self.needed) > 1 else []  # else any reaches all, most likely
+        return list(
+            dict.fromkeys([*needed, *samples.spread(self.places, max(count - len(needed), 0))])
+        )
+
+    def _switchboard(
+        self, groups: Sequence[Sequence[Family]], recipes: Mapping[Family, Recipe]
+    ) -> tuple[ir.Model, str]:
+        """A copy of the model, and its input that says which group is quantized."""
+        edit = self.context.edit(copy=True)
+        switch = edit.add_input("quantize/switch", ir.DataType.INT64, [])
+        numbers = {e: n for n, group in enumerate(groups) for each in group for e in each.layers}
+        by_layer = {layer: recipe for each, recipe in recipes.items() for layer in each.layers}
+        forms: dict[Layer, Form] = {
+            layer: functools.partial(_switched, layer, form, switch, numbers[layer])
+            for layer, form in self.rounder.forms(by_layer, self.statistics.numbers).items()
+        }
+        return rewrite(edit, forms), switch.name or ""
+
+    def _local_errors(self, recipes: Mapping[Family, Sequence[Recipe]], as_table: Errors) -> Errors:
+        """In a copy of the model, every recipe runs beside its product, on a few of the columns."""
+        errors = {family: dict.fromkeys(each, 1.0) for family, each in recipes.items()}
+        edit = self.context.edit(copy=True)
+        losses: dict[tuple[Family, Layer, Recipe | None], ir.Value] = {}
+        for family, each in recipes.items():
+            if not isinstance(first := family.first, Product):
+                continue
+            matrix = first.matrix()[:, samples.spread(range(first.width), _COLUMNS)]
+            rounded = {r: RoundedMatrix(r, self.statistics.numbers(first, r), matrix) for r in each}
+            errors[family] = dict.fromkeys(each, 1e-20)
+            if family.table:
+                as_table[family] = {r: _as_table(matrix, rounded[r]) for r in each}
+            for layer in family.layers:
+                assert isinstance(layer, Product)
+                with edit.after(layer.node) as op:
+                    exact = op.MatMul(layer.x, matrix)
+                    losses[family, layer, None] = op.ReduceSumSquare(exact, [-1])
+                    for recipe in each:
+                        result = QuantizedProduct(layer, rounded[recipe], self.signed).write_bare(
+                            op
+                        )
+                        lost = op.ReduceSumSquare(op.Sub(result, exact), [-1])
+                        losses[family, layer, recipe] = lost
+        feeds = (f for place in self._some_places(_LOCAL_SAMPLES) for f in self.gauge.feeds(place))
+        for arrays in (
+            self.context.evaluate([*losses.values()], feeds, edit.model) if losses else ()
+        ):
+            found = {
+                key: np.concatenate([[], *occurrences(a)], None) for key, a in zip(losses, arrays)
+            }
+            for (family, member, tried), rows in found.items():
+                if tried and rows.size:  # an error counts for less in a row that is large
+                    sizes = found[family, member, None]
+                    errors[family][tried] += float(
+                        (rows / (sizes + np.median(sizes) + 1e-30)).sum()
+                    )
+        return errors
 
 
-def output_errors(
-    context: Context,
-    local: Errors,
-    form: Callable[[Layer, Recipe], Form],
-    gauge: Gauge,
-    run_seconds: float,
-) -> Sensitivity:
-    """Each layer is quantized alone, by one recipe. The others follow from the `local` errors."""
-    probed = {layer: sorted(e, key=e.__getitem__)[len(e) // 2] for layer, e in local.items()}
-    runs = _PROBING_SECONDS / run_seconds
-    groups = _groups(list(local), math.ceil(len(local) / (3 * runs)))
-    count = min(max(round(runs / len(groups)), 1), _MOST_PROBES)
-    edit = context.edit(copy=True)
-    switch = edit.add_input("quantize/switch", ir.DataType.INT64, [])
-    numbers = {layer: number for number, group in enumerate(groups) for layer in group}
-    forms: dict[Layer, Form] = {
-        layer: functools.partial(_switched, layer, form(layer, recipe), switch, numbers[layer])
-        for layer, recipe in probed.items()
-    }
-    result = Sensitivity({layer: {} for layer in local}, {})
-    feeds = {i: context.samples[i] for i in samples.spread(gauge.split.calibration, count)}
-    with context.load(rewrite(edit, forms), threads=1, reference=True) as session:
-
-        def probe(number: int) -> list[dict[str, Difference]]:
-            chosen = {switch.name or "": np.array(number, np.int64)}
-            return [gauge.differences(i, session.run({**f, **chosen})) for i, f in feeds.items()]
-
-        all_float = probe(-1)
-        for number, group in enumerate(groups):
-            context.progress(f"measuring sensitivity: {number + 1} of {len(groups)}")
-            if (found := probe(number)) == all_float:
-                result.hidden.update(group)
-            by_output = [[each[name] for each in found] for name in found[0]]
-            centred = [[d.centred for d in each if d.centred] for each in by_output]
-            probed_error = sum(local[m][probed[m]] for m in group)
-            for errors, differences in [(result.outputs, by_output), (result.scores, centred)]:
-                # Never zero, so that a layer which these samples happen to spare still has a price.
-                error = min(max(*map(pooled, differences), 1e-6), 1e3)
-                gain = error**2 / probed_error
-                errors |= {m: {r: gain * e for r, e in local[m].items()} for m in group}
-    return result
+def _as_table(matrix: Array, rounded: RoundedMatrix) -> float:
+    integers, scales = rounding.by_column(matrix)
+    lost = [np.square(each - matrix).sum() for each in (rounded.restored(), integers * scales)]
+    return float(lost[0] / (lost[1] + 1e-30))
 
 
-def _groups(layers: Sequence[Layer], size: int) -> list[Sequence[Layer]]:
+def _middling(errors: Mapping[Recipe, float]) -> Recipe:
+    """Of the recipes that are quick to round."""
+    quick = [recipe for recipe in errors if not recipe.feedback] or list(errors)
+    return sorted(quick, key=errors.__getitem__)[len(quick) // 2]
+
+
+def _groups(families: Sequence[Family], size: int) -> list[Sequence[Family]]:
     """In a slow model, successive layers of one kind and shape are probed together."""
     alike = collections.defaultdict(list)
-    for layer in layers:
-        alike[type(layer), layer.weight.shape].append(layer)
+    for family in families:
+        alike[type(family.first), family.first.weight.shape].append(family)
     return [each[i : i + size] for each in alike.values() for i in range(0, len(each), size)]
 
 

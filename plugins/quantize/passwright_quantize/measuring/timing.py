@@ -13,10 +13,13 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Context
+from passwright_quantize.families import Family
 from passwright_quantize.forms import qdq
+from passwright_quantize.forms.matrices import RoundedMatrix
 from passwright_quantize.forms.products import QuantizedProduct
 from passwright_quantize.layers import Convolution, Layer, Product
 from passwright_quantize.measuring.statistics import Statistics
+from passwright_quantize.measuring.usage import Usage
 from passwright_quantize.recipes import ROTATION_BLOCK, Recipe, stored_bytes
 
 _SHORT_RUN = 80_000_000  # multiply-adds
@@ -26,91 +29,109 @@ _SECONDS_FOR_EACH = 0.02
 # For estimates, in multiply-adds of floats:
 _INTEGER_KERNEL = {"uint8": 0.62, "blocks8": 1.3}  # the others take half
 _PASS_OVER_ELEMENT = 8
+_READING_A_BYTE = 3
+_STARTING_A_NODE = 40_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Times:
     """As shares of the float model's time. The recipe None stands for float."""
 
-    layers: Mapping[Layer, Mapping[Recipe | None, float]]
+    families: Mapping[Family, Mapping[Recipe | None, float]]
     conversion: float  # of one element between bytes and floats, at the edge of a Q/DQ region
 
 
 def measured_times(
     model: ir.Model,
     context: Context,
-    recipes: Mapping[Layer, Sequence[Recipe]],
+    recipes: Mapping[Family, Sequence[Recipe]],
     statistics: Statistics,
+    usage: Usage,
     run_seconds: float,
 ) -> Times:
     """Each layer runs alone. Layers of one structure and size are timed once."""
-    bench = _Bench(model, context, statistics)
+    bench = _Bench(model, context, statistics, usage)
     known: dict[Hashable, list[float]] = {}
-    seconds: dict[Layer, dict[Recipe | None, float]] = {}
-    for layer, each in recipes.items():
-        key = _structure(layer, statistics), *each
+
+    def seconds(layer: Layer, each: Sequence[Recipe]) -> list[float]:
+        key = _structure(layer, usage), *each
         if key not in known:
-            context.progress(f"timing recipes: {len(seconds) + 1} of {len(recipes)}")
+            context.progress(f"timing recipes: {layer.name}")
             known[key] = bench.seconds(layer, each)
-        seconds[layer] = dict(zip([None, *each], known[key]))
-    total = max(run_seconds, sum(each[None] for each in seconds.values()))
-    planes = [statistics.shape(layer.x) for layer in recipes if isinstance(layer, Convolution)]
-    return _shares(seconds, bench.conversion(max(planes, key=math.prod)) if planes else 0, total)
+        return known[key]
+
+    planes = [usage.shape(f.first.x) for f in recipes if isinstance(f.first, Convolution)]
+    conversion = bench.conversion(max(planes, key=math.prod)) if planes else 0
+    return _shares(recipes, usage, seconds, conversion, run_seconds)
 
 
 def estimated_times(
-    recipes: Mapping[Layer, Sequence[Recipe]], statistics: Statistics, *, decoding: bool
+    recipes: Mapping[Family, Sequence[Recipe]], usage: Usage, *, decoding: bool, rows: int | None
 ) -> Times:
-    """A step of `decoding` takes as long as reading its weights does."""
-    work = {
-        layer: {
-            r: (_bytes_read if decoding else _work)(layer, r, statistics) for r in [None, *each]
-        }
-        for layer, each in recipes.items()
-    }
-    return _shares(work, _PASS_OVER_ELEMENT, sum(each[None] for each in work.values()) or 1.0)
+    """In a step of `decoding`, reading the weights takes most of the time.
+
+    `rows` stands for the number that each product has on the samples.
+    """
+
+    def work(layer: Layer, each: Sequence[Recipe]) -> list[float]:
+        if isinstance(layer, Convolution):
+            positions = math.prod(usage.shape(layer.output)) / layer.weight.shape[0]
+            return [positions * layer.weight.size * (0.5 if r else 1) for r in [None, *each]]
+        if not isinstance(layer, Product):
+            return [0.0] * (len(each) + 1)
+        count = (rows or math.prod(usage.shape(layer.x)[:-1])) - decoding
+        return [count * _row(layer, r) + decoding * _first_row(layer, r) for r in [None, *each]]
+
+    return _shares(recipes, usage, work, _PASS_OVER_ELEMENT, 1e-30)
 
 
 def _shares(
-    costs: Mapping[Layer, Mapping[Recipe | None, float]], conversion: float, total: float
+    recipes: Mapping[Family, Sequence[Recipe]],
+    usage: Usage,
+    costs_of: Callable[[Layer, Sequence[Recipe]], Sequence[float]],
+    conversion: float,
+    least_total: float,
 ) -> Times:
-    shares = {layer: {r: c / total for r, c in each.items()} for layer, each in costs.items()}
+    costs = {
+        family: sum(n * np.array(costs_of(e, each)) for e, n in usage.runs(family.layers).items())
+        for family, each in recipes.items()
+    }
+    total = max(least_total, sum(np.ravel(each)[0] for each in costs.values()))
+    shares = {f: dict(zip([None, *recipes[f]], np.ravel(costs[f] / total).tolist())) for f in costs}
     return Times(shares, conversion / total)
 
 
-def _bytes_read(layer: Layer, recipe: Recipe | None, statistics: Statistics) -> float:
-    if not isinstance(layer, Product):
-        return 0.0
-    extra_node = 8192 if recipe and recipe.balanced and layer.head is None else 0
-    return stored_bytes(layer, recipe) + extra_node
+def _first_row(layer: Product, recipe: Recipe | None) -> float:
+    nodes = 0
+    if recipe is not None:
+        balancing = recipe.balanced * (layer.head is None) * (1 if recipe.block_bits else 2)
+        nodes = balancing + 3 * recipe.rotated + 6 * recipe.rows + (not recipe.block_bits)
+    return _READING_A_BYTE * stored_bytes(layer, recipe) + _STARTING_A_NODE * nodes
 
 
-def _work(layer: Layer, recipe: Recipe | None, statistics: Statistics) -> float:
-    if isinstance(layer, Convolution):
-        positions = math.prod(statistics.shape(layer.output)) / layer.weight.shape[0]
-        return positions * layer.weight.size * (0.5 if recipe else 1)
-    if not isinstance(layer, Product):
-        return 0.0
-    rows = math.prod(statistics.shape(layer.x)[:-1])
+def _row(layer: Product, recipe: Recipe | None) -> float:
     if recipe is None:
-        return rows * layer.weight.size
+        return layer.weight.size
     passes = 2 * (recipe.balanced and layer.head is None) + 3 * recipe.rows + recipe.rotated
     around = layer.depth * (passes * _PASS_OVER_ELEMENT + recipe.rotated * ROTATION_BLOCK)
     around += layer.width * _PASS_OVER_ELEMENT * recipe.rows + recipe.balanced
-    return rows * (layer.weight.size * _INTEGER_KERNEL.get(recipe.kernel, 0.5) + around)
+    return layer.weight.size * _INTEGER_KERNEL.get(recipe.kernel, 0.5) + around
 
 
-def _structure(layer: Layer, statistics: Statistics) -> Hashable:
+def _structure(layer: Layer, usage: Usage) -> Hashable:
     if isinstance(layer, Product):
-        return layer.depth, layer.width, layer.head is None, statistics.shape(layer.x)
+        return layer.depth, layer.width, layer.head is None, usage.shape(layer.x)
     attributes = [(name, str(attr.value)) for name, attr in layer.node.attributes.items()]
     operators = [node.op_type for node in layer.nodes]
-    return layer.weight.shape, *operators, *attributes, *map(statistics.shape, layer.inputs)
+    return layer.weight.shape, *operators, *attributes, *map(usage.shape, layer.inputs)
 
 
 class _Bench:
-    def __init__(self, model: ir.Model, context: Context, statistics: Statistics) -> None:
-        self._model, self._context, self._statistics = model, context, statistics
+    def __init__(
+        self, model: ir.Model, context: Context, statistics: Statistics, usage: Usage
+    ) -> None:
+        self._model, self._context = model, context
+        self._statistics, self._usage = statistics, usage
 
     def seconds(self, layer: Layer, recipes: Sequence[Recipe]) -> list[float]:
         """Of the float layer, and then of each recipe."""
@@ -131,7 +152,7 @@ class _Bench:
 
     def _product(self, layer: Product, recipes: Sequence[Recipe]) -> list[float]:
         """A part of a large product stands for all of it, since short runs are timed best."""
-        *leading, depth = self._statistics.shape(layer.x)
+        *leading, depth = self._usage.shape(layer.x)
         matrix = np.ascontiguousarray(layer.matrix()[:, :_MOST_COLUMNS])
         all_rows = max(math.prod(leading), 1)
         rows = min(all_rows, max(_SHORT_RUN // matrix.size, _LEAST_ROWS))
@@ -140,8 +161,8 @@ class _Bench:
         def write(recipe: Recipe | None, op: Builder, x: ir.Value) -> Any:
             if recipe is None:
                 return op.MatMul(x, matrix)
-            numbers = self._statistics.numbers(layer, recipe)
-            return QuantizedProduct(layer, recipe, numbers, False, matrix).write_for_timing(op)
+            rounded = RoundedMatrix(recipe, self._statistics.numbers(layer, recipe), matrix)
+            return QuantizedProduct(layer, rounded, signed=False).write_for_timing(op)
 
         models = [self._alone(functools.partial(write, each), inputs) for each in [None, *recipes]]
         factor = all_rows * layer.weight.size / (rows * matrix.size)
@@ -149,7 +170,7 @@ class _Bench:
 
     def _convolution(self, layer: Convolution, recipe: Recipe | None) -> ir.Model:
         """A quantized one takes and gives bytes, as it does inside a Q/DQ region."""
-        inputs = {value: self._statistics.shape(value) for value in layer.inputs}
+        inputs = {value: self._usage.shape(value) for value in layer.inputs}
 
         def floats(op: Builder, *_: ir.Value) -> ir.Value:
             results: dict[ir.Value | None, ir.Value] = {}
