@@ -17,6 +17,7 @@ from passwright_quantize.measuring.statistics import Statistics
 LEAST_PRICE = 0.04  # using up the whole budget must save this share of the time
 _AIM = 0.97  # of the budget, so that the next trial is more likely in than out
 _TRIALS, _MOST_TRIALS = 4, 15
+_MOST_OPTIMISM = 1.3
 _WORTH_A_TRIAL = 0.01  # of the time
 
 
@@ -62,7 +63,8 @@ class Trials:
                 unseen = self._validated(option.choice)
                 if (error := bound(unseen)) <= budget:
                     return Trial(option.choice, unseen, seen if self.folds else [])
-                optimism = min(error / max(bound(seen), 1e-30), 4)
+                # Part of the gap is chance, which the next choice does not inherit.
+                optimism = min(math.sqrt(error / max(bound(seen), 1e-30)), _MOST_OPTIMISM)
                 fitting = [each for each in fitting if optimism * bound(each[1]) <= budget]
             elif not option.choice or option.cost >= 0:
                 return None

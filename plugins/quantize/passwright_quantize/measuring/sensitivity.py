@@ -65,23 +65,38 @@ class Prober:
         probed = {family: _middling(errors) for family, errors in local.items()}
         runs = _PROBING_SECONDS / seconds
         groups = _groups(list(local), math.ceil(len(local) / (3 * runs)))
-        places = self._some_places(min(max(round(runs / len(groups)), 1), _MOST_PROBES))
-        model, switch = self._switchboard(groups, probed)
+        count = min(max(round(runs / len(groups)), 1), _MOST_PROBES)
+        model, switch = self._switchboard(probed)
         with self.gauge.reader(model, reference=True) as read:
 
-            def probe(number: int) -> list[Reading]:
-                return [read(place, {switch: np.array(number, np.int64)}) for place in places]
+            def readings(group: Sequence[Family], places: Sequence[int]) -> list[Reading]:
+                chosen = {switch: np.array([family in group for family in probed])}
+                return [read(place, chosen) for place in places]
 
-            all_float = probe(-1)
-            for number, group in enumerate(groups):
-                self.context.progress(f"measuring sensitivity: {number + 1} of {len(groups)}")
-                if (found := probe(number)) == all_float:
+            def probe(group: Sequence[Family], places: Sequence[int]) -> float:
+                if (found := readings(group, places)) == all_float[: len(found)]:
                     result.hidden.update(group)
+                else:
+                    result.hidden.difference_update(group)
                 probed_error = sum(local[each][probed[each]] for each in group)
                 for errors, kind in [(result.outputs, "budgeted"), (result.scores, "scores")]:
                     # Never zero, so that a layer which these samples spare still has a price.
                     gain = min(max(worst(found, kind), 1e-6), 1e3) ** 2 / probed_error
                     errors |= {f: {r: gain * e for r, e in local[f].items()} for f in group}
+                return worst(found)
+
+            few = self._some_places(count)
+            more = list(dict.fromkeys([*few, *self._some_places(2 * count + 1)]))
+            all_float, errors = readings([], more), []
+            for group in groups:
+                self.context.progress(f"measuring sensitivity: {len(errors) + 1} of {len(groups)}")
+                errors.append(probe(group, few))
+            # A few layers make most of the error, so those are probed alone, and on more samples.
+            ranked = sorted(zip(errors, groups), key=lambda pair: -pair[0])
+            suspects = [f for e, group in ranked if e > self.gauge.budget / 20 for f in group]
+            for family in suspects[: math.ceil(len(groups) * len(few) / len(more) / 2)]:
+                self.context.progress(f"measuring sensitivity again: {family.first.name}")
+                probe([family], more)
         return result
 
     def _some_places(self, count: int) -> list[int]:
@@ -90,13 +105,11 @@ class Prober:
             dict.fromkeys([*needed, *samples.spread(self.places, max(count - len(needed), 0))])
         )
 
-    def _switchboard(
-        self, groups: Sequence[Sequence[Family]], recipes: Mapping[Family, Recipe]
-    ) -> tuple[ir.Model, str]:
-        """A copy of the model, and its input that says which group is quantized."""
+    def _switchboard(self, recipes: Mapping[Family, Recipe]) -> tuple[ir.Model, str]:
+        """A copy of the model, and its input that says of each family whether it is quantized."""
         edit = self.context.edit(copy=True)
-        switch = edit.add_input("quantize/switch", ir.DataType.INT64, [])
-        numbers = {e: n for n, group in enumerate(groups) for each in group for e in each.layers}
+        switch = edit.add_input("quantize/switch", ir.DataType.BOOL, [len(recipes)])
+        numbers = {layer: number for number, each in enumerate(recipes) for layer in each.layers}
         by_layer = {layer: recipe for each, recipe in recipes.items() for layer in each.layers}
         forms: dict[Layer, Form] = {
             layer: functools.partial(_switched, layer, form, switch, numbers[layer])
@@ -167,6 +180,6 @@ def _groups(families: Sequence[Family], size: int) -> list[Sequence[Family]]:
 def _switched(
     layer: Layer, form: Form, switch: ir.Value, number: int, op: Builder, known: Dequantized
 ) -> Any:
-    """The quantized layer if the switch is at `number`, and else the float one."""
+    """The quantized layer if the switch is on at `number`, and else the float one."""
     quantized, as_it_is = op.subgraph(lambda op: form(op, {})), op.subgraph(lambda op: layer.output)
-    return op.If(op.Equal(switch, number), then_branch=quantized, else_branch=as_it_is)
+    return op.If(op.Gather(switch, number), then_branch=quantized, else_branch=as_it_is)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,21 +34,23 @@ class Usage:
         self._reached: set[ir.Value] = set()  # by the samples, which the typical feed may not be
         self.elements: dict[ir.Value, int] = {}  # the most that one run has given
         self.places: list[int] = []  # a few, which together reach every layer that any does
-        self.seconds = 1e-4  # an estimate of the longest run, which is the same on any machine
+        self.seconds = 1e-4  # an estimate for a sample, which is the same on any machine
         edit, shapes = context.edit(copy=True), {}
         for value in dict.fromkeys(value for layer in layers for value in _around(layer)):
             with edit.after(value) as op:
                 shapes[value] = op.Shape(value)
-        places = sorted(gauge.places, key=lambda each: -samples.size_of(gauge.feeds(each)[0]))
+        sizes = {place: samples.size_of(gauge.feeds(place)[0]) + 1 for place in gauge.places}
+        places = sorted(sizes, key=lambda place: -sizes[place])
         tried: list[tuple[int | None, samples.Feed]] = [(None, gauge.typical_feed)]
         feeds = itertools.chain(tried, ((p, feed) for p in places for feed in gauge.feeds(p)))
         for_places, for_runs = itertools.tee(feeds)
         results = context.evaluate([*shapes.values()], (feed for _, feed in for_runs), edit.model)
         for number, ((place, _), found) in enumerate(zip(for_places, results)):
-            sizes = [[tuple(shape.tolist()) for shape in occurrences(each)] for each in found]
-            self._add(number, place, dict(zip(shapes, sizes)))
+            listed = [[tuple(shape.tolist()) for shape in occurrences(each)] for each in found]
+            self._add(number, place, dict(zip(shapes, listed)))
             if len(self._reached) == len(layers):
                 break
+        self.seconds *= statistics.mean(sizes.values()) / max(sizes.values())
 
     def _add(
         self, number: int, place: int | None, shapes: dict[ir.Value, list[tuple[int, ...]]]
