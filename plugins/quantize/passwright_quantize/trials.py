@@ -53,14 +53,15 @@ class Trials:
         budget = self.gauge.budget
         fitting: list[tuple[Option, list[Reading]]] = []  # the best last
         optimism, ceiling = 1.0, math.inf  # no choice predicted at the ceiling or over has fitted
+        tried = 0  # since the last validation
         # A caller's metric has a scale of its own, which only a trial can tell.
         allowed = 0.05 if is_custom else budget * _AIM / 1.1
         for number in range(1, _MOST_TRIALS + 1):
             option = knapsack.within(allowed, LEAST_PRICE / allowed**2)
             gain = fitting[-1][0].cost - option.cost if fitting else math.inf
-            if fitting and (gain <= _WORTH_A_TRIAL or number > _TRIALS):
+            if fitting and (gain <= _WORTH_A_TRIAL or tried >= _TRIALS):
                 option, seen = fitting.pop()
-                unseen = self._validated(option.choice)
+                unseen, tried = self._validated(option.choice), 1
                 if (error := bound(unseen)) <= budget:
                     return Trial(option.choice, unseen, seen if self.folds else [])
                 # Part of the gap is chance, which the next choice does not inherit.
@@ -70,6 +71,7 @@ class Trials:
                 return None
             else:
                 self.context.progress(f"trying plan {number}")
+                tried += 1
                 with self.gauge.reader(self.model(option.choice)) as read:
                     seen = [read(place) for place in self.places]
                 error = optimism * bound(seen)
