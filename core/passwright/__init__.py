@@ -75,7 +75,6 @@ from passwright._shapes.facts import Fact
 from passwright._support.errors import ModelError, Refusal, UsageError
 from passwright._targets.combination import CombinedTarget
 from passwright._targets.target import Target
-from passwright._tools.timing import paired_times
 from passwright._verify.deviation import Deviation
 from passwright._verify.error_measure import ErrorMeasure
 from passwright._verify.folders import Folder, Generated, Generation
@@ -163,7 +162,6 @@ __all__ = [
     "optimize",
     "optimize_file",
     "optimize_ir",
-    "paired_times",
     "rank",
     "remove_unused_functions",
     "remove_unused_nodes",
