@@ -87,7 +87,7 @@ class Prober:
 
             few = self._some_places(count)
             more = list(dict.fromkeys([*few, *self._some_places(2 * count + 1)]))
-            all_float, errors = readings([], more), []
+            all_float, errors = readings([], more), list[float]()
             for group in groups:
                 self.context.progress(f"measuring sensitivity: {len(errors) + 1} of {len(groups)}")
                 errors.append(probe(group, few))
