@@ -35,3 +35,18 @@ def test_a_copy_that_the_caller_has_folded_stays():
     tied = passwright.optimize(decoder(EMBEDDING.T))
     settings = {"fold_constants.should_fold": lambda node: True}
     assert "Transpose" not in operators(passwright.optimize(tied, settings=settings))
+
+
+@pytest.mark.parametrize(
+    "head", ["s = Mul(h, k)  y = MatMul(s, head)", "p = MatMul(h, head)  y = Mul(p, k)"]
+)
+def test_a_factor_beside_the_head_does_not_untie_it(head):
+    before = proto(
+        f"""g (int64[B,T] ids) => (float[?,?,?] y) <float k = {{0.3}}>
+        {{ e = Gather(embedding, ids)  h = Tanh(e)  {head} }}""",
+        embedding=EMBEDDING,
+        head=EMBEDDING.T,
+    )
+    after = passwright.optimize(before)
+    assert {tensor.name for tensor in after.graph.initializer} == {"embedding", "k"}
+    assert_same(run(before, **IDS), run(after, **IDS))

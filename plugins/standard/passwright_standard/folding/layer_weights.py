@@ -17,7 +17,9 @@ from passwright_standard._common.numerics import (
     wide,
 )
 from passwright_standard._common.runtime_limits import need_gemm_with_bias, need_no_gelu
+from passwright_standard.folding.tied_weights import may_be_tied
 
+_TIED = "MatMul's weights are an embedding's, which is stored once"
 _LAYER = "(Conv | ConvTranspose | Gemm)(x, w, b, **_)"
 
 
@@ -176,6 +178,7 @@ class FuseMulIntoConv(_Fusion, name="fuse_mul_into_conv"):
         need(
             c.ndim == 0 or (c.size == c.shape[-1] and c.ndim <= rank(x)), "the factor is not a row"
         )
+        need(not may_be_tied(w), _TIED)
         scale = factor_of(mul, wide(c).reshape(-1))
         product: Value = op.MatMul(x, scaled(op, w, scale))
         if add is None or b is None:
@@ -236,6 +239,7 @@ class FuseAffineBeforeConv(_Fusion, name="fuse_affine_before_conv"):
         need(
             c.ndim == 0 and w.dtype.itemsize >= 4, "the factor is not one number of full precision"
         )
+        need(not may_be_tied(w), _TIED)
         return op.MatMul(x, scaled(op, w, factor_of(mul, wide(c))))
 
 

@@ -3,9 +3,22 @@
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, RulePass, Trait, Value, const, is_scalar, need, rule, traits
+from passwright import (
+    Builder,
+    Const,
+    Context,
+    RulePass,
+    Trait,
+    Value,
+    const,
+    is_scalar,
+    need,
+    rule,
+    traits,
+)
 from passwright_standard._common.numerics import moderate_factor, narrow
 from passwright_standard._common.views import VIEW
+from passwright_standard.folding.shared_scales import scale_shared_weights
 
 _LOOKBACK = 8  # nodes that a factor may pass, which keeps the time for each match constant
 
@@ -14,6 +27,9 @@ class MoveScalesToWeights(
     RulePass, name="move_scales_to_weights", stage="fuse", kind="fuse", improves="compute"
 ):
     """Move a scalar factor up through views and products, to weights or a factor that absorb it."""
+
+    def finalize(self, model: ir.Model, context: Context) -> int:
+        return scale_shared_weights(model, context)
 
     @rule(f"mul = (Mul | Div)(node := ({VIEW} | Transpose)(x, *rest, **_), c)", rounds=True)
     def through_view(

@@ -4,7 +4,7 @@ import collections
 
 import onnx_ir as ir
 
-from passwright import FOLDED_FROM_KEY, Const, Context, Value
+from passwright import FOLDED_FROM_KEY, Const, Context, Value, const
 from passwright_standard._common.fingerprints import fingerprint
 from passwright_standard._common.size_budget import folding_allowance
 
@@ -20,7 +20,7 @@ def tie_transposed_copies(graph: ir.Graph, context: Context) -> int:
     large = [c for c in stored if c.ndim == 2 and c.dtype.kind == "f" and c.nbytes > 2 * least]
     embeddings = collections.defaultdict(list)
     for each in large:
-        if any(user.op_type == "Gather" and index == 0 for user, index in each.value.uses()):
+        if _is_embedding(each.value):
             embeddings[each.dtype, each.shape[::-1]].append(each)
     return sum(
         any(
@@ -30,6 +30,25 @@ def tie_transposed_copies(graph: ir.Graph, context: Context) -> int:
         for copy in large
         if _is_only_multiplied(context, copy.value)
     )
+
+
+def may_be_tied(weights: Const) -> bool:
+    """Whether these may be an embedding's transposed copy, which a factor would untie."""
+    graph = weights.value.graph
+    tables = graph.initializers.values() if graph is not None and weights.ndim == 2 else ()
+    return any(
+        _is_embedding(table) and (found := const(table)) and _start_alike(found, weights)
+        for table in tables
+        if table.const_value is not None and table.const_value.shape == weights.shape[::-1]
+    )
+
+
+def _is_embedding(table: Value) -> bool:
+    return any(user.op_type == "Gather" and index == 0 for user, index in table.uses())
+
+
+def _start_alike(first: Const, second: Const) -> bool:
+    return bool(first.size and first.head().flat[0] == second.head().flat[0])
 
 
 def _is_only_multiplied(context: Context, weights: Value) -> bool:
@@ -44,7 +63,7 @@ def _is_only_multiplied(context: Context, weights: Value) -> bool:
 def _tie(context: Context, graph: ir.Graph, embedding: Const, copy: Const) -> bool:
     if embedding.value.name in copy.value.meta.get(FOLDED_FROM_KEY, ()):
         return False  # someone has asked for this copy
-    if embedding.head().flat[0] != copy.head().flat[0]:
+    if not _start_alike(embedding, copy):
         return False
     with context.dry_run(copy.value.consumers()[0]) as op:
         transposed = context.const(op.Transpose(embedding, perm=[1, 0]))
