@@ -45,7 +45,9 @@ def interface_edit(first: ir.Model, second: ir.Model) -> InterfaceEdit:
         return [(value.name, value.type) for value in (*_fed(model), *model.graph.outputs)]
 
     if interface_change(first, second) is None:
-        return InterfaceEdit.NONE
+        outputs = zip(first.graph.outputs, second.graph.outputs)
+        is_cut = not all(_takes(new.shape, old.shape) for old, new in outputs)
+        return InterfaceEdit.OTHER if is_cut else InterfaceEdit.NONE
     if interface_change(first, second, any_float=True) is None:
         return InterfaceEdit.FLOAT_TYPES
     if typed_names(first) == typed_names(second):

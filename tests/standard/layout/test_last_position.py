@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 
@@ -42,3 +43,46 @@ def test_other_users_of_a_cut_output_still_get_all_of_it():
 def test_a_mistake_is_named(attrs, message):
     with pytest.raises(passwright.UsageError, match=message):
         kept(proto(DECODER, w=normal(4, 6)), **attrs)
+
+
+def test_each_branch_of_a_merged_decoder_multiplies_only_the_last_position():
+    before = proto(
+        """g (float[N,S,4] x, bool c) => (float[N,S,6] logits)
+        { logits = If(c) <then_branch = a () => (float[N,S,6] p) { p = MatMul(x, w) },
+            else_branch = b () => (float[N,S,6] q) { t = Softmax<axis=1>(x)  q = MatMul(t, w) }> }""",
+        w=normal(4, 6),
+    )
+    after = kept(before)
+    assert operators(after) == ["If"]
+    assert [each.g.node[-1].op_type for each in after.graph.node[0].attribute] == ["MatMul"] * 2
+    for c in True, False:
+        feed = {"x": normal(2, 5, 4), "c": np.array(c)}
+        assert_same([run(before, **feed)[0][:, -1:]], run(after, **feed))
+    assert kept(after) == after
+
+
+def quantized_head(product):
+    return proto(
+        f"""g (float[N,S,32] x) => (float[N,S,6] logits)
+        {{ p = com.microsoft.{product}  logits = Add(p, bias) }}""",
+        imports=', "com.microsoft" : 1',
+        packed=np.arange(6 * 16, dtype=np.uint8).reshape(6, 1, 16),
+        integers=np.ones((32, 6), np.int8),
+        scales=normal(6),
+        bias=normal(6, seed=1),
+    )
+
+
+def test_the_cut_goes_before_a_head_of_four_bits():
+    before = quantized_head("MatMulNBits<K=32, N=6, block_size=32>(x, packed, scales)")
+    after, x = kept(before), normal(2, 5, 32)
+    assert operators(after) == ["Slice", "MatMulNBits", "Add"]
+    assert_same([run(before, x=x)[0][:, -1:]], run(after, x=x))
+
+
+def test_a_head_that_the_cut_cannot_pass_is_named(tmp_path):
+    onnx.save(quantized_head("DynamicQuantizeMatMul(x, integers, scales)"), tmp_path / "in.onnx")
+    report = passwright.optimize_file(
+        tmp_path / "in.onnx", tmp_path / "out.onnx", add="keep_last_position"
+    )
+    assert "the cut cannot pass com.microsoft::DynamicQuantizeMatMul" in report.notes[0]
