@@ -12,13 +12,13 @@ RELEASE = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2])
 CHOICES = [
     *((Block(mask), "Attention") for mask in MASKS),
     *((Block(mask, shared=2), "MultiHeadAttention") for mask in MASKS),
-    *((Block(mask, cache=True), "MultiHeadAttention") for mask in MASKS),
+    *((Block(mask, cache=True, size=6), "MultiHeadAttention") for mask in MASKS),
     (Block(biased=False, heads=2, shared=2, size=4), "Attention"),
     (Block(rotated=8), "MultiHeadAttention"),
     (Block(rotated=4, own_positions=True), "MultiHeadAttention"),
     (Block(shared=1, rotated=8), "MultiHeadAttention"),
     (Block(shared=2, size=6), "MultiHeadAttention"),
-    (Block(shared=2, rotated=8, cache=True), "MultiHeadAttention"),
+    (Block(shared=2, rotated=8, cache=True), "GroupQueryAttention"),
 ]
 
 
@@ -36,7 +36,7 @@ def test_the_kernel_whose_limits_hold_is_chosen(block, kernel):
         *((Block(mask, shared=2), "GroupQueryAttention") for mask in MASKS),
         (Block(shared=1, rotated=8), "GroupQueryAttention"),
         (Block(shared=2, size=6), "MultiHeadAttention"),
-        (Block(shared=2, cache=True), "MultiHeadAttention"),
+        (Block(shared=2, size=6, cache=True), "MultiHeadAttention"),
     ],
     ids=str,
 )

@@ -116,6 +116,7 @@ class SpellOut(passwright.Pass, name="test.spell_out"):
     [
         Block(),
         Block(shared=2, rotated=8),
+        Block("guarded", shared=2, cache=True),
         Block(rotated=4, own_positions=True),
         Block(shared=2, cache=True),
         None,
@@ -123,7 +124,9 @@ class SpellOut(passwright.Pass, name="test.spell_out"):
     ids=str,
 )
 def test_reference_bodies_agree_with_the_kernels(block):
-    original, feed = (block.proto(), block.feed(4, 6)) if block else (encoder(), TOKENS)
+    original, feed = (
+        (block.proto(), block.feed(4, 6, 3 * block.cache)) if block else (encoder(), TOKENS)
+    )
     fused = optimized(original, [], target="ort", add=ON_REQUEST)
     expected, model = run(fused, **feed), ir.from_proto(fused)
     passwright.Pipeline(["ort.fuse_quick_gelu", SpellOut()]).run(model)

@@ -1,7 +1,17 @@
 """Transformer fusions for ONNX Runtime: `passwright optimize IN -o OUT --target ort`."""
 
 import passwright
-from passwright_ort import activations, attention, matmul, normalization, operators, opset
+from passwright_ort import (
+    activations,
+    attention,
+    cached_attention,
+    in_place,
+    matmul,
+    normalization,
+    operators,
+    opset,
+    releases,
+)
 
 PASSWRIGHT_API = 1
 
@@ -20,12 +30,15 @@ _STANDARD = [
 _IN_TARGET = [
     opset.RaiseOpset,
     attention.FuseRotaryEmbedding,
+    cached_attention.FuseCachedAttention,
+    in_place.UpdateCacheInPlace,
     attention.FuseAttention,
     normalization.FuseSkipRmsNormalization,
     activations.FuseGelu,
     activations.FuseQuickGelu,
     matmul.FuseIntegerMatmul,
     matmul.FuseMatmul,
+    releases.NoteRelease,
 ]
 _ON_REQUEST = [normalization.FuseEmbedLayerNormalization, normalization.FuseSkipLayerNormalization]
 
@@ -36,7 +49,8 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     for each in _ON_REQUEST:
         registry.add(each)
     doc = "ONNX Runtime's own operators for transformers"
-    registry.add_target(passwright.Target("ort", doc, add=[*_STANDARD, *fusions], portability={}))
+    passes, settings = [*_STANDARD, *fusions], {"recognize_attention.float16": True}
+    registry.add_target(passwright.Target("ort", doc, passes, settings=settings, portability={}))
 
 
 @passwright.hookimpl

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from passwright import (
     Builder,
     Const,
-    Context,
     Value,
     can_merge_heads,
+    dtype,
     merge_heads,
     need,
     rank,
@@ -50,6 +50,13 @@ class FuseRotaryEmbedding(
         y = op.call(ort.RotaryEmbedding, merge_heads(op, x), positions, *tables, **attrs)
         return split_heads(op, y, heads)
 
+    @rule("node = RotaryEmbedding(x, *tables, **_)")
+    def merged_heads(self, op: Builder, node: ir.Node, x: Value, tables: list[Value]) -> Value:
+        """RotaryEmbedding(Transpose(x)) → Transpose(RotaryEmbedding(x)), which attention takes"""
+        need(rank(x) == 4 and can_merge_heads(x), "no Transpose has put the heads apart")
+        heads = static_size(x, 1)
+        return split_heads(op, op.remake(node, merge_heads(op, x), *tables, num_heads=heads), heads)
+
 
 def _projection(name: str) -> str:
     return f"(MatMul(x, w{name}) | Add(MatMul(x, w{name}), b{name}))"
@@ -63,12 +70,7 @@ class FuseAttention(
 ):
     """Use Attention or MultiHeadAttention, whichever does more."""
 
-    group_query: Annotated[bool, "Use GroupQueryAttention too; it needs onnxruntime 1.30"] = False
-
-    def finalize(self, model: ir.Model, context: Context) -> int:
-        if self.group_query and any(n.op_type == "GroupQueryAttention" for n in context.nodes()):
-            context.note("GroupQueryAttention needs onnxruntime 1.30 or later")
-        return super().finalize(model, context)
+    group_query: Annotated[bool, "Use GroupQueryAttention without a cache too"] = False
 
     @rule(_ATTENTION, may_grow=True)
     def grouped(
@@ -89,7 +91,7 @@ class FuseAttention(
         inputs = q, k, v, None, None, last, length, None, None, None, mask
         attrs: dict[str, Any] = {"num_heads": heads, "kv_num_heads": groups, "scale": scale}
         y, _, _ = op.call(ort.GroupQueryAttention, *inputs, causal=0, **attrs)
-        return _finished(op, y, heads, mask if zero else None)
+        return with_heads_apart(op, y, heads, hidden_rows(op, mask, zero))
 
     @rule(_ATTENTION, may_grow=True)
     def multi_head(
@@ -103,7 +105,7 @@ class FuseAttention(
             k, v = repeat_heads(op, k, heads), repeat_heads(op, v, heads)
         inputs = merge_heads(op, q), k, v, None, None, mask
         y = op.call(ort.MultiHeadAttention, *inputs, num_heads=heads, scale=scale)
-        return _finished(op, y, heads, mask if zero else None)
+        return with_heads_apart(op, y, heads, hidden_rows(op, mask, zero))
 
     @rule(
         f"""
@@ -221,11 +223,16 @@ def _joined(op: Builder, biases: list[Const | None], widths: list[int]) -> Value
     return op.constant(np.concatenate(parts))
 
 
-def _finished(op: Builder, y: Value, heads: int, zeroing: Value | None) -> Value:
-    """The heads apart. The kernels give NaN for a row of -inf, where `zeroing` asks for zeros."""
-    if zeroing is None:
+def hidden_rows(op: Builder, mask: Value | None, is_guarded: int) -> Value | None:
+    """The queries that are to give zeros. The kernels give NaN for a row of -inf."""
+    if mask is None or not is_guarded:
+        return None
+    return op.Less(op.ReduceMax(mask, [3]), np.finfo(dtype(mask)).min)
+
+
+def with_heads_apart(op: Builder, y: Value, heads: int, hidden: Value | None) -> Value:
+    if hidden is None:
         return split_heads(op, y, heads)
-    is_masked = op.Less(op.ReduceMax(zeroing, [3]), np.finfo(np.float32).min)
-    if shape(zeroing)[1] == 1:
-        return split_heads(op, op.Where(op.Squeeze(is_masked, [1]), 0.0, y), heads)
-    return op.Where(is_masked, 0.0, split_heads(op, y, heads))
+    if shape(hidden)[1] == 1:
+        return split_heads(op, op.Where(op.Squeeze(hidden, [1]), 0.0, y), heads)
+    return op.Where(hidden, 0.0, split_heads(op, y, heads))

@@ -2,13 +2,14 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, Value, fact, need, rank, rule, shape, static_size
+from passwright import Builder, Const, Value, dtype, fact, need, rank, rule, shape, static_size
 from passwright_ort import operators as ort
 from passwright_ort.fusion import Fusion, need_float32
 
 # The sum comes first, so that the new node stands before whatever else reads it.
 _SUM = "total = (Add | Sum)(Add(x, bias) | x, skip) | Sum(x, bias, skip)"
 _LAYER_NORM = "(LayerNormalization | passwright.LayerNormalization)"
+_RMS_NORM = "(RMSNormalization | passwright.RMSNormalization)"
 
 
 def _need_rows(x: Value, axis: int | None, *rows: Const | None) -> None:
@@ -37,12 +38,20 @@ class FuseSkipRmsNormalization(
 ):
     """Use SkipSimplifiedLayerNormalization for a residual sum and its RMS normalization."""
 
-    @rule(f"{_SUM}\ntotal, passwright.RMSNormalization(total, gamma, epsilon=epsilon)", rounds=True)
+    @rule(f"{_SUM}\ntotal, {_RMS_NORM}(total, gamma, axis=axis, epsilon=epsilon)", rounds=True)
     def skip(
-        self, op: Builder, x: Value, bias: Const | None, skip: Value, gamma: Const, epsilon: float
+        self,
+        op: Builder,
+        x: Value,
+        bias: Const | None,
+        skip: Value,
+        gamma: Const,
+        axis: int | None,
+        epsilon: float,
     ) -> tuple[Value, Value]:
         """RMSNormalization(x + bias + skip) → SkipSimplifiedLayerNormalization(x, skip, bias)"""
-        _need_rows(x, None, gamma, bias)
+        _need_rows(x, axis, gamma, bias)
+        need(gamma.dtype == dtype(x), "RMSNormalization's scale has another type")
         _need_skip(x, skip)
         y, _, _, total = op.call(
             ort.SkipSimplifiedLayerNormalization, x, skip, gamma, bias, epsilon=epsilon, outputs=4

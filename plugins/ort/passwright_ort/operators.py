@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from passwright import (
     Builder,
+    Fact,
     Trait,
     Value,
     merge_heads,
@@ -92,7 +93,7 @@ def Attention(
     return _attend(op, q, k, v, attention_bias, scale)
 
 
-@_microsoft
+@operator(DOMAIN, traits=Trait.FLOAT16)
 def GroupQueryAttention(
     op: Builder,
     query: Value,
@@ -106,17 +107,45 @@ def GroupQueryAttention(
     sin_cache: Value | None = None,
     position_ids: Value | None = None,
     attention_bias: Value | None = None,
+    head_sink: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_norm_weight: Value | None = None,
+    k_norm_weight: Value | None = None,
+    query_seqlens: Value | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0.0,
     causal: int = 1,
 ) -> tuple[Value, Value, Value]:
-    """Attention in which heads share keys and values. Here all sequences have the full length."""
-    _unused(past_key, past_value, cos_cache, sin_cache, position_ids)
-    need(not causal, "this pack writes no causal GroupQueryAttention")
+    """Attention in which heads share keys and values. Here all sequences have the full length.
+
+    Of a cache, it reads as many positions as the total has beyond the new ones.
+    """
+    _unused(cos_cache, sin_cache, position_ids, head_sink)
+    _unused(k_scale, v_scale, q_norm_weight, k_norm_weight)
+    need(attention_bias or not causal, "this pack writes no causal attention without a bias")
     k, v = _apart(op, key, kv_num_heads), _apart(op, value, kv_num_heads)
+    if past_key is not None and past_value is not None:
+        total = op.Reshape(op.Cast(total_sequence_length, to=ir.DataType.INT64), [1])
+        length = op.Sub(total, op.Gather(op.Shape(key), [1]))
+        k = op.Concat(op.Slice(past_key, [0], length, [2]), k, axis=2)
+        v = op.Concat(op.Slice(past_value, [0], length, [2]), v, axis=2)
+    if causal:
+        keys, new = (op.Range(0, op.Gather(op.Shape(x), n), 1) for x, n in ((k, 2), (key, 1)))
+        rows = op.Unsqueeze(op.Add(new, op.Sub(op.Shape(keys), op.Shape(new))), [1])
+        attention_bias = op.Where(op.Greater(keys, rows), -math.inf, attention_bias)
     return _attend(op, _apart(op, query, num_heads), k, v, attention_bias, scale), k, v
+
+
+@GroupQueryAttention.infer
+def _attended(
+    query: Fact, key: Fact, value: Fact, past_key: Fact | None, *others: Fact | None, **_: object
+) -> list[Fact]:
+    """A cache in place is longer than the body's, so its shape stays unknown."""
+    cache = Fact((past_key or query).dtype)
+    return [Fact(query.dtype, query.shape), cache, cache]
 
 
 @_microsoft

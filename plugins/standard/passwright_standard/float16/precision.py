@@ -47,6 +47,8 @@ class Precision:
         self._keeps_outputs = keeps_outputs
         self._context, self._opset = context, model.opset_imports.get("", 0)
         nodes = list(context.nodes(model.graph))
+        state = {each.input for each in context.state} if keeps_outputs else set()
+        self._caches = {value for value in model.graph.inputs if value.name in state}
         self._singles = {
             value
             for node in nodes
@@ -108,6 +110,8 @@ class Precision:
             return False
         if op in _ALWAYS_SINGLE or Trait.RANDOM in traits(node) or context.subgraphs(node):
             return False
+        if node.domain and self._caches.intersection(node.inputs):
+            return False  # a Cast would copy the cache that the kernel updates in place
         values = [value for value in (*node.inputs, *node.outputs) if value and value.name]
         if any(context.fact(value).dtype is None for value in values):
             return False

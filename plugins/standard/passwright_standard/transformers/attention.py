@@ -1,14 +1,19 @@
 """The spellings of scaled dot-product attention."""
 
 import math
-from typing import Any
+from typing import Annotated
+
+import numpy as np
+import onnx_ir as ir
 
 from passwright import (
     Builder,
+    Trait,
     Value,
     assume,
     axis,
     const,
+    dtype,
     fact,
     is_scalar,
     need,
@@ -16,6 +21,7 @@ from passwright import (
     rule,
     shape,
     static_size,
+    traits,
 )
 from passwright_standard._common.views import VIEW
 from passwright_standard.transformers.operators import Attention
@@ -28,6 +34,8 @@ _NOT_REPEATED = "Expand does not repeat heads"
 # It repeats, since repeated heads show only once the Transposes of the keys have cancelled.
 class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
     """Turn attention into `passwright::Attention`, for another pass to claim."""
+
+    float16: Annotated[bool, "Also attention in float16, if it has a key/value cache"] = False
 
     # Code written for `bmm` has batch and heads as one axis, and parts them only for the mask.
     @rule(
@@ -71,12 +79,9 @@ class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
         need(axis(softmax, softmax_axis) == rank(softmax) - 1, "the Softmax is not over the keys")
         keeps_rows = shape(softmax)[-1:] == shape(scores)[-1:] == shape(weights)[-1:]
         need(keeps_rows, "a Reshape regroups the rows of the Softmax")
+        need_float32(q, "the attention")
         _check_shapes(q, turned, v, weights)
-        source, factor = _unscaled(scaled)
-        need(source is product, "the scores are not scaled by one number")
-        (q, of_q), (turned, of_k) = _unscaled(q), _unscaled(turned)
-        scale = factor * of_q * of_k
-        need(1e-30 < scale < 1e30, "the scores' scale is extreme or not positive")
+        q, turned, scale = _with_one_scale(q, turned, product, scaled)
         if apart is None:
             need(shape(scores) == shape(weights), "the mask may widen the queries")
         else:
@@ -99,14 +104,53 @@ class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
         y = _attention(op, q, turned, v, mask, scale, is_guarded=guard is not None)
         return y if apart is None else _regrouped(op, y, [-1])
 
+    @rule(
+        """
+        product = MatMul(q, turned)
+        scaled = product | (Mul | Div)(product, _)
+        scores = Add(scaled | Cast(scaled, to=FLOAT), mask)
+        softmax = Softmax(scores | Cast(scores, to=FLOAT), axis=softmax_axis)
+        guarded = softmax | (guard := Where(IsNaN(softmax), 0, softmax))
+        weights = guarded | Cast(guarded, to=FLOAT16)
+        y = MatMul(weights, Cast(v, to=FLOAT) | v)
+        """,
+        may_grow=True,
+        rounds=True,
+    )
+    def half_precision(
+        self,
+        op: Builder,
+        q: Value,
+        turned: Value,
+        v: Value,
+        product: Value,
+        scaled: Value,
+        mask: Value,
+        softmax_axis: int,
+        guard: Value | None,
+        weights: Value,
+        y: Value,
+    ) -> Value:
+        """Softmax(scale * q @ kᵀ + mask) @ v, with Casts → passwright.Attention in float16"""
+        need(dtype(q) == dtype(v) == np.float16, "the attention is not in float16")
+        need(self.float16 and _is_appended_to(v), "attention in float16 needs a target and a cache")
+        need(rank(q) == 4 and softmax_axis in (3, -1), "the Softmax is not over the keys")
+        _check_shapes(q, turned, v, weights)
+        q, turned, scale = _with_one_scale(q, turned, product, scaled)
+        if dtype(mask) != np.float16:
+            mask = _in_float16(op, mask)
+        result = _attention(op, q, turned, v, mask, scale, is_guarded=guard is not None)
+        return result if dtype(y) == np.float16 else op.Cast(result, to=dtype(y))
+
     # PyTorch's newer exporter transposes the keys with batch and heads as one axis.
     @rule(
         f"""
-        wide_k = Expand(few_k, _)
+        wide_k = Expand(few_k := Unsqueeze(own_k, _) | _, _)
+        wide_v = Expand(few_v := Unsqueeze(own_v, _) | _, _)
         flat = {VIEW}(wide_k, *_, **_)
         k = flat | Transpose({VIEW}(Transpose(flat, perm=[0, 2, 1]), *_, **_), perm=[0, 1, 3, 2])
-        v = {VIEW}(wide_v := Expand(few_v, _), *_, **_)
-        passwright.Attention(q, k, v, mask, **attrs)
+        v = {VIEW}(wide_v, *_, **_)
+        node = (Attention | passwright.Attention)(q, k, v, mask, **_)
         """,
         shared=True,
     )
@@ -122,7 +166,9 @@ class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
         wide_v: Value,
         few_k: Value,
         few_v: Value,
-        attrs: dict[str, Any],
+        own_k: Value | None,
+        own_v: Value | None,
+        node: ir.Node,
     ) -> Value:
         """Attention(q, Reshape(Expand(k)), Reshape(Expand(v))) → Attention(q, k, v)"""
         need(shape(flat)[-2:] == shape(k)[2:], "a Reshape regroups the keys")
@@ -132,13 +178,16 @@ class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
             need(shape(few) == (batch, heads, 1, *rest), _NOT_REPEATED)
             need(shape(x) == (batch, heads * times, *rest), _NOT_REPEATED)
         need(static_size(few_k, 1) == static_size(few_v, 1), "keys and values repeat differently")
-        return op.call(Attention, q, _squeezed(op, few_k), _squeezed(op, few_v), mask, **attrs)
+        if not node.domain:
+            need(len(node.outputs) == 1, "Attention also returns its keys")
+            # Before release 1.25, onnxruntime counts the heads of a mask as those of the keys.
+            need(mask is None or shape(mask)[-3:-2] in ((), (1,)), "Attention's mask is per head")
+        k, v = _squeezed(op, few_k, own_k), _squeezed(op, few_v, own_v)
+        return op.remake(node, q, k, v, mask, **({} if node.domain else {"kv_num_heads": None}))
 
 
-def _squeezed(op: Builder, few: Value) -> Value:
-    """Without axis 2. A claim looks at where keys come from, so an Unsqueeze cancels at once."""
-    node = few.producer()
-    source = node.inputs[0] if node and node.op_type == "Unsqueeze" else None
+def _squeezed(op: Builder, few: Value, source: Value | None) -> Value:
+    """Without axis 2. Fusions look at where keys come from, so an Unsqueeze cancels at once."""
     is_undone = source is not None and shape(source) == shape(few)[:2] + shape(few)[3:]
     return source if source and is_undone else op.Squeeze(few, [2])
 
@@ -180,7 +229,6 @@ def _regrouped(op: Builder, x: Value, leading: list[int]) -> Value:
 
 
 def _check_shapes(q: Value, turned: Value, v: Value, weights: Value) -> None:
-    need_float32(q, "the attention")
     ndim = rank(weights)
     has_axes = ndim in (3, 4) and rank(q) == rank(turned) == rank(v) == ndim
     need(has_axes, "the MatMuls' operands do not all have 3 axes, or all 4")
@@ -193,6 +241,36 @@ def _check_shapes(q: Value, turned: Value, v: Value, weights: Value) -> None:
         heads = static_size(turned, 1)
         agree = heads == shape(v)[1] and heads in (1, static_size(q, 1))
         need(agree, "queries, keys and values have different numbers of heads")
+
+
+def _with_one_scale(
+    q: Value, turned: Value, product: Value, scaled: Value
+) -> tuple[Value, Value, float]:
+    source, factor = _unscaled(scaled)
+    need(source is product, "the scores are not scaled by one number")
+    (q, of_q), (turned, of_k) = _unscaled(q), _unscaled(turned)
+    scale = factor * of_q * of_k
+    need(1e-30 < scale < 1e30, "the scores' scale is extreme or not positive")
+    return q, turned, scale
+
+
+def _is_appended_to(values: Value | None) -> bool:
+    while values is not None and (node := values.producer()) is not None:
+        if node.op_type == "Concat":
+            return True
+        values = node.inputs[0] if Trait.MOVES_DATA in traits(node) else None
+    return False
+
+
+def _in_float16(op: Builder, mask: Value) -> Value:
+    """Only -inf may become -inf, or a row that was averaged would give NaN."""
+    node = mask.producer()
+    if node is not None and node.op_type == "Where" and all(map(const, node.inputs[1:])):
+        condition, *numbers = filter(None, node.inputs)  # fusions then still see the condition
+        return op.Where(condition, *(_in_float16(op, each) for each in numbers))
+    least = float(np.finfo(np.float16).min)
+    limited = op.Where(op.Equal(mask, -math.inf), mask, op.Max(mask, least))
+    return op.Cast(limited, to=ir.DataType.FLOAT16)
 
 
 def _unscaled(x: Value) -> tuple[Value, float]:

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Context, RulePass, Value, dtype, fact, need, shape
+from passwright import Builder, Context, RulePass, Trait, Value, dtype, fact, need, shape, traits
 from passwright_standard.transformers.naming import ORIGINAL_NAMES, OriginalNames
 
 
@@ -22,11 +22,15 @@ def need_float32(x: Value, what: str) -> None:
 
 
 def size_of(op: Builder, x: Value, axis: int) -> Value:
-    """One size as a list, read from a graph input if possible, so that `x` can be fused away."""
+    """One size as a list, read as early in the graph as possible, so that `x` can be fused away."""
     size = shape(x)[axis]
     if isinstance(size, int):
         return op.constant([size])
     for source in x.graph.inputs if x.graph is not None else ():
         if size in (sizes := fact(source).shape or ()):
             return op.Gather(op.Shape(source), [sizes.index(size)])
-    return op.Gather(op.Shape(x), [axis])
+    while (node := x.producer()) and Trait.MOVES_DATA in traits(node) and node.inputs[0]:
+        if node.inputs[0].is_graph_output() or size not in (fact(node.inputs[0]).shape or ()):
+            break
+        x = node.inputs[0]
+    return op.Gather(op.Shape(x), [shape(x).index(size)])

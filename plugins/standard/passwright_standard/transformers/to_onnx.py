@@ -18,7 +18,7 @@ from passwright import (
     static_size,
 )
 from passwright_standard.transformers.attention import lower_bound
-from passwright_standard.transformers.recognition import size_of
+from passwright_standard.transformers.recognition import need_float32, size_of
 
 _MINIMUM = np.finfo(np.float32).min
 _ABOVE_MINIMUM = np.nextafter(_MINIMUM, np.float32(0))
@@ -68,6 +68,7 @@ class FuseAttention(
     ) -> Value:
         """passwright.Attention(q, k, v, mask) → Attention(q, k, v, mask)"""
         need(op.has("Attention"), f"opset {op.opset} has no Attention")
+        need_float32(q, "the attention")
         bias = None if mask is None else _portable_mask(op, mask, is_guarded=bool(zero))
         # Before release 1.30, onnxruntime may give NaN for a row of -inf, and not zeros.
         hidden = op.Less(op.ReduceMax(mask, [3]), _MINIMUM) if mask and zero else None
