@@ -1,10 +1,7 @@
 """Running `legalize` on small models, and checking the results in onnxruntime."""
 
 import passwright
-import passwright_standard
 from passwright import Target
-from passwright._plugins.catalog import Pack
-from passwright._plugins.registry import catalog_of
 from passwright.testing import check_pass
 from passwright_standard.legalize import explicit_forms, integer_layers, recurrence, resizing
 from support import assert_same, proto, run
@@ -26,11 +23,7 @@ WIDE_WINDOWS = {
 
 
 def legalizer(**support):
-    registry = passwright.PassRegistry()
-    catalog_of(registry).pack = "standard"
-    passwright_standard.passwright_register_passes(registry)
-    decompositions = passwright_standard.passwright_decompositions
-    catalog_of(registry).packs.append(Pack("standard", decompositions=decompositions))
+    registry = passwright.default_registry().copy()
     registry.add_target(Target("chip", **support))
     return passwright.build_pipeline(passes="legalize", target="chip", registry=registry)
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,13 @@ def proto(graph, opset=18, ir_version=10, imports="", **weights):
 
 def model(graph, **options):
     return ir.from_proto(proto(graph, **options))
+
+
+def pack_of(*members):
+    """A module without hooks, for `registry.add_pack`."""
+    module = types.ModuleType("acme")
+    vars(module).update({f"member_{index}": each for index, each in enumerate(members)})
+    return module
 
 
 def normal(*shape, seed=0):

@@ -1,6 +1,6 @@
 """Passwright: a plugin-based pass framework for ONNX models, and the optimizer built on it.
 
-This module and `passwright.testing` are the whole public surface.
+This module, `passwright.testing` and `passwright.compat` are the whole public surface.
 """
 
 from onnx_ir import Value
@@ -20,6 +20,8 @@ from passwright._api.onnxscript_compat import (
 )
 from passwright._api.optimizer import optimize, optimize_ir
 from passwright._api.verifying import VerificationError
+from passwright._debug.bisection import Blame
+from passwright._debug.explanation import Finding
 from passwright._device_ops.declaration import kernel
 from passwright._device_ops.signature import NHWC, Attrs
 from passwright._folding.evaluation import FOLDED_FROM_KEY
@@ -37,6 +39,7 @@ from passwright._passes.node_passes import PredicatePass, RulePass
 from passwright._passes.registrar import PassRegistrar
 from passwright._passes.results import PassResult, applied_passes
 from passwright._pipeline.pipeline import Pipeline
+from passwright._plugins.catalog import Pack
 from passwright._plugins.hooks import hookimpl
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import PassRegistry
@@ -59,10 +62,11 @@ from passwright._rewrite.queries import (
     static_size,
     traits,
 )
-from passwright._rewrite.rules import rule
+from passwright._rewrite.rules import Rule, rule
 from passwright._run.report import Report
 from passwright._runtime.onnx_runtime import OnnxRuntime
 from passwright._runtime.runtime import (
+    Feed,
     LoadedModel,
     LoadOptions,
     Runtime,
@@ -87,6 +91,7 @@ __all__ = [
     "NHWC",
     "Attrs",
     "Axes",
+    "Blame",
     "Builder",
     "CombinedTarget",
     "Const",
@@ -98,6 +103,8 @@ __all__ = [
     "Edit",
     "ErrorMeasure",
     "Fact",
+    "Feed",
+    "Finding",
     "Folder",
     "Generated",
     "Generation",
@@ -107,6 +114,7 @@ __all__ = [
     "ModelError",
     "OnnxRuntime",
     "Operator",
+    "Pack",
     "Pass",
     "PassRegistrar",
     "PassRegistry",
@@ -115,6 +123,7 @@ __all__ = [
     "PredicatePass",
     "Refusal",
     "Report",
+    "Rule",
     "RulePass",
     "Runtime",
     "RuntimeFailure",

@@ -8,6 +8,6 @@ from passwright._plugins.registry import catalog_of
 def registry(monkeypatch):
     """The default registry, for as long as the test adds to it."""
     shared = passwright.default_registry()
-    for table in ("passes", "targets", "runtimes"):
-        monkeypatch.setattr(catalog_of(shared), table, dict(getattr(catalog_of(shared), table)))
+    for name, table in vars(catalog_of(shared.copy())).items():
+        monkeypatch.setattr(catalog_of(shared), name, table)
     return shared

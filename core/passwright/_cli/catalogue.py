@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from passwright._passes.node_passes import RulePass, rules_of
 from passwright._plugins.catalog import Catalog, Pack
 from passwright._support.attributes import Attribute
 
-_OPTIONS = ("pack", "stage", "kind", "improves", "complete", "after", "before", "needs")
+_OPTIONS: tuple[str, ...] = (
+    "pack",
+    "stage",
+    "kind",
+    "improves",
+    "complete",
+    "after",
+    "before",
+    "needs",
+)
+_OPTIONS += ("brings", "deprecated")
 
 
 def _attribute(attribute: Attribute, settings: dict[str, str]) -> dict[str, Any]:
@@ -38,6 +50,31 @@ def pass_record(catalog: Catalog, pass_name: str) -> dict[str, Any]:
     }
 
 
+def mentions(
+    catalog: Catalog, record: dict[str, Any], words: Sequence[str], operator: str | None
+) -> bool:
+    """Whether a pass's name, text or rules hold all the words, and it works on the operator."""
+    if not (words or operator):
+        return True
+    made = catalog.new_pass(record["name"])
+    rules = list(rules_of(made)) if isinstance(made, RulePass) else []
+    if record["name"] == "legalize":
+        rules = [rule for pack in catalog.packs for rule in pack.decompositions()]
+    texts = [record["name"], record["doc"], *(f"{rule.name} {rule.__doc__}" for rule in rules)]
+    if not all(word.lower() in " ".join(texts).lower() for word in words):
+        return False
+    name = re.escape((operator or "").replace("::", "."))
+    named = " ".join([*texts[1:], *(rule.pattern for rule in rules)])
+    return not operator or bool(
+        re.search(rf"(?<![A-Za-z]){name}s?(?![A-Za-z])", named, _case_of(operator))
+    )
+
+
+def _case_of(operator: str) -> re.RegexFlag:
+    """`Add` must not find the word "add", but `conv` should find `Conv`."""
+    return re.IGNORECASE if operator.islower() else re.NOFLAG
+
+
 def presets(attribute: dict[str, Any]) -> str:
     return "".join(f" (target {t} sets {value})" for t, value in attribute["set_by"].items())
 
@@ -48,7 +85,7 @@ def pass_text(catalog: Catalog, pass_name: str) -> str:
     record["complete"] = "yes" if registrar.complete else "no"
     for field in (*_OPTIONS, "targets"):
         if value := record[field]:
-            lines.append(f"{field + ':':10}{value if isinstance(value, str) else ', '.join(value)}")
+            lines.append(f"{field + ':':9} {value if isinstance(value, str) else ', '.join(value)}")
     for title in ("attributes", "graph_attributes"):
         lines += ["", f"{title.replace('_', ' ')}:"] if record[title] else []
         for each in record[title]:
@@ -76,6 +113,7 @@ def pack_record(catalog: Catalog, pack: Pack) -> dict[str, Any]:
         "passes": sorted(
             n for n, info in catalog.passes.items() if loaded and info.declared.pack == pack.name
         ),
+        "needs": list(pack.needs),
         "targets": [target.name for target in pack.targets],
         "operators": [f"{operator.domain}::{operator.name}" for operator in pack.operators],
         "runtimes": [runtime.name for runtime in pack.runtimes],

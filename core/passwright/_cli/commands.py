@@ -18,6 +18,7 @@ from passwright._cli import catalogue, display, grammar, scaffold, summary, view
 from passwright._cli.display import say
 from passwright._cli.optimizing import optimize
 from passwright._cli.status import DONE, FAULT, OF_VERDICT
+from passwright._cli.target_description import target_text
 from passwright._plugins.catalog import Catalog
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
@@ -76,8 +77,11 @@ def _list(args: Namespace) -> int:
     filters = {key: getattr(args, key) for key in ("pack", "stage", "kind", "improves", "complete")}
     records = [catalogue.pass_record(_catalog(), name) for name in registry]
     records = [r for r in records if all(v is None or r[key] == v for key, v in filters.items())]
+    records = [r for r in records if catalogue.mentions(_catalog(), r, args.words, args.operator)]
     if args.json:
         print(json.dumps(records, indent=2))
+    elif not records:
+        say("No pass matches.")
     else:
         rows = [
             (
@@ -85,7 +89,7 @@ def _list(args: Namespace) -> int:
                 r["stage"],
                 r["kind"],
                 "yes" if "default" in r["targets"] else "",
-                r["summary"],
+                f"Deprecated: {r['deprecated']}" if r["deprecated"] else r["summary"],
             )
             for r in records
         ]
@@ -94,7 +98,11 @@ def _list(args: Namespace) -> int:
 
 
 def _show(args: Namespace) -> int:
-    say(catalogue.pass_text(_catalog(), args.name))
+    catalog, name = _catalog(), args.name.strip()
+    if not catalog.find(name) and catalog.could_be_target(name):
+        say(target_text(catalog, name))
+    else:
+        say(catalogue.pass_text(catalog, name))
     return DONE
 
 

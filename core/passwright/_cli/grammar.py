@@ -39,6 +39,12 @@ def with_shapes_joined(words: Sequence[str]) -> list[str]:
     return joined
 
 
+def files_to_load(words: Sequence[str]) -> list[str]:
+    early = _Parser(prog="passwright", add_help=False, allow_abbrev=False)
+    early.add_argument("--load", action="append", default=[])
+    return list(dict.fromkeys(early.parse_known_args(words)[0].load))
+
+
 def keywords_of(args: argparse.Namespace, group: type, catalog: Catalog) -> Any:
     """The keywords for those of a group's flags that were given."""
     found: dict[str, Any] = {}
@@ -115,6 +121,7 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
         for dest, metavar in positional.items():
             sub.add_argument(dest, metavar=metavar)
+        sub.add_argument("--load", action="append", metavar="FILE.py", help="use a file as a pack")
         return sub
 
     sub = command("optimize", "optimize a model, an exported folder, or several models")
@@ -160,13 +167,16 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
     _add_target_flags(sub, catalog)
 
     sub = command("list", "list the passes")
+    sub.add_argument("words", nargs="*", metavar="WORD", help="only those that mention these")
+    sub.add_argument("--operator", metavar="NAME", help="only those that work on this operator")
     sub.add_argument("--json", action="store_true")
     sub.add_argument("--pack", help="only this pack's")
     for flag, choices in (("--stage", STAGES), ("--kind", KINDS), ("--improves", IMPROVEMENTS)):
         sub.add_argument(flag, choices=choices)
     sub.add_argument("--complete", action=argparse.BooleanOptionalAction, help="done in one run")
 
-    command("show", "describe a pass", name="PASS")
+    command("show", "describe a pass or a target", name="NAME")
+
     command("packs", "list the installed packs").add_argument("--json", action="store_true")
     command("new-pack", "write a new pack into the folder NAME", name="NAME")
     return top

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
+import contextlib
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import importlib_metadata
 
@@ -12,6 +14,7 @@ from passwright._cli import grammar
 from passwright._cli.commands import COMMANDS
 from passwright._cli.display import say
 from passwright._cli.status import BAD_USAGE, DONE, report_error
+from passwright._plugins.catalog import Catalog
 from passwright._plugins.loader import default_registry
 from passwright._plugins.registry import catalog_of
 
@@ -21,14 +24,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # a pipe's code page may lack a model's names
             stream.reconfigure(errors="backslashreplace")
     try:
-        parser = grammar.parser(catalog_of(default_registry()))
-        args = parser.parse_args(grammar.with_shapes_joined(sys.argv[1:] if argv is None else argv))
-        if args.version:
-            say(f"passwright {importlib_metadata.version('passwright')}")
-            return DONE
-        if args.command is None:
-            parser.print_help(sys.stderr)
-            return BAD_USAGE
-        return COMMANDS[args.command](args)
+        words = grammar.with_shapes_joined(sys.argv[1:] if argv is None else argv)
+        with _loaded(grammar.files_to_load(words)) as catalog:
+            return _run(grammar.parser(catalog), words)
     except Exception as error:
         return report_error(error)
+
+
+@contextlib.contextmanager
+def _loaded(files: Sequence[str]) -> Iterator[Catalog]:
+    """The files are packs for this command only. They come first, since they may bring flags."""
+    registry = default_registry()
+    catalog = catalog_of(registry)
+    before = catalog.copy()
+    try:
+        for file in files:
+            registry.add_pack(file)
+        yield catalog
+    finally:
+        vars(catalog).update(vars(before))
+
+
+def _run(parser: argparse.ArgumentParser, words: Sequence[str]) -> int:
+    args = parser.parse_args(words)
+    if args.version:
+        say(f"passwright {importlib_metadata.version('passwright')}")
+        return DONE
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return BAD_USAGE
+    return COMMANDS[args.command](args)

@@ -48,6 +48,7 @@ def write_reproducer(
     )
     command = ["passwright", "optimize", "model.onnx", "-o", "result.onnx"]
     command += ["--pipeline", "pipeline.toml", *flags, *(["--feed", "feed.npz"] if feed else [])]
+    command += [f"--load={pack.file}" for pack in plan.packs() if pack.file]
     samples = run.evaluator.samples if run.evaluator.loads else ()
     command += ["--samples", "samples"] if samples else []
     try:

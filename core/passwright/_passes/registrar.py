@@ -36,6 +36,7 @@ class PassRegistrar:
         repeats: bool = False,
         improves: str = "none",
         changes_interface: bool = False,
+        deprecated: str = "",
         graph_attrs: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
@@ -46,6 +47,9 @@ class PassRegistrar:
         self.improves = self._one_of("improves", improves, IMPROVEMENTS)
         self.complete, self.costly, self.repeats = complete, costly, repeats
         self.changes_interface = changes_interface
+        if not isinstance(deprecated, str):
+            raise UsageError(f'{label(self)}: write deprecated="what to use instead"')
+        self.deprecated = deprecated
         self.after, self.before, self.needs = map(self._names, (after, before, needs))
         self.brings = self._names(brings)
         self.attributes: dict[str, Attribute] = {}

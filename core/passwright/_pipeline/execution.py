@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from passwright._io.protos import LOAD_WARNING
 from passwright._ir import walk
+from passwright._passes.base import info_of
 from passwright._passes.instrument import Instrument
 from passwright._pipeline.dumping import Dumper
 from passwright._pipeline.plan import Plan
@@ -55,7 +56,7 @@ def execute_and_report(
         pass_rows(journal, {name: plan.info(name).declared.pack for name in journal.passes}),
         {pack.name: pack.version for pack in packs},
         list(journal.assumptions),
-        [*from_loading, *plan.warnings, *journal.warnings],
+        [*from_loading, *plan.warnings, *_deprecations(plan), *journal.warnings],
         notes=list(journal.notes),
         details=dict(journal.details),
     )
@@ -71,3 +72,8 @@ def _check_avoided(plan: Plan, model: ir.Model) -> None:
             f"cannot avoid {some_of(left)}; 'passwright explain MODEL legalize' with the same "
             "flags says why"
         )
+
+
+def _deprecations(plan: Plan) -> list[str]:
+    advice = {each.name: info_of(each).declared.deprecated for each in plan}
+    return [f"pass {name!r} is deprecated: {text}" for name, text in advice.items() if text]

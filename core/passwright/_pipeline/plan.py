@@ -78,8 +78,10 @@ class Plan:
     def packs(self) -> list[Pack]:
         """The packs that are turned on."""
         names = self.named_packs | {info_of(each).declared.pack for each in self}
-        loaded = [p for p in self.catalog.packs if p.name in names and p.status == "loaded"]
-        return sorted(loaded, key=lambda pack: pack.name)
+        loaded = {pack.name: pack for pack in self.catalog.packs if pack.status == "loaded"}
+        for pack in reversed(loaded.values()):  # each comes after those that it needs
+            names |= {pack.name, *pack.needs} if pack.is_on or pack.name in names else set()
+        return [loaded[name] for name in sorted(loaded.keys() & names, key=str)]
 
     def operators(self) -> list[Operator]:
         listed = [each for target in self.target().members for each in target.runs or ()]
@@ -87,8 +89,9 @@ class Plan:
         return [*declared, *(each for each in listed if isinstance(each, Operator))]
 
     def decompositions(self) -> list[Rule]:
-        """Those of the targets' own packs come first, since they know their runtimes best."""
+        """Those of the targets' and the user's packs come first: they know their runtimes best."""
         owners = {self.catalog.target(name).pack for name in self.target().names}
+        owners |= {pack.name for pack in self.catalog.packs if pack.is_on}
         owners.discard(self.catalog.standard_pack)
         packs = sorted(self.packs(), key=lambda pack: pack.name not in owners)
         return [rule for pack in packs for rule in pack.decompositions()]

@@ -51,6 +51,7 @@ def choose(start: Plan, choices: Choices) -> Plan:
     targets = [*base, *combined.members]
     # A target may leave out a pass of a pack that is not installed, and the user overrules it.
     skipped = refused | {name for target in targets for name in target.skip} - set(added)
+    added += [name for pack in catalog.packs if base for name in pack.default_passes]
     by_targets = [name for target in (*combined.members, *base) for name in target.add]
     wanted = dict.fromkeys(catalog.info(n).name for n in (*added, *by_targets, *choices.implied))
 

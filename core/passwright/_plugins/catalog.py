@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import difflib
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from passwright._analysis.custom_ops import Operator
@@ -21,7 +24,7 @@ from passwright._targets.target import PLAIN_NAME, Target
 
 @dataclasses.dataclass
 class Pack:
-    """An installed pack. One that is broken or switched off says why, and contributes nothing."""
+    """A pack. One that is broken or switched off says why, and contributes nothing."""
 
     name: str
     distribution: str = ""
@@ -33,6 +36,13 @@ class Pack:
     instruments: Sequence[Instrument] = ()
     runtimes: Sequence[Runtime] = ()
     decompositions: Callable[[], Sequence[Rule]] = tuple
+    needs: Sequence[str] = ()
+    """The packs without which it is not loaded."""
+    file: Path | None = None
+    is_on: bool = False
+    """Whether it counts in every pipeline, as one does that was added by hand."""
+    default_passes: Sequence[str] = ()
+    """Those of its passes that join the default pipeline."""
     read_folder: Callable[..., Any] = lambda folder: None
 
 
@@ -53,6 +63,11 @@ class Catalog:
         self.hints: dict[str, str] = {}
         self.packs: list[Pack] = []
         self.merged_into: Catalog | None = None
+
+    def copy(self) -> Catalog:
+        other = Catalog()
+        vars(other).update({name: copy.copy(table) for name, table in vars(self).items()})
+        return other
 
     def add_pass(self, info: PassInfo) -> None:
         if not PLAIN_NAME.fullmatch(info.name):
@@ -101,7 +116,7 @@ class Catalog:
     def target(self, name: str) -> TargetEntry:
         name = name.strip()
         if name not in self.targets:
-            hint = self.why_pack_is_absent(name) or suggest(name, self.targets)
+            hint = self._why_absent(name) or suggest(name, self.targets)
             known = f"; the targets are {', '.join(sorted(self.targets)) or 'none'}"
             known += ", and pip installs the packs that bring others"
             raise UsageError(f"no installed pack has the target {name!r}{hint or known}")
@@ -115,6 +130,13 @@ class Catalog:
     def target_named(self, name: str) -> Target:
         return self.target(name).target
 
+    def could_be_target(self, name: str) -> bool:
+        """Whether a name is a target's, or is nearer to one than to any pass's."""
+        nearest = difflib.get_close_matches(name, [*self.targets, *self.passes], n=1)
+        return name in self.targets or (
+            name not in self.hints and bool(self.targets.keys() & nearest)
+        )
+
     def whole_target(self, name: str) -> Target:
         """The target, with all that it inherits."""
         return flattened(self.target_named(name), self.target_named)
@@ -122,7 +144,7 @@ class Catalog:
     def runtime(self, name: str) -> Runtime:
         known = {OnnxRuntime.name: OnnxRuntime(), **self.runtimes}
         if name not in known:
-            hint = self.why_pack_is_absent(name) or suggest(name, known)
+            hint = self._why_absent(name) or suggest(name, known)
             listed = f"; the runtimes are {', '.join(sorted(known))}"
             raise UsageError(f"no installed pack has the runtime {name!r}{hint or listed}")
         return known[name]
@@ -136,12 +158,14 @@ class Catalog:
         return [operator for pack in self.packs for operator in pack.operators]
 
     def why_missing(self, name: str) -> str:
-        if hint := self.hints.get(name.replace("-", "_")):
+        if name in self.targets:
+            return f"there is no pass {name!r}; that is a target, which --target chooses"
+        if hint := self.hints.get(name) or self.hints.get(name.replace("-", "_")):
             return f"there is no pass {name!r}: {hint}"
         prefix, dot, _ = name.partition(".")
         hint = self.why_pack_is_absent(prefix) if dot else ""
         if not hint and self.is_of_absent_pack(name):
-            hint = f"; no installed pack has the prefix {prefix!r}"
+            hint = f"; no installed pack has the prefix {prefix!r}{self._why_absent(prefix)}"
         longer = sorted(each for each in self.passes if each.endswith(f".{name}"))
         near = f"; did you mean {longer[0]!r}?" if longer else suggest(name, self.passes)
         return f"there is no pass {name!r}{hint}{near}"
@@ -154,6 +178,11 @@ class Catalog:
         """A clause for a message, or nothing if no such pack is broken or switched off."""
         pack = next((p for p in self.packs if p.name == name and p.status != "loaded"), None)
         return f"; the pack {name!r} is {pack.status}: {pack.reason}" if pack else ""
+
+    def _why_absent(self, name: str) -> str:
+        return self.why_pack_is_absent(name) or (
+            f"; {self.hints[name]}" if name in self.hints else ""
+        )
 
     def _refuse_duplicate(self, info: PassInfo) -> None:
         if first := self.passes.get(info.name):

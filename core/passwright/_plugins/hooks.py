@@ -7,7 +7,6 @@ import pluggy
 
 from passwright._analysis.custom_ops import Operator
 from passwright._passes.instrument import Instrument
-from passwright._plugins.registry import PassRegistry
 from passwright._rewrite.rules import Rule
 from passwright._runtime.runtime import Runtime
 from passwright._targets.target import Target
@@ -20,8 +19,8 @@ _hookspec = pluggy.HookspecMarker(PROJECT)
 
 
 @_hookspec
-def passwright_register_passes(registry: PassRegistry) -> None:
-    """Add the pack's passes."""
+def passwright_register_passes(registry: Any) -> None:
+    """Add the pack's passes to this `PassRegistry`."""
 
 
 @_hookspec

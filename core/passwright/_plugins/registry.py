@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, overload
 
 from passwright._passes.base import Pass, class_options
 from passwright._passes.creators import info_for
 from passwright._passes.registrar import PassRegistrar
+from passwright._plugins import file_packs
 from passwright._plugins.catalog import Catalog, Pack
 from passwright._targets.target import Target
 
@@ -24,7 +28,8 @@ class PassRegistry:
         """Register a pass class or instance, a function, a rule, or a list of passes or rules.
 
         The options are `name`, `doc`, `stage`, `after`, `before`, `needs`, `brings`, `kind`,
-        `complete`, `costly`, `repeats`, `improves`, `changes_interface` and `graph_attrs`.
+        `complete`, `costly`, `repeats`, `improves`, `changes_interface`, `deprecated` and
+        `graph_attrs`.
         """
         info = info_for(creator, self._catalog.new_pass, options)
         cls = creator if isinstance(creator, type) else type(creator)
@@ -50,8 +55,22 @@ class PassRegistry:
         """What the hook `passwright_targets` does for a pack, for any registry."""
         self._catalog.add_target(target)
 
+    def add_pack(
+        self, source: ModuleType | str | os.PathLike[str], name: str | None = None
+    ) -> Pack:
+        """Add a module or a Python file as a pack, and turn it on, as `--load` does.
+
+        If it has no hooks, its rules and passes join the default pipeline.
+        """
+        given = source if isinstance(source, ModuleType) else Path(source)
+        return file_packs.add_pack(self._catalog, given, name, registry_of)
+
+    def copy(self) -> PassRegistry:
+        """A registry with the same contents, to which you can add without changing this one."""
+        return registry_of(self._catalog.copy())
+
     def add_hint(self, name: str, message: str) -> None:
-        """Say what to use instead, for a name that people may try but that is no pass."""
+        """Say what to do, for a name that people may try but that is no pass or target."""
         self._catalog.hints[name] = message
 
     def get(self, name: str, /, **attrs: Any) -> Pass:
@@ -77,3 +96,9 @@ class PassRegistry:
 
 def catalog_of(registry: PassRegistry) -> Catalog:
     return registry._catalog  # noqa: SLF001
+
+
+def registry_of(catalog: Catalog) -> PassRegistry:
+    registry = PassRegistry()
+    registry._catalog = catalog  # noqa: SLF001
+    return registry

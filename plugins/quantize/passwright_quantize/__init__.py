@@ -4,6 +4,7 @@ import passwright
 from passwright_quantize import operators, passes
 
 PASSWRIGHT_API = 1
+PASSWRIGHT_NEEDS = ["ort"]
 
 _FLAGS = {
     "--max-error": "quantize.settings.max_error",

@@ -22,7 +22,7 @@ ONNXOPTIMIZER = {
         "to start after an input's Cast, use --inputs"
     ),
     "set_unique_name_for_nodes": (
-        "clashing names are mended whenever a model changes, and unnamed nodes stay unnamed"
+        "clashing names are made unique whenever a model changes, and unnamed nodes stay unnamed"
     ),
     "split_init": _SPLIT,
     "split_predict": _SPLIT,

@@ -8,11 +8,10 @@ import pytest
 
 import passwright
 from passwright import UsageError
-from passwright._plugins.registry import catalog_of
 from passwright._runtime.backend import Backend
 from passwright._runtime.session import Session
 from passwright.testing import probe
-from support import model, proto
+from support import model, pack_of, proto
 
 
 def chain(*operators):
@@ -24,7 +23,7 @@ def chain(*operators):
 def runtimes(monkeypatch, registry):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     module = importlib.import_module("flawed_runtimes")
-    catalog_of(registry).add_runtime(module.Chip())
+    registry.add_pack(pack_of(module.Chip()))
     return module
 
 

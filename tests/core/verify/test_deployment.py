@@ -7,8 +7,7 @@ import pytest
 
 import passwright
 from passwright import LoadOptions, OnnxRuntime, Pipeline, UsageError, VerificationError
-from passwright._plugins.registry import catalog_of
-from support import normal, proto
+from support import normal, pack_of, proto
 
 PRODUCT = "g (float[8,32] x) => (float[8,32] y) { h = MatMul(x, w)  y = Tanh(h) }"
 W = normal(32, 32) / 6
@@ -73,7 +72,7 @@ class Narrow(passwright.Runtime):
     ],
 )
 def test_a_runtime_in_half_precision_says_so(registry, options, last, verdict, words):
-    catalog_of(registry).add_runtime(Narrow())
+    registry.add_pack(pack_of(Narrow()))
     second = proto(PRODUCT.replace("y = Tanh(h)", f"t = Tanh(h)  y = {last}(t)"), w=W)
     found = passwright.verify(
         proto(PRODUCT, w=W), second, runtime="narrow", runtime_options=options

@@ -3,9 +3,7 @@
 import pytest
 
 import passwright
-import passwright_standard
 from passwright import NHWC, Attrs, Const, Target, UsageError, kernel
-from passwright._plugins.registry import catalog_of
 from passwright.testing import check_pass
 from support import model, normal, operators
 
@@ -19,9 +17,7 @@ def convolution(condition=lambda w, conv: None):
 
 
 def pipeline_for(*runs, **support):
-    registry = passwright.PassRegistry()
-    catalog_of(registry).pack = "standard"
-    passwright_standard.passwright_register_passes(registry)
+    registry = passwright.default_registry().copy()
     registry.add_target(Target("acme", runs=runs, **support))
     return passwright.build_pipeline(passes=[], target="acme", registry=registry)
 
