@@ -28,6 +28,14 @@ class FuseConsecutiveTransposes(
         first, second = _permutation(first, x), _permutation(second, x)
         return op.Transpose(x, perm=[first[axis] for axis in second])
 
+    @rule("MatMul(Transpose(x, perm=perm), v)", shared=True)
+    def times_vector(self, op: Builder, x: Value, perm: list[int] | None, v: Value) -> Value:
+        """MatMul(Transpose(x), vector) → MatMul(vector, x); onnxruntime fuses the former wrongly"""
+        need(rank(v) == 1 and rank(x) > 1, "MatMul's second input is not a vector")
+        *batch, rows, columns = range(rank(x))
+        need(_permutation(perm, x) == [*batch, columns, rows], "Transpose moves other axes")
+        return op.MatMul(v, x)
+
     @rule(f"Transpose(node := {UNARY}(Transpose(x, perm=first), *rest, **_), perm=second)")
     def across_unary(
         self,
