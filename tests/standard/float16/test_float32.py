@@ -61,3 +61,20 @@ def test_verification_allows_for_the_digits_that_doubles_lose():
     )
     result = passwright.optimize(model, float32=True, verify=True)
     assert result.graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("m = Mul(x, third)  y = Floor(m)", "Mul .*needs the digits of a double, since Floor"),
+        ("y = Mul(x, huge)", "Mul .*beyond the range of float32"),
+        ("y = my.Secret(x)", "Secret .*not known to take float32"),
+    ],
+)
+def test_what_float32_may_get_wrong_is_converted_only_by_force(parse, nodes, message):
+    constants = "<double third = {0.333}, double huge = {1e300}>"
+    model = parse(f"(double[2] x) => (double[2] y) {constants} {{ {nodes} }}", imports=', "my" : 1')
+    with pytest.raises(passwright.UsageError, match=message):
+        converted(model)
+    result = converted(model, settings={"convert_to_float32.force": True})
+    assert result.graph.input[0].type.tensor_type.elem_type == TensorProto.FLOAT

@@ -1,14 +1,22 @@
 """The pass that turns a model of another precision to float32."""
 
+from typing import Annotated
+
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from passwright import Context, Pass, UsageError, Value, describe
-from passwright_standard._common.messages import listed, named
 from passwright_standard.cleanup.inlining import inline_all
 from passwright_standard.float16.magnitudes import SINGLE, magnitudes
 
+_SCALING = (
+    "Mul",
+    "Div",
+    "MatMul",
+    "Gemm",
+    "Conv",
+)  # elsewhere such a constant is a mask or a guard
 _DOUBLE = ir.DataType.DOUBLE
 _OTHER_FLOATS = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, _DOUBLE})
 # The attributes by which standard operators name a type.
@@ -30,11 +38,18 @@ class ConvertToFloat32(
 ):
     """Turn float16, bfloat16 and double into float32, in the inputs and outputs too."""
 
+    force: Annotated[bool, "Convert also where the result may be wrong or may not load"] = False
+
     def run(self, model: ir.Model, context: Context) -> int:
         # A call may hand a type or a tensor to its function as an attribute.
         count = inline_all(model, context) if model.functions else 0
         nodes = list(context.nodes())
-        _check([node for node in nodes if _has_other_floats(node, context)], model, context)
+        _check(
+            [node for node in nodes if _has_other_floats(node, context)],
+            model,
+            context,
+            force=self.force,
+        )
         _declare_error(nodes, context)
         count += sum(_convert_attributes(node, context) for node in nodes)
         for graph in context.graphs():
@@ -64,27 +79,32 @@ def _has_other_floats(node: ir.Node, context: Context) -> bool:
     return any(context.fact(value).dtype in _OTHER_FLOATS for value in values)
 
 
-def _check(nodes: list[ir.Node], model: ir.Model, context: Context) -> None:
-    """Refuse the nodes whose meaning depends on their type, and warn of those in doubt."""
+def _check(nodes: list[ir.Node], model: ir.Model, context: Context, *, force: bool) -> None:
+    """Refuse the nodes whose meaning depends on their type, or may do so."""
     for node in nodes:
         if node.op_type == "BitCast" and not node.domain:
             raise UsageError(f"cannot convert to float32: {describe(node)} reads or makes the bits")
-    unknown = [
-        node
-        for node in nodes
-        if not onnx.defs.has(node.op_type, node.domain)
-        if node.op_identifier() not in model.functions
-    ]
-    if unknown:
-        context.warn(f"{named(unknown)} must now take float32, which could not be checked")
-    stepped = [
-        repr(value.name)
-        for node in nodes
-        for value in node.outputs
-        if context.fact(value).dtype == _DOUBLE and context.rounding_matters(value)
-    ]
-    if stepped:
-        context.warn(f"float32 has fewer digits for {listed(stepped)}, where the last ones matter")
+        if not force and (doubt := _doubt(node, model, context)):
+            raise UsageError(
+                f"cannot convert to float32: {describe(node)} {doubt}. "
+                "To convert it all the same, use --set convert_to_float32.force=true"
+            )
+
+
+def _doubt(node: ir.Node, model: ir.Model, context: Context) -> str | None:
+    if not onnx.defs.has(node.op_type, node.domain):
+        is_known = node.op_identifier() in model.functions or context.is_declared(node)
+        return None if is_known else "is not known to take float32"
+    for value in filter(None, (*node.outputs, *node.inputs)):
+        if context.fact(value).dtype != _DOUBLE:
+            continue
+        if value in node.outputs and (reason := context.rounding_matters(value)):
+            return f"needs the digits of a double, since {reason}"
+        if (const := context.const(value)) and node.op_type in _SCALING:
+            most = magnitudes(const.blocks()).most
+            if most > _LARGEST or 0 < most < _SMALLEST:
+                return "scales by a constant beyond the range of float32"
+    return None
 
 
 def _convert_attributes(node: ir.Node, context: Context) -> int:
