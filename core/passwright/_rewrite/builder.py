@@ -203,7 +203,7 @@ class Builder:
         node = ir.Node("", op_type, values, attributes, num_outputs=count)
         node.version = self._replacement.opset
         self._replacement.add(node)
-        results = self._folded(node) or node.outputs
+        results = (self._replacement.folds and self._folded(node)) or node.outputs
         return tuple(results) if outputs or count > 1 else results[0]
 
     def _values(self, inputs: Sequence[Any], types: Sequence[str] | None) -> list[ir.Value | None]:

@@ -37,6 +37,7 @@ class Edit:
         self, workspace: Workspace, pass_name: str = "", source: ir.Model | None = None
     ) -> None:
         self.model = workspace.model
+        self.folds = True  # whether an operator on constants becomes its result
         self._workspace, self._pass_name = workspace, pass_name
         self._successors: dict[Any, Any] = {}
         if source is not None:
@@ -144,7 +145,7 @@ class Edit:
     @contextlib.contextmanager
     def _building(self, place: Place, *, is_after: bool = False) -> Iterator[Builder]:
         workspace = self._workspace
-        new = Replacement(workspace, graph_at(place), resolve=self._resolve)
+        new = Replacement(workspace, graph_at(place), resolve=self._resolve, folds=self.folds)
         try:
             with workspace.activated():
                 yield Builder(new)

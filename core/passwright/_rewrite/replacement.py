@@ -19,6 +19,7 @@ class Replacement:
     graph: ir.Graph  # in which the nodes will stand
     opset: int | None = None  # in a dry run, in place of that graph's
     fold_weights: bool = True
+    folds: bool = True  # whether any operator on constants becomes its result
     nodes: list[ir.Node] = dataclasses.field(default_factory=list)
     imports: dict[str, int] = dataclasses.field(default_factory=dict)
     resolve: Callable[[ir.Value], ir.Value] = lambda value: value  # what is read in its stead

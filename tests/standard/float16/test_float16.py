@@ -273,3 +273,39 @@ def test_functions_stay_if_inlining_is_skipped(parse, run):
     result = passwright.optimize(model, float16=True, skip="inline_functions")
     assert operators(result) == ["Cast", "Neg", "Cast", "F"]
     assert_same([np.maximum(-X, 0)], run(result, x=X))
+
+
+BRANCHED = """(float[4,4] x, bool c) => (float[4,4] y) { y = If(c) <
+    then_branch = t () => (float[4,4] p) { a = MatMul(x, w)  b = MatMul(a, w)  p = Tanh(b) },
+    else_branch = e () => (float[4,4] q) { q = Relu(x) }> }"""
+
+
+def test_generated_inputs_show_an_overflow_in_a_branch(parse, tmp_path):
+    model = parse(BRANCHED)
+    model.graph.initializer.append(numpy_helper.from_array(normal(4, 4) * 900, "w"))
+    onnx.save(model, tmp_path / "in.onnx")
+    report = passwright.optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx", float16=True)
+    result = onnx.load(tmp_path / "out.onnx")
+    assert types_read(result, "MatMul") == [TensorProto.FLOAT16, TensorProto.FLOAT]
+    assert types_read(result, "Relu") == [TensorProto.FLOAT16]
+    assert ["no real input was seen" in each for each in report.warnings] == [True]
+
+
+def test_a_branch_that_no_sample_takes_is_named(parse, tmp_path):
+    model = parse(BRANCHED)
+    model.graph.initializer.append(numpy_helper.from_array(normal(4, 4), "w"))
+    onnx.save(model, tmp_path / "in.onnx")
+    for flag, count in ([False], 1), ([False, True], 0):
+        samples = [{"x": normal(4, 4), "c": np.array(each)} for each in flag]
+        report = passwright.optimize_file(
+            tmp_path / "in.onnx", tmp_path / "out.onnx", float16=True, samples=samples
+        )
+        assert ["no sample reaches" in each for each in report.warnings] == [True] * count
+
+
+def test_samples_show_a_difference_that_cancels(parse, run):
+    model = parse(ROWS + "{ a = Abs(x)  m = ReduceMean(a)  y = Sub(a, m) }")
+    result = passwright.optimize(model, float16=True, samples=[{"x": NEAR_MEAN}])
+    assert_same(
+        run(model, x=NEAR_MEAN), ReferenceEvaluator(result).run(None, {"x": NEAR_MEAN}), 1e-2
+    )

@@ -1,40 +1,88 @@
-"""The activations that float16 cannot hold, as seen on the user's samples."""
+"""The activations that float16 cannot hold, as seen when the model runs."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context, Value
-from passwright_standard.float16.magnitudes import SINGLE
+from passwright import Context, UsageError, Value
+from passwright_standard._common.messages import named
+from passwright_standard.float16.magnitudes import (
+    HUGE,
+    LARGEST_COUNT,
+    LARGEST_OFFSET,
+    SINGLE,
+    TINY,
+    loses_integers,
+)
 
-_LARGEST = 32768  # half of float16's largest number, which leaves room for other inputs
-_SMALLEST = 2.0**-14  # below this, float16 loses digits
 _NEEDS_EVERY_ELEMENT = frozenset({"Log", "Reciprocal", "Sqrt"})
+_ADVICE = "so activations may overflow in float16; give real inputs with --samples"
 
 
-def out_of_range_nodes(model: ir.Model, context: Context) -> set[ir.Node]:
-    """The nodes that give or read a value of the main graph which overflows or vanishes."""
-    values = [value for value in model.graph.inputs if not value.is_initializer()]
-    values += [value for node in model.graph for value in node.outputs if not context.const(value)]
-    values = [value for value in values if value.name and context.fact(value).dtype == SINGLE]
-    if not (context.samples and values):
-        return set()
-    unfit = {
-        value
-        for arrays in context.evaluate(values)
-        for value, array in zip(values, arrays)
-        if not _fits(value, array)
-    }
-    return {node for value in unfit for node in (value.producer(), *value.consumers()) if node}
+class Measurements:
+    """What the user's samples show, or else generated inputs.
+
+    `unfit` has the nodes that give or read a value which overflows or vanishes. `cancelling` has
+    the sums and differences that are small beside their operands.
+    """
+
+    def __init__(self, graph: ir.Graph, nodes: Sequence[ir.Node], context: Context) -> None:
+        results = (value for node in nodes for value in node.outputs if not context.const(value))
+        fed = (value for value in graph.inputs if not value.is_initializer())
+        values = [v for v in (*fed, *results) if v.name and context.fact(v).dtype == SINGLE]
+        self.unfit: set[ir.Node] = set()
+        self._peaks: dict[Value | None, float] = collections.defaultdict(float)
+        for arrays in _runs(values, context) if values else ():
+            for value, found in zip(values, arrays):
+                for array in found if isinstance(found, list) else [found]:
+                    self._note(value, array)
+        self.cancelling = set(filter(self._cancels, nodes))
+        unseen = {value.graph for value in values} - {v and v.graph for v in self._peaks}
+        if values and not context.samples:
+            context.warn(f"no real input was seen, {_ADVICE}")
+        elif owners := [n for n in nodes if not unseen.isdisjoint(context.subgraphs(n))]:
+            context.warn(f"no sample reaches a subgraph of {named(owners)}, {_ADVICE}")
+
+    def _note(self, value: Value, array: np.ndarray) -> None:
+        sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+        self._peaks[value] = max(self._peaks[value], float(sizes.max(initial=0)))
+        if sizes.size and not _fits(value, sizes):
+            self.unfit.update(filter(None, (value.producer(), *value.consumers())))
+
+    def _cancels(self, node: ir.Node) -> bool:
+        if node.op_type not in ("Add", "Sub"):
+            return False
+        result, *operands = (self._peaks.get(v, 0) for v in (*node.outputs, *node.inputs))
+        return 0 < result * LARGEST_OFFSET < max(operands)
 
 
-def _fits(value: Value, array: np.ndarray) -> bool:
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
-    if not sizes.size:
-        return True
+def _runs(values: list[Value], context: Context) -> Iterator[list[Any]]:
+    if context.samples:
+        yield from context.evaluate(values)
+        return
+    feeds = context.generated_samples()
+    # A flag among the inputs mostly chooses a branch, which may not take the other inputs.
+    flags = [name for name, x in (feeds[0] if feeds else {}).items() if _is_flag(x)]
+    flipped: list[list[Any]] = [[{**feeds[0], name: ~feeds[0][name]}] for name in flags]
+    for chosen in [feeds, *flipped] if feeds else ():
+        with contextlib.suppress(UsageError):
+            yield from context.evaluate(values, chosen)
+
+
+def _is_flag(given: Any) -> bool:
+    return isinstance(given, np.ndarray) and given.dtype == bool and given.size == 1
+
+
+def _fits(value: Value, sizes: np.ndarray) -> bool:
     is_magnified = any(
         user.op_type in _NEEDS_EVERY_ELEMENT or (user.op_type, index) == ("Div", 1)
         for user, index in value.uses()
     )
     # Small elements beside ordinary ones do no harm, unless something divides by them.
-    smallest = sizes.min() if is_magnified else sizes.max()
-    return bool(smallest >= _SMALLEST and sizes.max() <= _LARGEST)
+    smallest, largest = sizes.min() if is_magnified else sizes.max(), sizes.max()
+    has_ids = largest > LARGEST_COUNT and loses_integers([sizes])
+    return bool(smallest >= TINY and largest <= HUGE and not has_ids)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from passwright import Context, Trait, Value, traits
 from passwright_standard.float16.magnitudes import SINGLE, WEIGHT_SIZE
-from passwright_standard.float16.measuring import out_of_range_nodes
+from passwright_standard.float16.measuring import Measurements
 from passwright_standard.float16.offsets import has_large_offset
 from passwright_standard.float16.risks import Risks, stored
 from passwright_standard.float16.sensitivity import EXACT_INPUTS, sensitive_nodes
@@ -55,15 +55,15 @@ class Precision:
             for value in (*node.inputs, *node.outputs)
             if value is not None and context.fact(value).dtype == SINGLE
         }
-        shifting = {node for node in nodes if has_large_offset(node, context)}
+        seen = Measurements(model.graph, nodes, context)
+        shifting = seen.cancelling | {node for node in nodes if has_large_offset(node, context)}
         self._risks = Risks(model.graph, nodes, self._singles, shifting, context)
         self.halved: dict[ir.Node, Slots] = {}
         self.rounded: set[tuple[ir.Node, int]] = set()
         sensitive = sensitive_nodes(nodes, shifting, context)
-        unfit = out_of_range_nodes(model, context)
         for node in nodes:
             if node not in sensitive and node.op_type not in keep and node.name not in keep:
-                self._choose(node, fits=node not in unfit)
+                self._choose(node, fits=node not in seen.unfit)
         for node in nodes:
             if node in self.halved and self._is_stranded(node):
                 del self.halved[node]

@@ -23,9 +23,9 @@ class Retyping:
         self._precision, self._context = precision, context
         self._halves: set[Value] = set()  # that were float32
         self._copies: dict[tuple[Value, ir.DataType], Value] = {}
-        self._current: dict[
-            ir.Graph | None, ir.Node | None
-        ] = {}  # the node under way in each graph
+        self._edit = context.edit()
+        self._edit.folds = False  # or else a weight that is widened again would be stored so
+        self._current: dict[ir.Graph, ir.Node | None] = {}  # the node under way in each graph
         # The model's own casts, with the type that each of them read.
         self._old_casts = {
             node: context.fact(node.inputs[0]).dtype
@@ -133,15 +133,12 @@ class Retyping:
 
     def _cast(self, value: Value, to: ir.DataType, graph: ir.Graph | None) -> Value:
         assert graph is not None
-        name = self._context.fresh_name(f"{value.name}_{'half' if to == HALF else 'float'}")
-        node = ir.Node("", "Cast", [value], [ir.AttrInt64("to", to)], outputs=[Value(name=name)])
-        node.name = ""
-        if anchor := self._current[graph]:
-            graph.insert_before(anchor, node)
-        else:
-            graph.append(node)
-        self.casts.append(node)
-        return node.outputs[0]
+        anchor = self._current[graph]
+        with self._edit.before(anchor) if anchor else self._edit.at_end(graph) as op:
+            cast: Value = op.Cast(value, to=to)
+        cast.name = self._context.fresh_name(f"{value.name}_{'half' if to == HALF else 'float'}")
+        self.casts += filter(None, [cast.producer()])
+        return cast
 
     def _retype_output(self, graph: ir.Graph, index: int, to: ir.DataType) -> None:
         """Make an output of this type, under the name that it has."""
