@@ -312,7 +312,9 @@ def test_samples_of_a_batch_share_nothing(constants, nodes, message):
         dynamic(build(TOKENS, "1,5,8", constants, nodes), {"x:0": "N"})
 
 
-@pytest.mark.parametrize("name", ["heads", "rows", "class_token", "recurrent", "resized"])
+@pytest.mark.parametrize(
+    "name", ["heads", "rows", "class_token", "first_token", "recurrent", "resized"]
+)
 def test_a_batch_that_is_only_declared_is_freed_or_refused(name, run):
     given, result, constants, nodes = EXPORTS[name]
     declared = build(given.replace("[1,", "[N,"), result, constants, nodes)
@@ -320,7 +322,9 @@ def test_a_batch_that_is_only_declared_is_freed_or_refused(name, run):
         with pytest.raises(passwright.UsageError, match=r"Resize .*gives a batch of 1"):
             dynamic(declared, {"x:0": "N"})
     else:
-        assert_as_separate_runs(build(*EXPORTS[name]), dynamic(declared, {"x:0": "N"}), run)
+        freed = dynamic(declared, {"x:0": "N"})
+        assert dims(freed.graph.output[0])[0] == "N"
+        assert_as_separate_runs(build(*EXPORTS[name]), freed, run)
 
 
 def test_the_report_says_where_the_size_lies():
@@ -329,3 +333,10 @@ def test_the_report_says_where_the_size_lies():
     [freed] = pipeline.run(model).details["freed_sizes"]
     places = {"inputs": {"x": [0]}, "outputs": {"y": [1]}}
     assert freed == {"name": "N", "old": 1, "independent": True, **places}
+
+
+def test_a_squeeze_holds_a_declared_batch_at_one(run):
+    model = build(
+        "float[N,8] x", "1,8", "int64[1] k = {0}", "s = Squeeze(x, k)  y = Unsqueeze(s, k)"
+    )
+    assert_same([normal(3, 8)], run(dynamic(model, {"x:0": "N"}), x=normal(3, 8)))

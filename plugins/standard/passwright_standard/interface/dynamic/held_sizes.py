@@ -31,6 +31,9 @@ def _equal_sizes(site: Site) -> Iterator[tuple[Dim, Dim]]:
         if min(target, default=0) > 0:
             yield math.prod(site.shape()), math.prod(target)
         return
+    if site.name == "Squeeze":
+        yield from ((site.shape()[axis], 1) for axis in site.numbers(1))
+        return
     axes = axes_of(site.node)
     for label in {each for labels in axes.inputs for each in labels} - {None, *axes.resized}:
         sizes = [

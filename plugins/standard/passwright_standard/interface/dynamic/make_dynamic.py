@@ -48,6 +48,8 @@ class MakeDynamic(
             )
             if fixed:
                 free_axes(model, fixed, self.vouch, _VOUCH, context)
+            else:
+                count += _restate_outputs(graph, context)
         except Refusal as refusal:
             places = listed([f"{value.name}:{axis}" for value, axis in axes])
             raise UsageError(f"cannot make {places} dynamic: {refusal}") from None
@@ -109,3 +111,17 @@ def _name_dimension(graph: ir.Graph, value: Value, axis: int, name: str, context
     declared_shapes.declare(value, [*value.shape[:axis], name, *value.shape[axis + 1 :]])
     context.refresh()
     return True
+
+
+def _restate_outputs(graph: ir.Graph, context: Context) -> int:
+    """Whoever made an input dynamic may have left the old size in the outputs."""
+    names, count = shared_dim_names(graph, context), 0
+    for value in graph.outputs:
+        declared, sizes = list(value.shape or ()), context.fact(value).shape or ()
+        dims = [
+            names.get(n, dim) if isinstance(dim, int) else dim for dim, n in zip(declared, sizes)
+        ]
+        if len(declared) == len(sizes) and dims != declared:
+            declared_shapes.declare(value, dims)
+            count += 1
+    return count
