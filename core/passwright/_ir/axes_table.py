@@ -409,7 +409,7 @@ def _attention(node: NodeFacts) -> Axes:
         [query],
         mixed=["queries", "keys"],
         resized=["keys"] if is_shorter else [],
-        broadcast={3: ["batch", "queries", "keys"]},
+        broadcast={3: ["batch"]},  # onnxruntime broadcasts no more than batch and heads
     )
 
 

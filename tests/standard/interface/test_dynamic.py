@@ -1,6 +1,5 @@
 import numpy as np
 import onnx
-import onnx_ir as ir
 import pytest
 
 import passwright
@@ -325,14 +324,6 @@ def test_a_batch_that_is_only_declared_is_freed_or_refused(name, run):
         freed = dynamic(declared, {"x:0": "N"})
         assert dims(freed.graph.output[0])[0] == "N"
         assert_as_separate_runs(build(*EXPORTS[name]), freed, run)
-
-
-def test_the_report_says_where_the_size_lies():
-    model = ir.from_proto(build(TOKENS, "5,1,8", "", "y = Transpose<perm=[1,0,2]>(x)"))
-    pipeline = passwright.build_pipeline(dynamic={"x:0": "N"})
-    [freed] = pipeline.run(model).details["freed_sizes"]
-    places = {"inputs": {"x": [0]}, "outputs": {"y": [1]}}
-    assert freed == {"name": "N", "old": 1, "independent": True, **places}
 
 
 def test_a_squeeze_holds_a_declared_batch_at_one(run):

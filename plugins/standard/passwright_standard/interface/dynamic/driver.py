@@ -1,7 +1,7 @@
 """Freeing fixed axes of the inputs: trace them, mend the graph, and check the outcome."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
@@ -15,8 +15,6 @@ from passwright_standard.interface.dynamic.doubts import doubts, refuse_unless_v
 from passwright_standard.interface.dynamic.free_sizes import FreeSize
 from passwright_standard.interface.dynamic.tracing import Trace
 from passwright_standard.interface.names import shared_dim_names
-
-FREED_SIZES = "freed_sizes"  # a graph attribute, and a section of the report
 
 Axes = Mapping[tuple[Value, int], str]  # the new name of each axis of an input
 # By the name of a value: its sizes, with None for those that are freed.
@@ -35,7 +33,6 @@ def free_axes(
     sizes = _free_sizes(axes)
     trace = _traced(model, sizes, context)
     refuse_unless_vouched(doubts(graph, trace, context), vouched, setting)
-    _report(graph, sizes, trace, context)
     expected: Expected = {
         value.name: [None if axis in free else size for axis, size in enumerate(trace.shape(value))]
         for value, free in trace.free_axes().items()
@@ -51,31 +48,6 @@ def free_axes(
     _redeclare(graph, expected, context)
     for size in sorted({each.old for each in sizes} - {1}):
         context.assume(f"the exporter left out no node that does nothing at the size {size}")
-
-
-def _report(graph: ir.Graph, sizes: list[FreeSize], trace: Trace, context: Context) -> None:
-    """Say where each size lies in the inputs and outputs, so that it can be verified."""
-    free = trace.free_axes()
-
-    def places(values: Iterable[Value], name: str | None) -> dict[str | None, list[int]]:
-        return {
-            value.name: axes
-            for value in values
-            if (
-                axes := [
-                    a for a, f in free.get(value, {}).items() if name in {x.size.name for x in f}
-                ]
-            )
-        }
-
-    olds = {size.name: size.old for size in sizes}
-    freed = [
-        {"name": name, "old": old, "independent": old == 1 or not trace.crossings}
-        | {"inputs": places(graph.inputs, name), "outputs": places(graph.outputs, name)}
-        for name, old in olds.items()
-    ]
-    context.graph_attrs.setdefault(FREED_SIZES, []).extend(freed)
-    context.report(FREED_SIZES, context.graph_attrs[FREED_SIZES])
 
 
 def _traced(model: ir.Model, sizes: list[FreeSize], context: Context) -> Trace:
