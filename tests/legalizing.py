@@ -5,6 +5,7 @@ from passwright import Target
 from passwright.testing import check_pass
 from passwright_standard.legalize import explicit_forms, integer_layers, recurrence, resizing
 from support import assert_same, proto, run
+from whole_range import check_planted
 
 RUNTIME_DECOMPOSITIONS = [
     *explicit_forms.DECOMPOSITIONS,
@@ -32,6 +33,7 @@ def legalized(source, **support):
     pipeline = legalizer(**support)
     result = check_pass(pipeline, source)
     assert pipeline.run(result).warnings == []  # of illegal nodes that remain
+    check_planted(source, result)
     return result
 
 
@@ -40,7 +42,8 @@ def _declared(name, array, dynamic=()):
     return f"float[{','.join(sizes)}] {name}" if sizes else f"float {name}"
 
 
-def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, **constants):
+def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, extremes=None, **constants):
+    """`extremes` names the inputs that also get extreme numbers. The default is all."""
     inputs = ", ".join(_declared(name, array, dynamic) for name, array in feed.items())
     source = proto(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset=opset, **constants)
     [expected] = run(source, **feed)
@@ -49,3 +52,5 @@ def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, **constants):
         source.graph.output[0].type.tensor_type.shape.dim.add()
     result = passwright.optimize(source, passes="legalize", avoid=avoid)
     assert_same([expected], run(result, **feed))
+    if extremes != "":
+        check_planted(source, result, only_in=extremes)

@@ -23,6 +23,9 @@ from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal
 
 _MAX_DEPTH = 6  # of decompositions whose results are decomposed in turn
+_MAX_NODES = 100_000  # that one attempt may build, as for loops within loops
+
+Results = dict[ir.Value, ir.Value]
 
 
 class _Progress(enum.IntEnum):
@@ -39,14 +42,15 @@ class Decomposer:
     def __init__(self, workspace: Workspace, rules: Sequence[CompiledRule], pass_name: str) -> None:
         self._workspace, self._rules, self._pass_name = workspace, rules, pass_name
         self._errors: list[float] = []  # declared by the inner rules of the attempt under way
-        self._progress = _Progress.IRRELEVANT  # of that attempt
+        self._progress, self._built = _Progress.IRRELEVANT, 0  # of that attempt
+        self._objection = workspace.legality.objection
 
     def decompose(self, node: ir.Node) -> CompiledRule:
         """Replace `node`, and return the rule that did it; or refuse, with the nearest reason."""
         reason, nearest = "no pack has a decomposition that fits it", _Progress.REFUSED
         for match in self._matches(node):
             rule = match.rule
-            self._errors = [rule.error]
+            self._errors, self._built = [rule.error], 0
             is_for_any = not all(call.operators for call in rule.calls)
             self._progress = _Progress.IRRELEVANT if is_for_any else _Progress.REFUSED
             try:
@@ -58,7 +62,7 @@ class Decomposer:
                     label=(self._pass_name, rule.name),
                     matched=match.nodes,
                     rounds=rule.rounds,
-                    refine=functools.partial(self._legalize, depth=1),
+                    refine=functools.partial(self._legalize, within=(self._key(match, node),)),
                 )
             except Refusal as refusal:
                 if self._progress >= nearest:
@@ -78,32 +82,49 @@ class Decomposer:
     def _build(self, match: Match, op: Builder) -> Any:
         return match.rule.function(op, **match.arguments(self._workspace.editor))
 
-    def _legalize(self, new: Replacement, results: dict[ir.Value, ir.Value], depth: int) -> None:
-        """Decompose the illegal nodes of a replacement in place, and update its `results`."""
+    def _legalize(self, new: Replacement, results: Results, within: tuple[object, ...]) -> None:
+        """Decompose the illegal nodes of a replacement in place, and update its `results`.
+
+        `within` has a key for each decomposition that led here.
+        """
         self._progress = _Progress.BUILT
-        for node in list(new.nodes):
-            objection = self._workspace.legality.objection(node)
-            if objection is None:
-                continue
-            found = self._first_legal(node, new, depth) if depth < _MAX_DEPTH else None
-            if found is None:
-                raise Refusal(objection)
-            inner, substitutes = found
-            place = new.nodes.index(node)
-            new.nodes[place : place + 1] = inner.nodes
-            new.imports |= inner.imports
-            for old, substitute in substitutes.items():
-                for user, index in old.uses():
-                    user.replace_input_with(index, substitute)
-                    self._workspace.shapes.add(user, new.graph)
-            results.update({key: substitutes.get(value, value) for key, value in results.items()})
-            detach(node)
+        self._built += len(new.nodes)
+        parts: dict[ir.Node, list[ir.Node]] = {}
+        final: Results = {}
+        try:
+            for node in new.nodes:
+                if (objection := self._objection(node)) is None:
+                    continue
+                if self._built > _MAX_NODES:
+                    raise Refusal(f"it takes more than {_MAX_NODES} nodes")
+                if (found := self._first_legal(node, new, within)) is None:
+                    raise Refusal(objection)
+                inner, substitutes = found
+                parts[node] = inner.nodes
+                new.imports |= inner.imports
+                for old, substitute in substitutes.items():
+                    for user, index in old.uses():
+                        user.replace_input_with(index, substitute)
+                        self._workspace.shapes.add(user, new.graph)
+                final |= substitutes
+                detach(node)
+        finally:
+            new.nodes = [part for node in new.nodes for part in parts.get(node, [node])]
+        results.update({key: final.get(value, value) for key, value in results.items()})
         new.keep_only(set(results.values()))
 
+    def _key(self, match: Match, node: ir.Node) -> object:
+        """Equal keys stand for the same work, which would go round in a circle if nested."""
+        facts = [self._workspace.shapes[value][:2] for value in node.inputs if value]
+        settings = [a.value for a in node.attributes.values() if a.type is ir.AttributeType.INTS]
+        return match.rule, node.op_type, facts, settings, len(walk.subgraphs(node)) and node
+
     def _first_legal(
-        self, node: ir.Node, outer: Replacement, depth: int
-    ) -> tuple[Replacement, dict[ir.Value, ir.Value]] | None:
-        for match in self._matches(node):
+        self, node: ir.Node, outer: Replacement, within: tuple[object, ...]
+    ) -> tuple[Replacement, Results] | None:
+        for match in self._matches(node) if len(within) < _MAX_DEPTH else ():
+            if (key := self._key(match, node)) in within:
+                continue
             inner = Replacement(self._workspace, outer.graph)
             try:
                 built = self._build(match, Builder(inner))
@@ -116,7 +137,7 @@ class Decomposer:
                 if any(value.uses() and value not in results for value in node.outputs):
                     raise Refusal(f"another result of {node.op_type} is read")
                 inner.keep_only(set(results.values()))
-                self._legalize(inner, results, depth + 1)
+                self._legalize(inner, results, (*within, key))
             except (Refusal, Undecided):
                 inner.discard()
             else:

@@ -64,7 +64,9 @@ def assert_close(expected, actual):
             tolerance = 4e-3 if want.dtype == np.float16 else 1e-4
             lowest = np.finfo(want.dtype).min  # which onnxruntime's Attention writes for -inf
             got, want = np.maximum(got, lowest), np.maximum(want, lowest)
-            np.testing.assert_allclose(got, want, tolerance, tolerance)
+            # The sums of a Fourier transform cancel, and onnxruntime leaves their rounding errors.
+            noise = 1e-6 * np.abs(want[np.abs(want) < -lowest]).max(initial=0)
+            np.testing.assert_allclose(got, want, tolerance, tolerance + noise)
         else:
             np.testing.assert_array_equal(got, want)
 

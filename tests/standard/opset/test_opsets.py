@@ -11,6 +11,7 @@ from passwright.testing import check_pass
 from passwright_standard.opset import schemas, table
 from support import assert_same, normal, operators, proto, session
 from tools import kernel_table
+from whole_range import check_planted
 
 IMAGE = "(float[N,4,5,6] x) => (float[?,?,?,?] y)"
 ROWS = "(float[N,4] x) => (float[?,?] y)"
@@ -130,6 +131,7 @@ def test_meaning_survives(parse, source, target, text):
     needs_opset(max(source, target))
     result = check_pass(converting(target), parse(text, source))
     assert result.opset_imports[""] == target
+    check_planted(parse(text, source), result)
 
 
 @pytest.mark.parametrize(("source", "target", "text", "message"), REFUSALS)

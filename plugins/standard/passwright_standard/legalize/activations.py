@@ -2,10 +2,12 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Value, dtype, rule
-from passwright_standard.legalize.operands import need_floats, scaled
+from passwright import Builder, Value, at_least, dtype, fact, rule
+from passwright_standard.legalize.operands import in_float32, is_finite, positions, scaled
 from passwright_standard.opset import decompositions as shared
 from passwright_standard.opset.source import SourceNode
+
+_LARGEST_HALF = 65504
 
 
 @rule("node = Gelu(_, **_)")
@@ -78,8 +80,9 @@ def leaky_relu(op: Builder, x: Value, alpha: float) -> Value:
 
 @rule("PRelu(x, slope)")
 def prelu(op: Builder, x: Value, slope: Value) -> Value:
-    """PRelu(x, slope) → Relu(x) + slope * Min(x, 0)"""
-    need_floats(x, "PRelu")
+    """PRelu(x, slope) → Relu(x) + slope * Min(x, 0), or a Where if a slope may not be finite"""
+    if dtype(x).kind in "iu" or not is_finite(slope):
+        return op.Where(op.Greater(0, x), op.Mul(x, slope), x)
     return op.Add(op.Relu(x), op.Mul(op.Min(x, 0), slope))
 
 
@@ -92,15 +95,35 @@ def sigmoid(op: Builder, x: Value) -> Value:
 @rule("Softmax(x, axis=axis)")
 def softmax(op: Builder, x: Value, axis: int) -> Value:
     """Softmax(x) → e / ReduceSum(e), where e = Exp(x - ReduceMax(x))"""
-    e = op.Exp(op.Sub(x, op.ReduceMax(x, [axis])))
-    return op.Div(e, op.ReduceSum(e, [axis]))
+
+    def compute(x: Value) -> Value:
+        e = op.Exp(op.Sub(x, op.ReduceMax(x, [axis])))
+        return op.Div(e, op.ReduceSum(e, [axis]))
+
+    return compute(x) if _can_count(x, axis) else in_float32(op, x, compute)
 
 
 @rule("LogSoftmax(x, axis=axis)")
 def log_softmax(op: Builder, x: Value, axis: int) -> Value:
     """LogSoftmax(x) → d - Log(ReduceSum(Exp(d))), where d = x - ReduceMax(x)"""
-    shifted = op.Sub(x, op.ReduceMax(x, [axis]))
-    return op.Sub(shifted, op.Log(op.ReduceSum(op.Exp(shifted), [axis])))
+
+    def compute(x: Value) -> Value:
+        shifted = op.Sub(x, op.ReduceMax(x, [axis]))
+        return op.Sub(shifted, op.Log(op.ReduceSum(op.Exp(shifted), [axis])))
+
+    return compute(x) if _can_count(x, axis) else in_float32(op, x, compute)
+
+
+def _can_count(x: Value, axis: int) -> bool:
+    """Whether a sum of ones along the axis is known to stay finite, even in float16."""
+    sizes = fact(x).shape
+    return sizes is not None and at_least(_LARGEST_HALF, sizes[axis])
+
+
+@rule("Hardmax(x, axis=axis)")
+def hardmax(op: Builder, x: Value, axis: int) -> Value:
+    """Hardmax(x) → whether each place is ArgMax(x)"""
+    return op.Cast(op.Equal(op.ArgMax(x, axis=axis), positions(op, x, axis)), to=dtype(x))
 
 
 DECOMPOSITIONS = [
@@ -118,4 +141,5 @@ DECOMPOSITIONS = [
     sigmoid,
     softmax,
     log_softmax,
+    hardmax,
 ]

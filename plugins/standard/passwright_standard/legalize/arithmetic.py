@@ -1,11 +1,19 @@
 """Elementwise arithmetic, in terms of other arithmetic."""
 
 import functools
+import math
 
 import numpy as np
 
 from passwright import Builder, Const, Value, const, dtype, fact, is_scalar, need, rule
-from passwright_standard.legalize.operands import in_float32, need_floats
+from passwright_standard.legalize.operands import (
+    cast,
+    float_limits,
+    in_float32,
+    is_nonnegative,
+    largest_float,
+    need_floats,
+)
 
 _MAX_EXPONENT = 16
 
@@ -25,15 +33,26 @@ def power(op: Builder, x: Value, exponent: Const) -> Value:
     need(is_small, f"Pow's exponent is not a multiple of 0.5 with a size up to {_MAX_EXPONENT}")
     if n < 0 or n % 1:
         need_floats(x, "Pow")
+    x = _base_of_root(op, x) if n % 1 else x
     # Inverting first keeps a tiny result from being 1 over an overflow.
     base = op.Reciprocal(x) if n <= -2 else x
-    factors = [op.Sqrt(base)] if n % 1 else []
+    factors = [op.Reciprocal(op.Sqrt(x)) if n <= -2 else op.Sqrt(x)] if n % 1 else []
     for bit in reversed(f"{int(abs(n)):b}"):
         if bit == "1":
             factors.append(base)
         base = op.Mul(base, base)
     product = functools.reduce(op.Mul, factors)
-    return op.Reciprocal(product) if -2 < n < 0 else product
+    result = op.Reciprocal(product) if -2 < n < 0 else product
+    # Sqrt keeps the sign of -0, which an inversion would give to an infinity.
+    return op.Abs(result) if n < 0 and n % 1 and not is_nonnegative(x) else result
+
+
+def _base_of_root(op: Builder, x: Value) -> Value:
+    """`x` with inf in place of -inf: Pow takes them alike, where Sqrt and Log give NaN for one."""
+    if is_nonnegative(x):
+        return x
+    largest = largest_float(x)
+    return op.Max(x, op.Sub(op.Sub(-largest, x), largest))
 
 
 @rule("Pow(x, exponent)", rounds=True)
@@ -46,7 +65,7 @@ def fractional_power(op: Builder, x: Value, exponent: Const) -> Value:
     need(is_fraction, f"Pow's exponent is whole, and not a single one up to {_MAX_EXPONENT}")
 
     def compute(wide: Value) -> Value:
-        return op.Exp(op.Mul(op.Log(wide), op.constant(values, dtype(wide))))
+        return op.Exp(op.Mul(op.Log(_base_of_root(op, wide)), op.constant(values, dtype(wide))))
 
     return in_float32(op, x, compute)
 
@@ -58,8 +77,9 @@ def exponential(op: Builder, base: Const, x: Value) -> Value:
     values = base.numpy().astype(np.float64)
     is_plain = (np.isfinite(values) & (values > 0) & (values != 1)).all()
     need(is_plain, "Pow's base is not a finite number above 0 other than 1")
-    x = x if dtype(x) == base.dtype else op.Cast(x, to=base.dtype)
-    return in_float32(op, x, lambda v: op.Exp(op.Mul(v, op.constant(np.log(values), dtype(v)))))
+    wide = np.promote_types(base.dtype, np.float32)
+    y = op.Exp(op.Mul(cast(op, x, wide), op.constant(np.log(values), wide)))
+    return cast(op, y, base.dtype)
 
 
 @rule("Sum(*terms)")
@@ -71,6 +91,8 @@ def sum_as_adds(op: Builder, terms: list[Value]) -> Value:
 @rule("Mean(*terms)")
 def mean(op: Builder, terms: list[Value]) -> Value:
     """Mean(a, b, c) → (a + b + c) / 3"""
+    if dtype(terms[0]) == np.float16:  # whose sum would soon overflow
+        return functools.reduce(op.Add, [op.Div(term, len(terms)) for term in terms])
     return op.Div(functools.reduce(op.Add, terms), len(terms))
 
 
@@ -102,15 +124,21 @@ def subtraction(op: Builder, a: Value, b: Value) -> Value:
 
 @rule("Div(a, b)", rounds=True)
 def division(op: Builder, a: Value, b: Value) -> Value:
-    """a / b → a * Reciprocal(b)"""
+    """a / b → a * Reciprocal(b), with both scaled first if that could overflow"""
     need_floats(a, "Div")
-    if divisor := const(b):
-        with np.errstate(all="ignore"):
-            overflows = np.isinf(np.reciprocal(divisor.numpy())) & (divisor.numpy() != 0)
-        need(not overflows.any(), "the reciprocal of Div's divisor overflows")
-    else:
-        need(dtype(b).itemsize >= 4, "the reciprocal of Div's divisor may overflow in 16 bits")
+    if not _has_normal_reciprocal(b):
+        steps = 2.0 ** float_limits(b).nmant  # which makes any number a normal one
+        factor = op.Clip(op.Reciprocal(op.Abs(b)), 0.25, steps)
+        a, b = op.Mul(a, factor), op.Mul(b, factor)
     return op.Mul(a, op.Reciprocal(b))
+
+
+def _has_normal_reciprocal(x: Value) -> bool:
+    if known := const(x):
+        sizes, smallest = np.abs(known.numpy()), float_limits(x).smallest_normal
+        return bool(((sizes == 0) | ((sizes >= smallest) & (sizes <= 1 / smallest))).all())
+    source = x.producer()
+    return source is not None and source.op_type == "Sqrt"
 
 
 @rule("Relu(x)")
@@ -124,9 +152,12 @@ def clip(op: Builder, x: Value, low: Value | None, high: Value | None) -> Value:
     """Clip(x, low, high) → Min(Max(x, low), high)"""
     if op.opset < 11:  # where the bounds are attributes, in single precision
         low, high = (None if each is None else op.Cast(each, to=dtype(x)) for each in (low, high))
-    if low is not None:
+    if dtype(x).kind not in "iu":  # a bound that is left out is the largest finite number
+        largest = largest_float(x) if op.opset >= 11 else float(np.finfo(np.float32).max)
+        low, high = low or op.constant(-largest, dtype(x)), high or op.constant(largest, dtype(x))
+    if low is not None and fact(low).span != (-math.inf, -math.inf):
         x = op.Relu(x) if _is_zero(low) and op.has("Relu") else op.Max(x, low)
-    return x if high is None else op.Min(x, high)
+    return x if high is None or fact(high).span == (math.inf, math.inf) else op.Min(x, high)
 
 
 def _is_zero(bound: Value) -> bool:
@@ -135,18 +166,18 @@ def _is_zero(bound: Value) -> bool:
 
 @rule("Max(x, low)")
 def lower_bound(op: Builder, x: Value, low: Const) -> Value:
-    """Max(x, c) → Relu(x) or Clip(x, c), for a single number c"""
+    """Max(x, c) → Relu(x) or Clip(x, c, inf), for a single number c"""
     need(is_scalar(low, x), "Max's constant is not a single number")
     if _is_zero(low.value) and op.has("Relu"):
         return op.Relu(x)
-    return op.Clip(x, low.item())
+    return op.Clip(x, low.item(), None if dtype(x).kind in "iu" else math.inf)
 
 
 @rule("Min(x, high)")
 def upper_bound(op: Builder, x: Value, high: Const) -> Value:
-    """Min(x, c) → Clip(x, None, c), for a single number c"""
+    """Min(x, c) → Clip(x, -inf, c), for a single number c"""
     need(is_scalar(high, x), "Min's constant is not a single number")
-    return op.Clip(x, None, high.item())
+    return op.Clip(x, None if dtype(x).kind in "iu" else -math.inf, high.item())
 
 
 @rule("Min(*operands)")

@@ -86,6 +86,8 @@ def scatter_nd(
     op: Builder, x: Value, indices: Value, updates: Value, reduction: str | None
 ) -> Value:
     """ScatterND(x, constant indices, updates) → Concat of the updates and Slices of x"""
+    is_known = reduction in (None, "none", *_SCATTER_REDUCTIONS)
+    need(is_known, f"ScatterND has the reduction {reduction!r}")
     rows, sizes = _coordinates(x, indices, "ScatterND")
     places, order = np.unique(np.ravel_multi_index(tuple(rows.T), sizes), return_index=True)
     need(len(places) == len(rows), "ScatterND writes an element more than once")

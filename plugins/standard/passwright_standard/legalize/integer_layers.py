@@ -1,13 +1,31 @@
 """Layers on integers, as arithmetic on floats."""
 
+import functools
+import math
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, Value, assume, axis, dtype, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Const,
+    Value,
+    axis,
+    const,
+    dtype,
+    fact,
+    need,
+    rank,
+    rule,
+    shape,
+    static_size,
+)
 from passwright_standard.legalize.operands import reshaped
 
 _FLOAT = ir.DataType.FLOAT
 _SHIFT, _STEPS = 128, 255
+_EXACT = 2**24  # float32 has every integer up to here
 
 
 @rule("Cast(rows := Gather(table, indices, **_), to=FLOAT)", shared=True)
@@ -33,6 +51,51 @@ def _centred(op: Builder, codes: Value, zero: Value | None, trailing_axes: int) 
     return op.Sub(op.Cast(codes, to=_FLOAT), offset)
 
 
+def _integer_sums(
+    op: Builder,
+    x: Value,
+    x_zero: Value | None,
+    w: Value,
+    w_zero: Value | None,
+    window: dict[str, Any] | None,
+) -> Value:
+    """A layer's sums in int32, from sums in float32 that are too short to be rounded.
+
+    `window` holds the attributes of a convolution, and is None for a product of matrices.
+    """
+    need(dtype(x).kind in "iu" and dtype(w).kind in "iu", "the layer's inputs are not integers")
+    if window is None:
+        data, weights = _centred(op, x, x_zero, 1), _centred(op, w, w_zero, 0)
+        x_axis, w_axis = rank(x) - 1, max(rank(w) - 2, 0)
+        summed = [w_axis]
+    else:
+        data, weights = _centred(op, x, x_zero, 0), _centred(op, w, w_zero, rank(w) - 1)
+        x_axis, w_axis, summed = 1, 1, list(range(1, rank(w)))
+
+    def layer(data: Value, weights: Value) -> Value:
+        if window is None:
+            return op.Cast(op.MatMul(data, weights), to=ir.DataType.INT32)
+        # Fast algorithms for convolutions divide, so their sums are only nearly whole.
+        return op.Cast(op.Round(op.Conv(data, weights, **window)), to=ir.DataType.INT32)
+
+    known = const(weights)
+    if known and np.abs(known.numpy()).sum(tuple(summed)).max(initial=0) * _STEPS <= _EXACT:
+        return layer(data, weights)
+    depth, *kernel = (static_size(w, index) for index in summed)
+    step = _EXACT // (_STEPS**2 * math.prod(kernel))
+    if depth <= step:
+        return layer(data, weights)
+    is_ungrouped = window is None or window.get("group", 1) == 1
+    need(step and is_ungrouped, "the layer's sums may pass 2²⁴, from where float32 rounds them")
+    parts = [
+        layer(
+            op.Slice(data, [i], [i + step], [x_axis]), op.Slice(weights, [i], [i + step], [w_axis])
+        )
+        for i in range(0, depth, step)
+    ]
+    return functools.reduce(op.Add, parts)
+
+
 @rule("node = (MatMulInteger | ConvInteger)(x, w, x_zero, w_zero, **attrs)")
 def integer_layer_in_floats(
     op: Builder,
@@ -41,15 +104,10 @@ def integer_layer_in_floats(
     w: Value,
     x_zero: Value | None,
     w_zero: Value | None,
-    attrs: dict[str, object],
+    attrs: dict[str, Any],
 ) -> Value:
-    """MatMulInteger or ConvInteger → MatMul or Conv in float32, which is exact up to 2²⁴"""
-    need(dtype(x).itemsize == 1, f"{node.op_type}'s input is not of 8 bits")
-    if node.op_type == "MatMulInteger":
-        y = op.MatMul(_centred(op, x, x_zero, 1), _centred(op, w, w_zero, 0))
-    else:
-        y = op.Conv(_centred(op, x, x_zero, 0), _centred(op, w, w_zero, rank(w) - 1), **attrs)
-    return op.Cast(op.Round(y), to=ir.DataType.INT32)
+    """MatMulInteger or ConvInteger → MatMul or Conv in float32, in parts if the sums are long"""
+    return _integer_sums(op, x, x_zero, w, w_zero, attrs if "Conv" in node.op_type else None)
 
 
 @rule("DynamicQuantizeLinear(x)")
@@ -91,26 +149,32 @@ def quantized_layer(
     sy: Value,
     zy: Value,
     biases: list[Value],
-    attrs: dict[str, object],
+    attrs: dict[str, Any],
 ) -> Value:
-    """QLinearConv or QLinearMatMul → QuantizeLinear(the layer in floats)"""
+    """QLinearConv or QLinearMatMul → QuantizeLinear(the layer's sums, rescaled)"""
     is_plain = shape(sx) in ((), (1,)) and shape(sy) in ((), (1,)) and rank(sw) <= 1
     need(is_plain, f"{node.op_type} has a scale for each row")
-    axes = rank(w) - 1 if node.op_type == "QLinearConv" else 0
-    data = op.Mul(_centred(op, x, zx, 0), sx)
-    weights = op.Mul(_centred(op, w, zw, axes), _along_axis(op, sw, axes))
-    if node.op_type == "QLinearMatMul":
-        return op.QuantizeLinear(op.MatMul(data, weights), sy, zy)
-    offsets = [op.Mul(op.Cast(bias, to=_FLOAT), op.Mul(sx, sw)) for bias in biases]
-    return op.QuantizeLinear(op.Conv(data, weights, *offsets, **attrs), sy, zy)
+    window = attrs if node.op_type == "QLinearConv" else None
+    sums = _integer_sums(op, x, zx, w, zw, window)
+    trailing_axes = 0 if window is None else rank(w) - 2
+    for bias in biases:
+        sums = op.Add(sums, _along_axis(op, bias, trailing_axes))
+    factor = _along_axis(op, op.Div(op.Mul(sx, sw), sy), trailing_axes)
+    return op.QuantizeLinear(op.Mul(op.Cast(sums, to=_FLOAT), factor), op.constant(1.0), zy)
 
 
-@rule("CumSum(x, along, **attrs)")
-def running_count(op: Builder, x: Value, along: Value, attrs: dict[str, object]) -> Value:
-    """CumSum(int64) → the same in float64"""
-    need(dtype(x) == np.int64, "CumSum's input is not int64")
-    assume("the sums of a CumSum of integers are below 2⁵³")
-    return op.Cast(op.CumSum(op.Cast(x, to=ir.DataType.DOUBLE), along, **attrs), to=dtype(x))
+@rule("CumSum(counts := Cast(x, **_), along, **attrs)", shared=True)
+def running_count(
+    op: Builder, counts: Value, x: Value, along: Value, attrs: dict[str, object]
+) -> Value:
+    """CumSum(small numbers in int64) → the same in float64, which holds their sums exactly"""
+    need(op.has("CumSum"), "CumSum is illegal in any form")
+    need(dtype(counts) == np.int64, "CumSum's input is not int64")
+    is_small = dtype(x).kind in "biu" and dtype(x).itemsize <= 2
+    ends = fact(counts).span or (-math.inf, math.inf)
+    need(is_small or max(map(abs, ends)) <= 2**16, "CumSum's sums may be too large for float64")
+    sums = op.CumSum(op.Cast(counts, to=ir.DataType.DOUBLE), along, **attrs)
+    return op.Cast(sums, to=ir.DataType.INT64)
 
 
 DECOMPOSITIONS = [

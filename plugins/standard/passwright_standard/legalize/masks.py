@@ -5,38 +5,43 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Value, assume, const, dtype, fact, need, rank, rule, shape
-from passwright_standard.legalize.operands import largest_float
+from passwright import Builder, Value, assume, const, dtype, need, rank, rule, shape
+from passwright_standard.legalize.operands import bounds, is_finite, largest_float
 
 FINITE_SCORES = "attention scores are finite before masking"
+_MAX_MASKS = 8  # the nodes between a product of queries and keys and its Softmax
 
 
-def _bounds(x: Value) -> tuple[float, float] | None:
-    """The least and greatest element, if they are known and no element is NaN."""
-    if (known := const(x)) and known.size:
-        low, high = float(known.numpy().min()), float(known.numpy().max())
-        return None if math.isnan(low) else (low, high)
-    return fact(x).span
-
-
-def _is_finite(x: Value) -> bool:
-    bounds = _bounds(x)
-    return bounds is not None and all(map(math.isfinite, bounds))
+def _is_product(x: Value, depth: int = _MAX_MASKS) -> bool:
+    """Whether a value is a product of two computed matrices, perhaps scaled."""
+    node = x.producer()
+    if node is None or node.domain or len(node.inputs) != 2 or not depth:
+        return False
+    a, b = filter(None, node.inputs)
+    if node.op_type in ("Mul", "Div"):
+        scores, factor = (b, a) if node.op_type == "Mul" and is_finite(a) else (a, b)
+        return is_finite(factor) and _is_product(scores, depth - 1)
+    return node.op_type in ("MatMul", "Einsum") and not (const(a) or const(b))
 
 
 def _is_scores(x: Value) -> bool:
-    """Whether a value is a product of matrices, perhaps scaled."""
-    node = x.producer()
-    if node is not None and node.op_type in ("Mul", "Div"):
-        a, b = node.inputs
-        return any(s and f and _is_finite(f) and _is_scores(s) for s, f in ((a, b), (b, a)))
-    return node is not None and node.op_type in ("MatMul", "Einsum", "Gemm")
+    """Whether a value is such a product, perhaps with masks that are known to hold no NaN."""
+    for _ in range(_MAX_MASKS):
+        node = x.producer()
+        if node is None or node.op_type not in ("Add", "Where", "Cast", "Reshape"):
+            return _is_product(x)
+        data = node.inputs[:1] if node.op_type == "Reshape" else node.inputs[-2:]
+        unknown = [each for each in data if each is not None and not bounds(each)]
+        if len(unknown) != 1:
+            return False
+        [x] = unknown
+    return False
 
 
 def guarded_softmax(op: Builder, scores: Value, mask: Value | None) -> Value:
     """`Softmax(scores + mask)` on the last axis, with zeros in each row that is all -inf."""
     assume(FINITE_SCORES)
-    if mask is None or _is_finite(mask):
+    if mask is None or is_finite(mask):
         return op.Softmax(scores if mask is None else op.Add(scores, mask), axis=-1)
     floored, is_open = _opened(op, mask)
     return op.Mul(op.Softmax(op.Add(scores, floored), axis=-1), is_open)
@@ -55,30 +60,29 @@ def _opened(op: Builder, mask: Value) -> tuple[Value, Value]:
 def softmax_guard(op: Builder, logits: Value, along: int) -> Value:
     """Where(IsNaN(Softmax(x)), 0, Softmax(x)) → Softmax(x, made finite) * (0 for masked rows)"""
     need(along in (-1, rank(logits) - 1), "Softmax does not work on the last axis")
-    if _is_scores(logits):
-        return guarded_softmax(op, logits, None)
     source = logits.producer()
     if source is not None and source.op_type == "Add":
         for scores, mask in (source.inputs, source.inputs[::-1]):
-            if scores and mask and _is_scores(scores):
+            if scores and mask and _is_product(scores) and bounds(mask):
                 return guarded_softmax(op, scores, mask)
+    need(_is_scores(logits), "Softmax's input is not known to be attention scores, and may be NaN")
+    if _is_product(logits):
+        return guarded_softmax(op, logits, None)
     assume(FINITE_SCORES)
     floored, is_open = _opened(op, logits)
     return op.Mul(op.Softmax(floored, axis=-1), is_open)
 
 
 def _feeds_softmax(x: Value) -> bool:
-    """Whether only Softmax reads a value, perhaps after further masks."""
-    users = x.consumers()
-    return (
-        bool(users)
-        and all(
-            user.op_type == "Softmax"
-            or (user.op_type in ("Add", "Where", "Cast") and _feeds_softmax(user.outputs[0]))
-            for user in users
-        )
-        and not x.is_graph_output()
-    )
+    """Whether only a Softmax reads a value, perhaps after further masks."""
+    for _ in range(_MAX_MASKS):
+        users = x.consumers()
+        if len(users) != 1 or x.is_graph_output():
+            return False
+        if users[0].op_type not in ("Add", "Where", "Cast", "Reshape"):
+            return users[0].op_type == "Softmax"
+        x = users[0].outputs[0]
+    return False
 
 
 @rule("y = Where(condition, a, b)")
@@ -87,13 +91,23 @@ def where_by_arithmetic(op: Builder, y: Value, condition: Value, a: Value, b: Va
     if dtype(y) == np.bool_:
         return op.Or(op.And(condition, a), op.And(op.Not(condition), b))
     need(dtype(y).kind in "if" or dtype(y).name == "bfloat16", "Where's type has no arithmetic")
-    chosen = op.Cast(condition, to=dtype(y))
-    if dtype(y).kind == "i" or (_is_finite(a) and _is_finite(b)):
+    if dtype(y).kind == "i" or (is_finite(a) and is_finite(b)):
+        chosen = op.Cast(condition, to=dtype(y))
         return op.Add(op.Mul(chosen, a), op.Mul(op.Sub(1, chosen), b))
-    if not (_bounds(a) and _bounds(b)):
-        is_mask = (_bounds(a) or _bounds(b)) and _feeds_softmax(y)
-        need(is_mask, "the side that Where does not choose may hold a NaN")
-        assume(FINITE_SCORES)
+    need(bounds(a) and bounds(b), "the side that Where does not choose may hold a NaN")
+    return _by_extremes(op, condition, a, b)
+
+
+@rule("y = Where(condition, a, b)")
+def attention_mask(op: Builder, y: Value, condition: Value, a: Value, b: Value) -> Value:
+    """Where(c, attention scores, fill) → Min and Max, which a NaN in the scores would pass"""
+    need(_is_scores(y) and _feeds_softmax(y), "the side that Where does not choose may hold a NaN")
+    assume(FINITE_SCORES)
+    return _by_extremes(op, condition, a, b)
+
+
+def _by_extremes(op: Builder, condition: Value, a: Value, b: Value) -> Value:
+    chosen = op.Cast(condition, to=dtype(a))
     ceiling = op.Mul(op.Sub(chosen, 0.5), math.inf)  # inf where `a` is chosen, else -inf
     return op.Max(op.Min(a, ceiling), op.Min(b, op.Neg(ceiling)))
 
@@ -116,4 +130,5 @@ def where_by_indexing(op: Builder, y: Value, condition: Value, a: Value, b: Valu
     return op.Squeeze(op.GatherElements(op.Concat(*sides, axis=0), picks, axis=0), [0])
 
 
-DECOMPOSITIONS = [softmax_guard, where_by_arithmetic, where_by_indexing]
+# The exact forms come first, and those that assume finite scores serve a device that lacks them.
+DECOMPOSITIONS = [where_by_arithmetic, where_by_indexing, softmax_guard, attention_mask]

@@ -1,8 +1,12 @@
 """Normalizations, as reductions and arithmetic."""
 
+import functools
+
+import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Value, need, rank, rule, shape
+from passwright import Builder, Value, dtype, need, rank, rule, shape
+from passwright_standard.legalize.indexing import MAX_PIECES
 from passwright_standard.legalize.operands import in_float32, reshaped
 from passwright_standard.opset import decompositions as shared
 from passwright_standard.opset.source import SourceNode
@@ -48,6 +52,38 @@ def batch_normalization(
     return op.Add(op.Mul(x, _per_channel(op, factor, x)), _per_channel(op, offset, x))
 
 
+@rule("LRN(x, size=size, alpha=alpha, beta=beta, bias=bias)")
+def local_response(
+    op: Builder, x: Value, size: int, alpha: float, beta: float, bias: float
+) -> Value:
+    """LRN(x) → x * (bias + alpha * the mean of x² over neighbouring channels) ^ -beta"""
+    need(0 < size <= MAX_PIECES, f"LRN's window is not 1 to {MAX_PIECES} channels wide")
+    pads = [0] * 2 * rank(x)
+    pads[1], pads[rank(x) + 1] = (size - 1) // 2, size // 2
+
+    def compute(x: Value) -> Value:
+        squares = op.Pad(op.Mul(x, x), pads)
+        ends = [*range(1 - size, 0), np.iinfo(np.int64).max]
+        parts = [op.Slice(squares, [start], [end], [1]) for start, end in enumerate(ends)]
+        base = op.Add(op.Mul(functools.reduce(op.Add, parts), alpha / size), bias)
+        return op.Mul(x, op.Pow(base, op.constant(-beta, dtype(x))))
+
+    return in_float32(op, x, compute)
+
+
+@rule("LpNormalization(x, axis=along, p=order)")
+def unit_length(op: Builder, x: Value, along: int, order: int) -> Value:
+    """LpNormalization(x) → x / its ReduceL1 or ReduceL2, or 0 where that is 0"""
+    need(order in (1, 2), f"LpNormalization has p={order}")
+
+    def compute(x: Value) -> Value:
+        length = (op.ReduceL1 if order == 1 else op.ReduceL2)(x, [along])
+        is_zero = op.Cast(op.Not(op.Greater(length, 0)), to=dtype(x))
+        return op.Div(x, op.Add(length, is_zero))
+
+    return in_float32(op, x, compute)
+
+
 def _per_channel(op: Builder, vector: Value, x: Value) -> Value:
     return reshaped(op, vector, [*shape(vector), *[1] * (rank(x) - 2)])
 
@@ -58,4 +94,6 @@ DECOMPOSITIONS = [
     group_normalization,
     instance_normalization,
     batch_normalization,
+    local_response,
+    unit_length,
 ]

@@ -1,12 +1,26 @@
 """What decompositions of several themes ask of their operands, and do with them."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from passwright import Builder, Dim, Value, const, dtype, fact, need, rank, shape, static_size
+from passwright import (
+    Builder,
+    Dim,
+    Value,
+    const,
+    dtype,
+    fact,
+    inputs,
+    need,
+    rank,
+    shape,
+    static_size,
+)
 from passwright_standard._common.views import constant_target
 
 
@@ -15,9 +29,49 @@ def need_floats(x: Value, operator: str) -> None:
     need(known and known.is_floating_point(), f"{operator}'s input is not known to hold floats")
 
 
-def largest_float(like: Value) -> float:
+def float_limits(like: Value) -> np.finfo[Any]:
     need(dtype(like).kind == "f", "the type is not float16, float32 or float64")
-    return float(np.finfo(dtype(like)).max)
+    return np.finfo(dtype(like))
+
+
+def largest_float(like: Value) -> float:
+    return float(float_limits(like).max)
+
+
+def bounds(x: Value) -> tuple[float, float] | None:
+    """The least and greatest element, if they are known and no element is NaN."""
+    if (known := const(x)) and known.size:
+        low, high = float(known.numpy().min()), float(known.numpy().max())
+        return None if math.isnan(low) else (low, high)
+    return fact(x).span
+
+
+def is_finite(x: Value) -> bool:
+    ends = bounds(x)
+    return ends is not None and all(map(math.isfinite, ends))
+
+
+def is_from_front(indices: Value) -> bool:
+    """Whether no index is negative."""
+    ends = bounds(indices)
+    return ends is not None and ends[0] >= 0
+
+
+def is_nonnegative(x: Value, depth: int = 4) -> bool:
+    """Whether a float is known never to be below 0, nor to be -0."""
+    span, node = fact(x).span, x.producer()
+    if span is not None and span[0] > 0:
+        return True
+    if node is None or node.domain or not depth:
+        return False
+    operands = [each for each in inputs(node) if each is not None]
+    if node.op_type in ("ReduceMean", "ReduceSum", "Sqrt"):
+        return is_nonnegative(operands[0], depth - 1)
+    if node.op_type == "Add":
+        return all(is_nonnegative(each, depth - 1) for each in operands)
+    is_square = node.op_type == "Mul" and operands[0] is operands[1]
+    is_square |= node.op_type == "Pow" and fact(operands[1]).span == (2, 2)
+    return is_square or node.op_type in ("Abs", "Exp", "Sigmoid", "ReduceSumSquare", "ReduceL2")
 
 
 def scaled(op: Builder, x: Value, factor: float) -> Value:
@@ -35,6 +89,10 @@ def transposed(op: Builder, x: Value, order: Sequence[int]) -> Value:
 
 def joined(op: Builder, parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
+
+
+def cast(op: Builder, x: Value, to: DTypeLike) -> Value:
+    return x if dtype(x) == to else op.Cast(x, to=np.dtype(to))
 
 
 def in_float32(op: Builder, x: Value, compute: Callable[[Value], Value]) -> Value:
@@ -56,6 +114,15 @@ def integers(value: Value, what: str) -> NDArray[np.int64]:
 
 def static_shape(x: Value) -> list[int]:
     return [static_size(x, index) for index in range(rank(x))]
+
+
+def positions(op: Builder, x: Value, axis: int) -> Value:
+    """0, 1, 2 and so on for one axis, in a shape that broadcasts against `x`."""
+    size, later = shape(x)[axis], rank(x) - 1 - axis % rank(x)
+    if isinstance(size, int):
+        return op.constant(np.arange(size, dtype=np.int64).reshape(size, *[1] * later))
+    counts = op.Range(0, op.Squeeze(size_of(op, x, axis), [0]), 1)
+    return op.Unsqueeze(counts, list(range(1, later + 1))) if later else counts
 
 
 def size_of(op: Builder, x: Value, axis: int) -> Value:

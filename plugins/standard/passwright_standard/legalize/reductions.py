@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from passwright import Builder, Value, need, rank, rule, static_size
+from passwright import Builder, Value, axis, need, rank, rule, static_size
 from passwright_standard.legalize.operands import in_float32, integers, largest_float, need_floats
 
 
@@ -73,6 +73,25 @@ def reduce_mean(op: Builder, x: Value, axes: Value | None, keep: int, is_noop: i
     return in_float32(op, x, lambda wide: op.Div(op.ReduceSum(wide, axes, keepdims=keep), count))
 
 
+@rule("CumSum(x, along, exclusive=is_exclusive, reverse=is_reverse)", rounds=True)
+def running_sum(op: Builder, x: Value, along: int, is_exclusive: int, is_reverse: int) -> Value:
+    """CumSum(x) → x plus itself shifted by 1, that plus itself shifted by 2, and so on"""
+    along, size = axis(x, along), static_size(x, along)
+
+    def shifted(x: Value, steps: int) -> Value:
+        kept = op.Slice(x, *([[steps], [size]] if is_reverse else [[0], [size - steps]]), [along])
+        pads = [0] * 2 * rank(x)
+        pads[along + rank(x) * bool(is_reverse)] = steps
+        return op.Pad(kept, pads)
+
+    def compute(x: Value) -> Value:
+        for power in range((size - 1).bit_length()):
+            x = op.Add(x, shifted(x, 2**power))
+        return shifted(x, 1) if is_exclusive else x
+
+    return in_float32(op, x, compute)
+
+
 DECOMPOSITIONS = [
     global_average_pool,
     global_max_pool,
@@ -83,4 +102,5 @@ DECOMPOSITIONS = [
     reduce_log_sum_exp,
     reduce_min,
     reduce_mean,
+    running_sum,
 ]

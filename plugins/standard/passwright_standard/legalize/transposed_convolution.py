@@ -10,15 +10,15 @@ from passwright import (
     Builder,
     Const,
     Value,
-    assume,
     attr,
     need,
     rule,
     shape,
     static_size,
 )
+from passwright_standard.legalize.indexing import MAX_PIECES
 from passwright_standard.legalize.many_axes import permuted
-from passwright_standard.legalize.operands import reshaped
+from passwright_standard.legalize.operands import joined, reshaped
 
 
 @rule("node, = ConvTranspose(x, w, b, **_)")
@@ -34,12 +34,13 @@ def transposed_convolution(
     pads = attr(node, "pads") or [0] * 2 * count
     reach = np.add(w.shape[2:], attr(node, "output_padding") or 0).tolist()
     taps = [math.ceil(each / stride) for each, stride in zip(reach, strides)]
-    weights = _filters_by_place(w.numpy(), group, taps, strides)
-    if weights.size > w.size:  # it multiplies by zeros where the original reads nothing
-        assume("what a decomposed ConvTranspose reads is finite")
-    bias = None if b is None else np.repeat(b.numpy(), math.prod(strides))
-    y = op.Conv(x, weights, bias, group=group, pads=[each - 1 for each in taps] * 2)
-    y = _interleaved(op, y, strides)
+    if (np.multiply(taps, strides) == w.shape[2:]).all():
+        bias = None if b is None else np.repeat(b.numpy(), math.prod(strides))
+        filters = _filters_by_place(w.numpy(), group, taps, strides)
+        y = op.Conv(x, filters, bias, group=group, pads=[each - 1 for each in taps] * 2)
+        y = _interleaved(op, y, strides, "CRD")
+    else:  # filters that were filled up with zeros would spread an infinity as NaN
+        y = _interleaved(op, _convolved_by_place(op, x, w, b, group, taps, strides), strides, "DCR")
     for index in range(count):
         excess = taps[index] * strides[index] - reach[index] + pads[count + index]
         if pads[index] or excess:
@@ -47,30 +48,57 @@ def transposed_convolution(
     return y
 
 
+def _convolved_by_place(
+    op: Builder,
+    x: Value,
+    w: Const,
+    b: Const | None,
+    group: int,
+    taps: list[int],
+    strides: list[int],
+) -> Value:
+    """A Conv for each place within a stride, one after the other along the channels."""
+    need(math.prod(strides) <= MAX_PIECES, f"ConvTranspose would take over {MAX_PIECES} Convs")
+    results: list[Value] = []
+    for place in np.ndindex(*strides):
+        part = w.numpy()[:, :, *map(slice, place, w.shape[2:], strides)]
+        if part.size:
+            own = list(part.shape[2:])
+            filters = _filters_by_place(part, group, own, [1] * len(own))
+            results.append(op.Conv(x, filters, b, group=group, pads=[n - 1 for n in own + taps]))
+        else:
+            bias = np.zeros(1, w.dtype) if b is None else b.numpy()
+            results.append(op.Expand(bias.reshape(-1, *[1] * len(taps)), op.Shape(results[0])))
+    return joined(op, results, 1)
+
+
 def _filters_by_place(
     w: NDArray[np.generic], group: int, taps: list[int], strides: list[int]
 ) -> NDArray[np.generic]:
     """Result `m * stride + r` is the sum over `j` of `x[m - j] * w[j * stride + r]`."""
-    channels, filters, *widths = w.shape
-    margins = [(0, each * stride - width) for each, stride, width in zip(taps, strides, widths)]
+    channels, filters = w.shape[:2]
     sizes = [size for pair in zip(taps, strides) for size in pair]
-    w = np.pad(w, [(0, 0), (0, 0), *margins]).reshape(group, channels // group, filters, *sizes)
+    w = w.reshape(group, channels // group, filters, *sizes)
     tap_axes = tuple(range(3, w.ndim, 2))
     order = [0, 2, *(each + 1 for each in tap_axes), 1, *tap_axes]
     return np.flip(w, tap_axes).transpose(order).reshape(-1, channels // group, *taps)
 
 
-def _interleaved(op: Builder, x: Value, strides: list[int]) -> Value:
-    """Each run of channels, spread over the places within a stride."""
+def _interleaved(op: Builder, x: Value, strides: list[int], mode: str) -> Value:
+    """The channels, spread over the places within a stride. `mode` is that of DepthToSpace."""
     if set(strides) == {1}:
         return x
     if len(strides) == 2 and strides[0] == strides[1] and op.opset >= 11:
-        return op.DepthToSpace(x, blocksize=strides[0], mode="CRD")
+        return op.DepthToSpace(x, blocksize=strides[0], mode=mode)
     count, (batch, _, *image) = len(strides), shape(x)
-    front = [batch, static_size(x, 1) // math.prod(strides)]
-    order = [0, 1, *(each for index in range(2, count + 2) for each in (index + count, index))]
-    spread = permuted(op, x, [*front, *strides, *image], order)
-    return reshaped(op, spread, [*front, *(size * each for size, each in zip(image, strides))])
+    channels = static_size(x, 1) // math.prod(strides)
+    if mode == "CRD":
+        sizes, channel_axis, first_place = [channels, *strides], 1, 2
+    else:
+        sizes, channel_axis, first_place = [*strides, channels], count + 1, 1
+    pairs = [each for i in range(count) for each in (count + 2 + i, first_place + i)]
+    spread = permuted(op, x, [batch, *sizes, *image], [0, channel_axis, *pairs])
+    return reshaped(op, spread, [batch, channels, *(n * step for n, step in zip(image, strides))])
 
 
 DECOMPOSITIONS = [transposed_convolution]

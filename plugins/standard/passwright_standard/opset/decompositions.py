@@ -50,7 +50,7 @@ def layer_normalization(op: Builder, old: SourceNode) -> list[Value]:
     x, scale, bias = _widened(op, old), old.inputs[1], old.input(2)
     plain, mean, deviation = standardized(op, x, _trailing_axes(old), old.attrs["epsilon"])
     y = op.Mul(_cast(op, plain, dtype(scale)), scale)
-    stash = ir.DataType(old.attrs["stash_type"]).numpy()
+    stash = ir.DataType(old.attrs["stash_type"] or 1).numpy()
     statistics = (_cast(op, each, stash) for each in (mean, op.Reciprocal(deviation)))
     return [y if bias is None else op.Add(y, bias), *statistics]
 
@@ -101,7 +101,7 @@ def gelu(op: Builder, old: SourceNode) -> Value:
 
 def hard_swish(op: Builder, old: SourceNode) -> Value:
     """HardSwish(x) → x * HardSigmoid(x)"""
-    return op.Mul(old.inputs[0], op.HardSigmoid(old.inputs[0], alpha=1 / 6, beta=0.5))
+    return op.Mul(op.HardSigmoid(old.inputs[0], alpha=1 / 6, beta=0.5), old.inputs[0])
 
 
 def swish(op: Builder, old: SourceNode) -> Value:
@@ -111,12 +111,11 @@ def swish(op: Builder, old: SourceNode) -> Value:
 
 
 def celu(op: Builder, old: SourceNode) -> Value:
-    """Celu(x) → Relu(x) + Min(0, alpha * (Exp(x / alpha) - 1)), which is an Elu if alpha > 0"""
+    """Celu(x) → Relu(x) + alpha * (Exp(Min(x, 0) / alpha) - 1), which is Elu if alpha is 1"""
     [x], alpha = old.inputs, old.attrs["alpha"]
-    if alpha > 0:
-        return op.Elu(x) if alpha == 1 else op.Mul(op.Elu(op.Div(x, alpha)), alpha)
-    curve = op.Mul(op.Sub(op.Exp(op.Div(x, alpha)), 1), alpha)
-    return op.Sub(op.Relu(x), op.Relu(op.Neg(curve)))
+    if alpha == 1:
+        return op.Elu(x)
+    return op.Add(op.Relu(x), op.Mul(op.Sub(op.Exp(op.Div(op.Min(x, 0), alpha)), 1), alpha))
 
 
 def thresholded_relu(op: Builder, old: SourceNode) -> Value:
@@ -157,8 +156,8 @@ def triangle(op: Builder, old: SourceNode) -> Value:
     """Trilu(x) → Where(outside the triangle, 0, x)"""
     x, diagonal = old.inputs[0], old.input(1)
     rows, columns = (op.Range(0, op.Gather(op.Shape(x), axis), 1) for axis in (-2, -1))
-    edge = op.Unsqueeze(rows if diagonal is None else op.Add(rows, diagonal), [1])
-    outside = op.Less(columns, edge) if old.attrs["upper"] else op.Greater(columns, edge)
+    offsets, edge = op.Sub(columns, op.Unsqueeze(rows, [1])), diagonal or op.constant(0)
+    outside = op.Less(offsets, edge) if old.attrs["upper"] else op.Greater(offsets, edge)
     if dtype(x) == np.bool_:  # onnxruntime has no Where for them
         return op.And(x, op.Not(outside))
     return op.Where(outside, 0, x)
