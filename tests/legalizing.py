@@ -3,13 +3,20 @@
 import passwright
 from passwright import Target
 from passwright.testing import check_pass
-from passwright_standard.legalize import explicit_forms, integer_layers, recurrence, resizing
+from passwright_standard.legalize import (
+    explicit_forms,
+    integer_layers,
+    lookups,
+    recurrence,
+    resizing,
+)
 from support import assert_same, proto, run
 from whole_range import check_planted
 
 RUNTIME_DECOMPOSITIONS = [
     *explicit_forms.DECOMPOSITIONS,
     *integer_layers.DECOMPOSITIONS,
+    lookups.wrapped_indices,
     *recurrence.DECOMPOSITIONS,
     *resizing.OTHER_RESIZES,
     *resizing.DECOMPOSITIONS,

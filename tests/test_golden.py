@@ -12,7 +12,7 @@ CASES = [case for folder in FOLDERS for case in golden_cases(folder)]
 # Only a target's conditions call for these, so they fire in the tests of standard/legalize/.
 NEED_CONDITIONS = {
     ("legalize", name)
-    for name in ("convolution_1d", "pool_1d", "explicit_broadcast", *WIDE_WINDOWS)
+    for name in ("convolution_1d", "pool_1d", "explicit_broadcast", "fewer_axes", *WIDE_WINDOWS)
 }
 # These serve the runtimes' targets, and fire in the tests of runtimes/.
 FOR_RUNTIMES = {("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS}

@@ -85,6 +85,7 @@ def check_planted(source, result, *, only_finite=False, only_in=None):
     names = " ".join(node.op_type for node in source.graph.node)
     # Attention adds its mask to infinite scores, and onnxruntime moves an infinite grid point.
     only_finite |= "Attention" in names or ("GridSample" in names and not only_in)
+    only_finite |= "DynamicQuantizeLinear" in names  # an infinite range has no codes
     compared = 0
     for number, feed in planted_feeds(source, only_in):
         if LOSES_NAN.search(names) and np.isnan(number):

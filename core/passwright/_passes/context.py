@@ -216,9 +216,19 @@ class Context:
         """Why a chosen target cannot run the node, or None if all of them can."""
         return self._workspace.legality.objection(node)
 
-    def decompose(self, node: ir.Node) -> str | None:
-        """Replace a node by legal ones, with the packs' decompositions; or else say why not."""
-        decomposer = Decomposer(self._workspace, self._host.decompositions, self._pass_name)
+    def decompose(
+        self,
+        node: ir.Node,
+        condition: Callable[[ir.Node], object] | None = None,
+        *,
+        exact: bool = False,
+    ) -> str | None:
+        """Replace a node by legal ones, with the packs' decompositions; or else say why not.
+
+        Each new node must also pass `condition`. With `exact`, no approximation is used.
+        """
+        rules = [rule for rule in self._host.decompositions if not (exact and rule.error)]
+        decomposer = Decomposer(self._workspace, rules, self._pass_name, condition)
         described = walk.describe(node)
         try:
             rule = decomposer.decompose(node)

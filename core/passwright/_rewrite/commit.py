@@ -124,6 +124,23 @@ def _check_legality(
         _fold_illegal_constants(new, pairs)
         if harm := workspace.legality.harm(old_nodes, new.nodes):
             raise Refusal(f"the result would be illegal: {harm}")
+    why = workspace.supports and workspace.legality.objection_to_name("Identity")
+    if (
+        why
+        and _needs_identity(new, pairs)
+        and not any(map(workspace.legality.objection, old_nodes))
+    ):
+        raise Refusal(f"the result would be illegal: an output needs an Identity, and {why}")
+
+
+def _needs_identity(new: Replacement, pairs: Pairs) -> bool:
+    editor = new.workspace.editor
+    return any(
+        not (
+            is_detached(value) or value.producer() in new.nodes or editor.can_stand_for(value, old)
+        )
+        for old, value in pairs.items()
+    )
 
 
 def _intermediates(nodes: Sequence[ir.Node]) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -37,13 +37,22 @@ class _Progress(enum.IntEnum):
 
 
 class Decomposer:
-    """A decomposition is kept only if it ends in legal nodes, perhaps by way of further ones."""
+    """A decomposition is kept only if it ends in legal nodes, perhaps by way of further ones.
 
-    def __init__(self, workspace: Workspace, rules: Sequence[CompiledRule], pass_name: str) -> None:
+    `condition` may refuse more nodes than the targets do.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        rules: Sequence[CompiledRule],
+        pass_name: str,
+        condition: Callable[[ir.Node], object] | None = None,
+    ) -> None:
         self._workspace, self._rules, self._pass_name = workspace, rules, pass_name
+        self._condition = condition
         self._errors: list[float] = []  # declared by the inner rules of the attempt under way
         self._progress, self._built = _Progress.IRRELEVANT, 0  # of that attempt
-        self._objection = workspace.legality.objection
 
     def decompose(self, node: ir.Node) -> CompiledRule:
         """Replace `node`, and return the rule that did it; or refuse, with the nearest reason."""
@@ -90,28 +99,39 @@ class Decomposer:
         self._progress = _Progress.BUILT
         self._built += len(new.nodes)
         parts: dict[ir.Node, list[ir.Node]] = {}
-        final: Results = {}
         try:
-            for node in new.nodes:
-                if (objection := self._objection(node)) is None:
+            for node in reversed(new.nodes):  # a rule of several nodes starts from the last
+                if not any(value.uses() or value in results.values() for value in node.outputs):
+                    substitutes, parts[node] = {}, []
+                elif (objection := self._objection(node, new.graph)) is None:
                     continue
-                if self._built > _MAX_NODES:
+                elif self._built > _MAX_NODES:
                     raise Refusal(f"it takes more than {_MAX_NODES} nodes")
-                if (found := self._first_legal(node, new, within)) is None:
+                elif found := self._first_legal(node, new, within):
+                    inner, substitutes = found
+                    parts[node] = inner.nodes
+                    new.imports |= inner.imports
+                else:
                     raise Refusal(objection)
-                inner, substitutes = found
-                parts[node] = inner.nodes
-                new.imports |= inner.imports
                 for old, substitute in substitutes.items():
                     for user, index in old.uses():
                         user.replace_input_with(index, substitute)
                         self._workspace.shapes.add(user, new.graph)
-                final |= substitutes
+                results.update({key: substitutes.get(old, old) for key, old in results.items()})
                 detach(node)
         finally:
             new.nodes = [part for node in new.nodes for part in parts.get(node, [node])]
-        results.update({key: final.get(value, value) for key, value in results.items()})
-        new.keep_only(set(results.values()))
+
+    def _objection(self, node: ir.Node, graph: ir.Graph) -> str | None:
+        workspace = self._workspace
+        workspace.forms.of(node, graph)  # for conditions, which do not know where it will stand
+        objection = workspace.legality.objection(node) if workspace.enforces_legality else None
+        try:
+            if objection is None and self._condition is not None:
+                self._condition(node)
+        except (Refusal, Undecided) as refusal:
+            return str(refusal)
+        return objection
 
     def _key(self, match: Match, node: ir.Node) -> object:
         """Equal keys stand for the same work, which would go round in a circle if nested."""

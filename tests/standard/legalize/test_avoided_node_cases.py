@@ -7,10 +7,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.case import node as node_cases
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import passwright
-from support import run, session
+from passwright_standard.opset import kernels
+from support import proto, run, session
 
 # No case of these may keep its operator, if the shapes are fixed and the settings constant.
 ALWAYS = {
@@ -33,11 +35,15 @@ def runs_in_onnxruntime(case):
 
 
 @pytest.fixture(scope="module")
-def cases():
+def all_cases():
     with warnings.catch_warnings(action="ignore"):
         found = node_cases.collect_testcases(None)
-    single = [case for case in found if len(case.model.graph.node) == 1]
-    return [c for c in single if not c.model.graph.node[0].domain and runs_in_onnxruntime(c)]
+    return [c for c in found if len(c.model.graph.node) == 1 and not c.model.graph.node[0].domain]
+
+
+@pytest.fixture(scope="module")
+def cases(all_cases):
+    return list(filter(runs_in_onnxruntime, all_cases))
 
 
 def prepared(case, is_dynamic):
@@ -96,3 +102,40 @@ def test_an_avoided_operator_goes_and_the_results_stay(cases, is_dynamic, least)
     assert not faults, "\n".join(faults)
     assert replaced >= least
     assert is_dynamic or not [why for operator in ALWAYS for why in kept[operator]]
+
+
+@pytest.mark.slow
+def test_operators_that_are_too_new_for_onnxruntime(all_cases):
+    """These have the newest attribute values, which a rule must not take for older ones."""
+    replaced, faults = 0, []
+    for case in all_cases:
+        inputs, expected = case.data_sets[0]
+        is_plain = all(
+            isinstance(x, np.ndarray) and x.dtype.kind in "fib" for x in (*inputs, *expected)
+        )
+        if not is_plain or kernels.is_loaded(case.model.opset_import[0].version):
+            continue
+        model, feed = prepared(case, is_dynamic=False)
+        try:
+            result = passwright.optimize(
+                model, passes="legalize", avoid=model.graph.node[0].op_type
+            )
+        except passwright.UsageError:
+            continue
+        try:
+            assert_close(
+                expected, list(map(np.asarray, ReferenceEvaluator(result).run(None, feed)))
+            )
+            replaced += 1
+        except Exception as error:
+            faults.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+    assert not faults, "\n".join(faults)
+    assert replaced or kernels.is_loaded(onnx.defs.onnx_opset_version())
+
+
+def test_a_scatter_that_averages_is_not_taken_for_an_assignment():
+    text = (
+        'g (float[4] x, float[2] u) => (float[4] y) { y = ScatterND<reduction = "mean">(x, i, u) }'
+    )
+    with pytest.raises(passwright.UsageError, match="cannot avoid ScatterND"):
+        passwright.optimize(proto(text, 29, 14, i=np.array([[1], [2]])), avoid="ScatterND")

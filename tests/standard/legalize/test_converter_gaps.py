@@ -45,7 +45,9 @@ def test_dft(parts, inverse, half, length):
     transform = getattr(np.fft, "i" * inverse + "r" * half + "fft")
     node = f"y = DFT<inverse = {inverse}, onesided = {half}>(x{', n' if length else ''})"
     for opset, along, sizes in (17, 1, "N,6,M"), (20, 2, "3,6,5"):
-        source = proto(f"g (float[{sizes},{parts}] x) => (float[?,?,?,?] y) {{ {node} }}", opset, **given)
+        source = proto(
+            f"g (float[{sizes},{parts}] x) => (float[?,?,?,?] y) {{ {node} }}", opset, **given
+        )
         spectrum = transform(signal, length, along)
         expected = np.stack([spectrum.real, spectrum.imag][: 2 - half * inverse], axis=-1)
         assert_same([expected.astype("f")], run(passwright.optimize(source, avoid="DFT"), x=x))

@@ -139,7 +139,7 @@ def test_each_case_of_the_probe(how):
         )
         choices = {"avoid": operators(source)[-1]} if how == "avoid" else {"opset": how}
         try:
-            result = passwright.optimize(source, passes="legalize", **choices)
+            result = passwright.optimize(source, **choices)
         except passwright.UsageError:
             continue
         try:

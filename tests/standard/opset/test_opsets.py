@@ -65,6 +65,9 @@ CASES = [
                "then_branch = t () => (float[?,?] a) { a = ReduceMax<axes=[1]>(x) },"
                "else_branch = e () => (float[?,?] b) { b = ReduceSum<axes=[0]>(x) }> }"),
     (18, [11], ROWS + "{ y = Celu<alpha=-2.0>(x) }"),
+    (13, [9, 10], "(float[4,N] x, int64[2,3] i) => (float[4,2,3] y) { y = Gather<axis=-1>(x, i) }"),
+    (17, [9], "(float[2,4] x) => (float[2,4] y) <int64 a = {1}> { t = Trilu(x)  r = Round(t)  y = CumSum(r, a) }"),
+    (13, [11], "(double[N] x) => (double[N] y) <double a = {1}> { y = Clip(x, a, a) }"),
     (10, [9], ROWS + "{ y = ThresholdedRelu<alpha=0.5>(x) }"),
     (9, [8, 13], IMAGE + "{ y = MeanVarianceNormalization<axes=[2,3]>(x) }"),
     (24, [25], ROWS + "{ y = Swish<alpha=2.0>(x) }"),
@@ -85,14 +88,14 @@ REFUSALS = [
              "{ y = Reshape<allowzero=1>(x, s) }", "Reshape 'y'.*empty"),
     (13, 11, "(int8[2,2] x, float[2] s) => (float[2,2] y)"
              "{ y = DequantizeLinear(x, s) }", "one scale"),
-    (13, 9, "(float[4] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }", "negative"),
+    (13, 9, "(int8[2] x, float s) => (float[2] y) { y = DequantizeLinear(x, s) }", "has no Deq"),
     (9, 8, ROWS + "{ y = Shrink(x) }", "Shrink 'y'.*has no Shrink"),
     (10, 8, ROWS + "{ y = ThresholdedRelu(x) }", "ThresholdedRelu 'y'.*has no Where"),
     (8, 13, "() => (float[1] y) { y = GivenTensorFill<values=[1.0], shape=[1]>() }", "GivenTensorFill 'y'"),
     (19, 11, "(float[2] x, bfloat16[1] t) => (bfloat16[2] y) { y = CastLike(x, t) }", "BFLOAT16"),
     (14, 13, "(float[0,4] x, int64[2] s) => (float[?,?] y) { y = Reshape<allowzero=1>(x, s) }", "empty"),
     (23, 7, "(float[1,2,S,4] q) => (float[1,2,S,4] y) { y = Attention<is_causal=1>(q, q, q) }",
-            "Attention 'y': in its decomposition"),
+            "Attention 'y'.*decomposition.*has no Where"),
     (18, 13, "(float[N] x, int32[N] i) => (float[N] y, int32[N] j)"
              "{ m = Mish(x)  y = Identity(m)  j = BitwiseNot(i) }", "BitwiseNot 'j'"),
     (13, 6, ROWS + "{ y = Relu(x) }", "to opset 6: only opsets 7 to"),
@@ -120,7 +123,9 @@ def converting(version):
 
 def converted(model, version):
     return passwright.optimize(
-        model, passes=["convert_opset"], settings={"convert_opset.version": version}
+        model,
+        passes=["convert_opset"],
+        settings={"convert_opset.version": version, "convert_opset.needs_kernels": version < 29},
     )
 
 
@@ -168,6 +173,12 @@ def test_every_change_of_form_has_a_conversion():
     ]
     assert len(changed) > 20
     assert unconverted == []
+
+
+def test_every_schema_of_the_installed_onnx_has_been_reviewed():
+    """A new version may give an attribute a new value. Read each, then raise `REVIEWED`."""
+    newest = max(s.since_version for s in onnx.defs.get_all_schemas() if not s.domain)
+    assert newest <= schemas.REVIEWED
 
 
 def test_an_operator_version_that_nobody_reviewed_is_refused(parse, monkeypatch):
@@ -241,17 +252,59 @@ def test_dropping_allowzero_states_its_assumption(parse, tmp_path):
     assert "no dimension is empty" in report_of(model, tmp_path, opset=13).assumptions
 
 
-@pytest.mark.parametrize(("version", "count"), [(21, 0), (22, 1)])
-def test_missing_kernels_are_named(parse, tmp_path, version, count):
-    report = report_of(parse(ROWS + "{ y = RandomNormalLike(x) }"), tmp_path, opset=version)
-    assert sum("RandomNormalLike 'y'" in warning for warning in report.warnings) == count
+@pytest.mark.parametrize(
+    ("node", "version", "message"),
+    [
+        ("RandomNormalLike(x)", 22, "RandomNormalLike 'y'.*no kernel.*but at opset 21"),
+        ("Bernoulli(x)", 23, "Bernoulli 'y'.*no kernel.*but at opset 21"),
+        ("Relu(x)", 29, "loads no opset above 28"),
+    ],
+)
+def test_what_onnxruntime_would_not_load_is_refused(parse, tmp_path, node, version, message):
+    if version > onnx.defs.onnx_opset_version():
+        pytest.skip(f"the installed onnx lacks opset {version}")
+    model = parse(ROWS + f"{{ y = {node} }}")
+    with pytest.raises(passwright.UsageError, match=f"{message}.*needs_kernels=false"):
+        report_of(model, tmp_path, opset=version)
+    assert not (tmp_path / "out.onnx").exists()
+    unchecked = {"convert_opset.needs_kernels": False}
+    assert len(report_of(model, tmp_path, opset=version, settings=unchecked).warnings) == 1
+    assert report_of(model, tmp_path, opset=version, runtime="openvino").warnings == []
 
 
-@pytest.mark.parametrize(("kind", "count"), [("float", 0), ("double", 1), ("uint64", 1)])
-def test_a_type_that_has_no_old_kernel_is_named(parse, tmp_path, kind, count):
-    model = parse(f"({kind}[N] x) => ({kind}[N] y) <{kind} a = {{1}}> {{ y = Clip(x, a, a) }}", 13)
-    warnings = report_of(model, tmp_path, opset=11).warnings
-    assert sum("no kernel at opset 11" in warning for warning in warnings) == count
+def test_a_model_that_onnxruntime_never_ran_is_converted(parse, tmp_path):
+    model = parse("(int16[N] x) => (int16[N] y) { y = Max(x, x, x) }")
+    assert "no kernel" in report_of(model, tmp_path, opset=12, passes=[]).warnings[0]
+
+
+def test_no_decomposition_leaves_onnxruntime_without_a_kernel(parse):
+    model = parse("(int16[N] x) => (int16[N] y) { y = Abs(x) }")
+    with pytest.raises(passwright.UsageError, match="cannot avoid Abs"):
+        passwright.optimize(model, avoid="Abs")
+    result = passwright.optimize(model, avoid="Abs", settings={"legalize.needs_kernels": False})
+    assert operators(result) == ["Neg", "Max"]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "avoid", "text"),
+    [
+        (19, 13, "Pad", ROWS + '<int64[4] p = {0,1,0,1}> { y = Pad<mode="wrap">(x, p) }'),
+        (11, 10, "Resize", IMAGE + '<float[0] e = {}, float[4] s = {1,1,2,2}> { y = Resize<mode="linear">(x, e, s) }'),
+        (10, 9, "Resize,Upsample", IMAGE + "<float[4] s = {1,1,1.7,0.6}> { y = Resize(x, s) }"),
+        (9, 9, "Upsample", IMAGE + '<float[4] s = {1,1,2,1.5}> { y = Upsample<mode="linear">(x, s) }'),
+        (16, 9, "Where", "(bool[2,3] c, float[2,3] x) => (float[2,3] y) { n = Log(x)  y = Where(c, n, x) }"),
+        (16, 9, "GridSample", "(float[1,2,4,5] x, float[1,3,3,2] g) => (float[1,2,3,3] y) { y = GridSample(x, g) }"),
+        (17, 9, "STFT", "(float[1,9,1] x) => (float[1,3,3,1] y) <int64 s = {2}, int64 n = {4}>"
+                        '{ t = STFT(x, s, "", n)  y = ReduceL2<axes=[3]>(t) }'),
+        (13, 9, "ReverseSequence", "(float[3,2] x) => (float[3,2] y) <int64[2] n = {3,2}> { y = ReverseSequence(x, n) }"),
+        (13, 10, "QuantizeLinear", "(float[4] x) => (uint8[4] y) <float s = {0.02}> { y = QuantizeLinear(x, s) }"),
+    ],
+)  # fmt: skip
+def test_avoiding_an_operator_helps_to_lower_the_opset(parse, source, target, avoid, text):
+    model = parse(text, source)
+    result = passwright.optimize(model, opset=target, avoid=avoid, verify=True)
+    assert result.opset_import[0].version == target
+    assert not {*avoid.split(",")} & {*operators(result)}
 
 
 def test_group_normalization_of_doubles_is_lowered_in_its_stash_type(parse):
@@ -267,15 +320,10 @@ def test_the_table_of_kernels_is_fresh():
     assert stored == kernel_table.text(), "run tests/tools/kernel_table.py"
 
 
-def test_a_missing_kernel_comes_with_an_opset_that_has_one(parse, tmp_path):
-    [warning] = report_of(parse(ROWS + "{ y = Bernoulli(x) }"), tmp_path, opset=23).warnings
-    assert warning.endswith("for Bernoulli 'y'; it has at opset 21")
-
-
 def test_the_summary_names_the_oldest_onnxruntime(cli, parse, tmp_path):
     onnx.save(parse(ROWS + "{ y = Relu(x) }"), tmp_path / "in.onnx")
     _, *printed = cli("optimize", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--opset", 23)
-    assert "opset 23 needs onnxruntime 1.23 or later" in "".join(printed)
+    assert "opset 23 needs onnxruntime 1.23.1 or later" in "".join(printed)
 
 
 @pytest.mark.parametrize(
@@ -340,7 +388,9 @@ def test_the_ir_version_is_the_lowest_that_will_do(parse, text, opset, imports, 
     assert converted(parse(text, opset, 13, imports), target).ir_version == expected
 
 
-@pytest.mark.parametrize(("release", "attrs"), [("1.19.0", ""), ("1.20.1", "<softcap=2.0>")])
+@pytest.mark.parametrize(
+    ("release", "attrs"), [("1.19.0", "<softcap=2.0>"), ("1.20.1", "<softcap=2.0>")]
+)
 def test_a_body_that_onnx_corrected_later_is_not_used(parse, monkeypatch, release, attrs):
     monkeypatch.setattr(onnx, "__version__", release)
     text = f"(float[1,2,3,4] q) => (float[1,2,3,4] y) {{ y = Attention{attrs}(q, q, q) }}"

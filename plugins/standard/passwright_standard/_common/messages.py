@@ -1,7 +1,8 @@
 """Naming nodes and values in messages."""
 
+import collections
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -16,6 +17,14 @@ def listed(items: Sequence[str]) -> str:
 def named(nodes: Iterable[ir.Node]) -> str:
     """Each node by its operator and its own name, or else its result's."""
     return listed([f"{node.op_type} {node.name or node.outputs[0].name!r}" for node in nodes])
+
+
+def with_reasons(reasons: Mapping[ir.Node, str]) -> str:
+    """The nodes, with those together that have the same reason."""
+    by_reason = collections.defaultdict(list)
+    for node, reason in reasons.items():
+        by_reason[reason].append(node)
+    return "; ".join(f"{named(nodes)}: {why}" for why, nodes in list(by_reason.items())[:_SHOWN])
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -1,37 +1,36 @@
 """Activation functions, in terms of simpler ones."""
 
-import onnx_ir as ir
-
 from passwright import Builder, Value, at_least, dtype, fact, rule
 from passwright_standard.legalize.operands import in_float32, is_finite, positions, scaled
-from passwright_standard.opset import decompositions as shared
-from passwright_standard.opset.source import SourceNode
+from passwright_standard.transformers.operators import gelu_body
 
 _LARGEST_HALF = 65504
 
 
-@rule("node = Gelu(_, **_)")
-def gelu(op: Builder, node: ir.Node) -> Value:
+@rule("Gelu(x, approximate=approximate)")
+def gelu(op: Builder, x: Value, approximate: str) -> Value:
     """Gelu(x) → x * 0.5 * (Erf(x / √2) + 1), or the form with Tanh if the node asks for it"""
-    return shared.gelu(op, SourceNode.matched(node, op.opset))
+    return gelu_body(op, x, approximate)
 
 
-@rule("node = HardSwish(_)")
-def hard_swish(op: Builder, node: ir.Node) -> Value:
-    """HardSwish(x) → x * HardSigmoid(x)"""
-    return shared.hard_swish(op, SourceNode.matched(node, op.opset))
+@rule("HardSwish(x)")
+def hard_swish(op: Builder, x: Value) -> Value:
+    """HardSwish(x) → HardSigmoid(x) * x"""
+    return op.Mul(op.HardSigmoid(x, alpha=1 / 6, beta=0.5), x)
 
 
-@rule("node = Swish(_, **_)")
-def swish(op: Builder, node: ir.Node) -> Value:
+@rule("Swish(x, alpha=alpha)")
+def swish(op: Builder, x: Value, alpha: float) -> Value:
     """Swish(x) → x * Sigmoid(alpha * x)"""
-    return shared.swish(op, SourceNode.matched(node, op.opset))
+    return op.Mul(x, op.Sigmoid(scaled(op, x, alpha)))
 
 
-@rule("node = Celu(_, **_)")
-def celu(op: Builder, node: ir.Node) -> Value:
-    """Celu(x) → alpha * Elu(x / alpha)"""
-    return shared.celu(op, SourceNode.matched(node, op.opset))
+@rule("Celu(x, alpha=alpha)")
+def celu(op: Builder, x: Value, alpha: float) -> Value:
+    """Celu(x) → Relu(x) + alpha * (Exp(Min(x, 0) / alpha) - 1), which is Elu if alpha is 1"""
+    if alpha == 1:
+        return op.Elu(x)
+    return op.Add(op.Relu(x), op.Mul(op.Sub(op.Exp(op.Div(op.Min(x, 0), alpha)), 1), alpha))
 
 
 @rule("HardSigmoid(x, alpha=alpha, beta=beta)")
@@ -86,6 +85,12 @@ def prelu(op: Builder, x: Value, slope: Value) -> Value:
     return op.Add(op.Relu(x), op.Mul(op.Min(x, 0), slope))
 
 
+@rule("ThresholdedRelu(x, alpha=alpha)")
+def thresholded_relu(op: Builder, x: Value, alpha: float) -> Value:
+    """ThresholdedRelu(x) → Where(x > alpha, x, 0)"""
+    return op.Where(op.Greater(x, alpha), x, 0)
+
+
 @rule("Sigmoid(x)")
 def sigmoid(op: Builder, x: Value) -> Value:
     """Sigmoid(x) → 1 / (1 + Exp(-x))"""
@@ -138,6 +143,7 @@ DECOMPOSITIONS = [
     selu,
     leaky_relu,
     prelu,
+    thresholded_relu,
     sigmoid,
     softmax,
     log_softmax,

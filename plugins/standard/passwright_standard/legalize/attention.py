@@ -18,8 +18,8 @@ from passwright import (
     split_heads,
     static_size,
 )
-from passwright_standard.legalize.masks import guarded_softmax
-from passwright_standard.legalize.operands import scaled
+from passwright_standard.legalize.operands import is_finite
+from passwright_standard.transformers.operators import weighted_values
 
 _MAX_CAUSAL_ELEMENTS = 2**20
 
@@ -55,13 +55,12 @@ def attention(
         if dtype(mask) == np.bool_:
             mask = op.Where(mask, op.constant(0, dtype(q)), -np.inf)
     keys, values = (repeat_heads(op, each, static_size(q, 1)) for each in (k, v))
-    q = scaled(op, q, 1 / math.sqrt(static_size(q, 3)) if scale is None else scale)
-    scores = op.MatMul(q, op.Transpose(keys, perm=[0, 1, 3, 2]))
-    if is_causal and mask is None:  # each row keeps its first key, so none needs a guard
-        scores = op.Add(scores, _causal_mask(op, q, k, past_k))
-    elif is_causal:
-        mask = op.Add(mask, _causal_mask(op, q, k, past_k))
-    y = op.MatMul(guarded_softmax(op, scores, mask), values)
+    may_hide_rows = mask is not None and (is_causal or not is_finite(mask))
+    if is_causal:
+        causal = _causal_mask(op, q, k, past_k)
+        mask = causal if mask is None else op.Add(mask, causal)
+    scale = 1 / math.sqrt(static_size(q, 3)) if scale is None else scale
+    y = weighted_values(op, q, keys, values, mask, scale, may_hide_rows)
     return [merge_heads(op, y) if is_packed else y, k, v][: len(node.outputs)]
 
 

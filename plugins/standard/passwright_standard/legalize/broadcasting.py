@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from passwright import Builder, Dim, Trait, Value, need, rank, rule, shape
 from passwright_standard._common.patterns import any_with
-from passwright_standard.legalize.operands import joined, size_of
+from passwright_standard._common.sizes import size_of
+from passwright_standard.legalize.operands import joined
 
 
 def _expanded(op: Builder, x: Value, operands: Sequence[Value], result: Sequence[Dim]) -> Value:

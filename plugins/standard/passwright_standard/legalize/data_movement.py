@@ -21,13 +21,13 @@ from passwright import (
     shape,
     static_size,
 )
+from passwright_standard._common.sizes import size_of
 from passwright_standard.legalize.indexing import MAX_PIECES, picked
 from passwright_standard.legalize.many_axes import permuted
 from passwright_standard.legalize.operands import (
     integers,
     joined,
     reshaped,
-    size_of,
 )
 from passwright_standard.opset.operands import NONEMPTY, is_absent
 

@@ -8,15 +8,12 @@ from passwright_standard.opset.bodies import has_faithful_body, inline_body
 
 _MAX_CONSTANT_BYTES = 2**26
 _MAX_DEPTH = 8  # of the nodes before it that folding has left, since their results are large
-# ONNX's definitions of these overflow, or lose digits, where their own decompositions do not.
-_UNSTABLE = {"Mish", "ReduceL2", "ReduceLogSumExp", "Softplus"}
 _DEFINED = sorted(
     {
         schema.name
         for schema in onnx.defs.get_all_schemas()
         if not schema.domain and has_faithful_body(schema.name, onnx.defs.onnx_opset_version())
     }
-    - _UNSTABLE
 )
 
 

@@ -18,7 +18,8 @@ from passwright import (
     shape,
     static_size,
 )
-from passwright_standard.legalize.operands import integers, size_of, static_shape
+from passwright_standard._common.sizes import size_of
+from passwright_standard.legalize.operands import integers, static_shape
 from passwright_standard.opset import layout
 from passwright_standard.opset.source import SourceNode
 

@@ -7,7 +7,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from passwright import Builder, Value, attr, axis, dtype, need, rank, rule, static_size
-from passwright_standard.legalize.operands import integers, joined, size_of, transposed
+from passwright_standard._common.sizes import size_of
+from passwright_standard.legalize.operands import integers, joined, transposed
 
 _MAX_LENGTH = 4096  # whose matrix takes 64 MiB for a real signal and half the spectrum
 

@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Value, dtype, need, rank, rule
-from passwright_standard.legalize.operands import cast, positions, size_of
+from passwright_standard._common.sizes import size_of
+from passwright_standard.legalize.operands import cast, positions
 
 _CUBIC_SLOPE = -0.75
 _MARGIN = 3  # a point this far from the image has no neighbour in it

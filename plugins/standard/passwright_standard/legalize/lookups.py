@@ -4,14 +4,15 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Value, attr, axis, dtype, need, rank, rule, shape, static_size
+from passwright_standard._common.sizes import size_of
 from passwright_standard.legalize.indexing import picked
 from passwright_standard.legalize.operands import (
     cast,
+    counted_from_front,
     integers,
     is_from_front,
     joined,
     positions,
-    size_of,
 )
 
 
@@ -34,10 +35,7 @@ def wrapped_indices(
 @rule("GatherElements(x, indices, axis=along)")
 def gather_elements(op: Builder, x: Value, indices: Value, along: int) -> Value:
     """GatherElements(x, indices) → Gather(x as a list, the place of each element in it)"""
-    along, indices = axis(x, along), cast(op, indices, np.int64)
-    if not is_from_front(indices):
-        is_negative = op.Cast(op.Greater(0, indices), to=ir.DataType.INT64)
-        indices = op.Add(indices, op.Mul(is_negative, size_of(op, x, along)))
+    along, indices = axis(x, along), counted_from_front(op, indices, x, along)
     places = None
     for index in range(rank(x)):
         own = indices if index == along else positions(op, indices, index)

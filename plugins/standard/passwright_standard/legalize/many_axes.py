@@ -178,7 +178,8 @@ class _Rebuilder:
         for cut in slice_cuts(node):
             along = axis(x, cut.axis)
             rows = reshaped(self._op, result, _around(sizes, along))
-            result = self._op.Slice(rows, [cut.start], [cut.end], [1], [cut.step])
+            steps = None if cut.step == 1 else [cut.step]
+            result = self._op.Slice(rows, [cut.start], [cut.end], [1], steps)
             sizes[along] = shape(result)[1]
         return result
 

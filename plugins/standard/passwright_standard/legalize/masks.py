@@ -1,5 +1,6 @@
 """Where in masks and guards, without a product of 0 and a number that may not be finite."""
 
+import itertools
 import math
 
 import numpy as np
@@ -38,15 +39,6 @@ def _is_scores(x: Value) -> bool:
     return False
 
 
-def guarded_softmax(op: Builder, scores: Value, mask: Value | None) -> Value:
-    """`Softmax(scores + mask)` on the last axis, with zeros in each row that is all -inf."""
-    assume(FINITE_SCORES)
-    if mask is None or is_finite(mask):
-        return op.Softmax(scores if mask is None else op.Add(scores, mask), axis=-1)
-    floored, is_open = _opened(op, mask)
-    return op.Mul(op.Softmax(op.Add(scores, floored), axis=-1), is_open)
-
-
 def _opened(op: Builder, mask: Value) -> tuple[Value, Value]:
     """The mask with finite numbers in the rows that are all -inf, and 0 for those rows, else 1."""
     peak = op.ReduceMax(mask, [-1]) if rank(mask) else mask
@@ -60,15 +52,18 @@ def _opened(op: Builder, mask: Value) -> tuple[Value, Value]:
 def softmax_guard(op: Builder, logits: Value, along: int) -> Value:
     """Where(IsNaN(Softmax(x)), 0, Softmax(x)) → Softmax(x, made finite) * (0 for masked rows)"""
     need(along in (-1, rank(logits) - 1), "Softmax does not work on the last axis")
-    source = logits.producer()
-    if source is not None and source.op_type == "Add":
-        for scores, mask in (source.inputs, source.inputs[::-1]):
-            if scores and mask and _is_product(scores) and bounds(mask):
-                return guarded_softmax(op, scores, mask)
-    need(_is_scores(logits), "Softmax's input is not known to be attention scores, and may be NaN")
-    if _is_product(logits):
-        return guarded_softmax(op, logits, None)
     assume(FINITE_SCORES)
+    if _is_product(logits):
+        return op.Softmax(logits, axis=-1)
+    source = logits.producer()
+    terms = source.inputs if source and source.op_type == "Add" else ()
+    for scores, mask in itertools.permutations(terms, 2):
+        if scores and mask and _is_product(scores) and (bounds(mask) or mask.is_graph_input()):
+            if is_finite(mask):
+                return op.Softmax(logits, axis=-1)
+            floored, is_open = _opened(op, mask)
+            return op.Mul(op.Softmax(op.Add(scores, floored), axis=-1), is_open)
+    need(_is_scores(logits), "Softmax's input is not known to be attention scores, and may be NaN")
     floored, is_open = _opened(op, logits)
     return op.Mul(op.Softmax(floored, axis=-1), is_open)
 

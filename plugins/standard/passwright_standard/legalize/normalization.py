@@ -1,34 +1,78 @@
 """Normalizations, as reductions and arithmetic."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Value, dtype, need, rank, rule, shape
+from passwright import Builder, Value, assume, attr, dtype, need, rank, rule, shape
 from passwright_standard.legalize.indexing import MAX_PIECES
-from passwright_standard.legalize.operands import in_float32, reshaped
-from passwright_standard.opset import decompositions as shared
-from passwright_standard.opset.source import SourceNode
+from passwright_standard.legalize.operands import cast, in_float32, reshaped
+from passwright_standard.opset.operands import NONEMPTY, by_channel
+from passwright_standard.transformers.operators import root_mean_square
 
 
-@rule("node = LayerNormalization(*_, **_)")
-def layer_normalization(op: Builder, node: ir.Node) -> list[Value]:
+def _stash_type(node: ir.Node) -> np.dtype[Any]:
+    return ir.DataType(attr(node, "stash_type") or 1).numpy()
+
+
+def _widened(op: Builder, node: ir.Node, x: Value) -> Value:
+    """The data in the type in which a normalization sums it."""
+    return cast(op, x, max(dtype(x), _stash_type(node), key=lambda each: each.itemsize))
+
+
+def _trailing_axes(x: Value, first: int) -> list[int]:
+    return list(range(first, 0 if first < 0 else rank(x)))
+
+
+def _standardized(op: Builder, x: Value, axes: list[int], epsilon: float) -> list[Value]:
+    """`(x - mean) / deviation` over some axes, then the mean and the deviation."""
+    mean = op.ReduceMean(x, axes)
+    centred = op.Sub(x, mean)
+    deviation = root_mean_square(op, centred, axes, epsilon)
+    return [op.Div(centred, deviation), mean, deviation]
+
+
+@rule("node = LayerNormalization(x, scale, bias, axis=first, epsilon=epsilon, stash_type=_)")
+def layer_normalization(
+    op: Builder,
+    node: ir.Node,
+    x: Value,
+    scale: Value,
+    bias: Value | None,
+    first: int,
+    epsilon: float,
+) -> list[Value]:
     """LayerNormalization(x) → (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
-    need(op.opset >= 17, "ONNX defines LayerNormalization only from opset 17")
-    return shared.layer_normalization(op, SourceNode.matched(node, op.opset))
+    wide = _widened(op, node, x)
+    plain, mean, deviation = _standardized(op, wide, _trailing_axes(x, first), epsilon)
+    y = op.Mul(cast(op, plain, dtype(scale)), scale)
+    statistics = (cast(op, each, _stash_type(node)) for each in (mean, op.Reciprocal(deviation)))
+    return [y if bias is None else op.Add(y, bias), *statistics]
 
 
-@rule("node = RMSNormalization(*_, **_)")
-def rms_normalization(op: Builder, node: ir.Node) -> Value:
+@rule("node = RMSNormalization(x, scale, axis=first, epsilon=epsilon, stash_type=_)")
+def rms_normalization(
+    op: Builder, node: ir.Node, x: Value, scale: Value, first: int, epsilon: float
+) -> Value:
     """RMSNormalization(x) → x / Sqrt(ReduceMean(x²) + epsilon) * scale"""
-    return shared.rms_normalization(op, SourceNode.matched(node, op.opset))
+    x = _widened(op, node, x)
+    plain = op.Div(x, root_mean_square(op, x, _trailing_axes(x, first), epsilon))
+    return op.Mul(cast(op, plain, dtype(scale)), scale)
 
 
-@rule("node = GroupNormalization(*_, **_)")
-def group_normalization(op: Builder, node: ir.Node) -> Value:
+@rule("node = GroupNormalization(x, *weights, num_groups=groups, epsilon=epsilon, **_)")
+def group_normalization(
+    op: Builder, node: ir.Node, x: Value, weights: list[Value], groups: int, epsilon: float
+) -> Value:
     """GroupNormalization(x) → InstanceNormalization(x, with a channel per group) * scale + bias"""
-    return shared.normalized_groups(op, SourceNode.matched(node, op.opset))
+    scale, bias = weights if op.opset >= 21 else (by_channel(op, w, x, groups) for w in weights)
+    assume(NONEMPTY)
+    grouped = op.Reshape(cast(op, x, _stash_type(node)), [0, groups, -1])
+    plain = op.InstanceNormalization(grouped, [1] * groups, [0] * groups, epsilon=epsilon)
+    y, column = cast(op, op.Reshape(plain, op.Shape(x)), dtype(x)), [-1, *[1] * (rank(x) - 2)]
+    return op.Add(op.Mul(y, op.Reshape(scale, column)), op.Reshape(bias, column))
 
 
 @rule("InstanceNormalization(x, scale, bias, epsilon=epsilon)")
@@ -38,8 +82,20 @@ def instance_normalization(
     """InstanceNormalization(x) → (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
     need(rank(x) > 2, "InstanceNormalization's input has no spatial axis")
     axes = list(range(2, rank(x)))
-    y = in_float32(op, x, lambda wide: shared.standardized(op, wide, axes, epsilon)[0])
+    y = in_float32(op, x, lambda wide: _standardized(op, wide, axes, epsilon)[0])
     return op.Add(op.Mul(y, _per_channel(op, scale, x)), _per_channel(op, bias, x))
+
+
+@rule("MeanVarianceNormalization(x, axes=axes, epsilon=epsilon)")
+def mean_variance(op: Builder, x: Value, axes: list[int], epsilon: float | None) -> Value:
+    """MeanVarianceNormalization(x) → (x - mean) / (deviation + epsilon)"""
+
+    def compute(x: Value) -> Value:
+        centred = op.Sub(x, op.ReduceMean(x, axes or None))
+        deviation = op.Sqrt(op.ReduceMean(op.Mul(centred, centred), axes or None))
+        return op.Div(centred, op.Add(deviation, 1e-9 if epsilon is None else epsilon))
+
+    return in_float32(op, x, compute)
 
 
 @rule("y, = BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon, momentum=_)")
@@ -93,6 +149,7 @@ DECOMPOSITIONS = [
     rms_normalization,
     group_normalization,
     instance_normalization,
+    mean_variance,
     batch_normalization,
     local_response,
     unit_length,

@@ -21,6 +21,7 @@ from passwright import (
     shape,
     static_size,
 )
+from passwright_standard._common.sizes import size_of
 from passwright_standard._common.views import constant_target
 
 
@@ -55,6 +56,15 @@ def is_from_front(indices: Value) -> bool:
     """Whether no index is negative."""
     ends = bounds(indices)
     return ends is not None and ends[0] >= 0
+
+
+def counted_from_front(op: Builder, indices: Value, x: Value, axis: int) -> Value:
+    """Indices into an axis of `x`, in int64, with its size added to the negative ones."""
+    indices = cast(op, indices, np.int64)
+    if is_from_front(indices):
+        return indices
+    is_negative = op.Cast(op.Greater(0, indices), to=ir.DataType.INT64)
+    return op.Add(indices, op.Mul(is_negative, op.Squeeze(size_of(op, x, axis), [0])))
 
 
 def is_nonnegative(x: Value, depth: int = 4) -> bool:
@@ -123,11 +133,3 @@ def positions(op: Builder, x: Value, axis: int) -> Value:
         return op.constant(np.arange(size, dtype=np.int64).reshape(size, *[1] * later))
     counts = op.Range(0, op.Squeeze(size_of(op, x, axis), [0]), 1)
     return op.Unsqueeze(counts, list(range(1, later + 1))) if later else counts
-
-
-def size_of(op: Builder, x: Value, axis: int) -> Value:
-    """The size of an axis as a tensor of one element, which is a constant if it can be."""
-    size = shape(x)[axis]
-    if isinstance(size, int):
-        return op.constant([size])
-    return op.Slice(op.Shape(x), [axis % rank(x)], [axis % rank(x) + 1])

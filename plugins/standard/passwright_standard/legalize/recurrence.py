@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Value, attr, dtype, inputs, need, rule, static_size
-from passwright_standard.legalize.operands import size_of
+from passwright_standard._common.sizes import size_of
 
 _LAYER = "node = (LSTM | GRU | RNN)(*_, **_)"
 _LENGTHS, _STATE = 4, 5  # places among the inputs

@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 from passwright import Builder, Value, assume, dtype, need, rank, rule, shape
+from passwright_standard._common.sizes import size_of
 from passwright_standard._common.views import constant_target
-from passwright_standard.legalize.operands import integers, joined, size_of
+from passwright_standard.legalize.operands import integers, joined
 from passwright_standard.opset.operands import NONEMPTY
 
 

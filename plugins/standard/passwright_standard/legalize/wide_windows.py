@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Value, attr, dtype, need, rule, shape, static_size
+from passwright import Builder, Value, at_least, attr, dtype, need, rule, shape, static_size
 from passwright_standard.legalize.indexing import MAX_PIECES
 from passwright_standard.legalize.operands import static_shape
 
@@ -120,6 +120,9 @@ def average_pool(op: Builder, node: ir.Node, x: Value, widths: list[int]) -> Val
     _, strides, dilations, before, after = map(list, zip(*_axes(node, widths)))
     is_even = attr(node, "count_include_pad") or not any(before + after)
     need(is_even, "AveragePool does not count its padding")
+    rooms = [size + first + last for size, first, last in zip(shape(x)[2:], before, after)]
+    is_larger = any(at_least(width - 1, room) for width, room in zip(widths, rooms))
+    need(not is_larger, "AveragePool's window does not fit into its input")
     channels = static_size(x, 1)
     weights = op.constant(np.full([channels, 1, *widths], 1 / math.prod(widths)), dtype(x))
     window = {"strides": strides, "dilations": dilations, "pads": before + after}

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import Builder, Value, const, dtype, fact, need, rank, shape
-from passwright_standard.opset.operands import retyped
+from passwright_standard.opset.operands import by_channel, retyped
 from passwright_standard.opset.source import Conversion, SourceNode
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -103,17 +103,36 @@ def scale_per_axis(op: Builder, old: SourceNode) -> None:
 
 def saturation(op: Builder, old: SourceNode) -> None:
     """Before opset 24, an infinity becomes NaN in the float8 types that end in FNUZ."""
-    changes = old.attrs.get("saturate") and old.attrs["to"] in _FNUZ
-    need(not changes, "Cast saturates infinities only from opset 24")
+    changes = old.attrs.get("saturate") and fact(old.node.outputs[0]).dtype in _FNUZ
+    need(not changes, f"{old.op_type} saturates infinities only from opset 24")
+
+
+def group_normalization(op: Builder, old: SourceNode) -> Value:
+    """From opset 21, the weights are for each channel."""
+    need(op.opset >= 21, "GroupNormalization has weights for each channel only from opset 21")
+    (x, *weights), groups = old.inputs, old.attrs["num_groups"]
+    return old.rebuild(op, x, *(by_channel(op, each, x, groups) for each in weights))
+
+
+def stated_axes(op: Builder, old: SourceNode) -> Any:
+    """From version 13 to 28, ONNX's checker fails on MeanVarianceNormalization's default axes."""
+    [x], axes = old.inputs, old.attrs["axes"]
+    if old.opset >= 29 and not axes:
+        axes = list(range(rank(x)))
+    is_stated = "axes" in old.node.attributes and axes == old.attrs["axes"]
+    return None if is_stated else old.rebuild(op, x, axes=axes)
 
 
 CONVERSIONS = {
     "Cast": Conversion(saturation, [24]),
+    "CastLike": Conversion(saturation, [24]),
     "Clip": Conversion(clip, [11, 12]),
     "DequantizeLinear": Conversion(scale_per_axis, [13]),
     "Gemm": Conversion(gemm, [11, 29]),
+    "GroupNormalization": Conversion(group_normalization, [21]),
     "Max": Conversion(variadic, [8, 12]),
     "Mean": Conversion(variadic, [8]),
+    "MeanVarianceNormalization": Conversion(stated_axes, [13, 29]),
     "Min": Conversion(variadic, [8, 12]),
     "Mod": Conversion(floored_float_remainder, [28]),
     "Pow": Conversion(mixed_power, [12]),

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Value, dtype, need, rank, shape
+from passwright import Builder, dtype, need, rank, shape
+from passwright_standard._common.sizes import size_of
 from passwright_standard.opset.source import Conversion, SourceNode
 
 NO_MASKED_ROWS = "no row of an Attention's scores is masked entirely"
@@ -21,11 +22,13 @@ def short_mask(op: Builder, old: SourceNode) -> Any:
     keys = [k] if past is None else [k, past]
     if rank(mask) and shape(mask)[-1] == sum(shape(each)[-2] for each in keys):
         return None
-    length = _size(op, k, -2) if past is None else op.Add(_size(op, k, -2), _size(op, past, -2))
+    length = (
+        size_of(op, k, -2) if past is None else op.Add(size_of(op, k, -2), size_of(op, past, -2))
+    )
     if old.opset < 24 or not rank(mask):
         mask = op.Expand(mask, length)
     else:
-        missing = op.Sub(length, _size(op, mask, -1))
+        missing = op.Sub(length, size_of(op, mask, -1))
         pads = op.Concat([0] * (2 * rank(mask) - 1), missing, axis=0)
         hidden = False if dtype(mask) == np.bool_ else -np.inf
         mask = op.Pad(mask, pads, op.constant(hidden, dtype(mask)))
@@ -41,11 +44,6 @@ def need_correct_body(node: ir.Node) -> None:
     has_lengths = len(node.inputs) > 6 and node.inputs[6] is not None
     if has_lengths or node.attributes.get_float("softcap"):
         need(release >= (1, 23), "decomposing this Attention needs onnx 1.23")
-
-
-def _size(op: Builder, x: Value, axis: int) -> Value:
-    size = shape(x)[axis]
-    return op.constant([size]) if isinstance(size, int) else op.Gather(op.Shape(x), [axis])
 
 
 CONVERSIONS = {"Attention": Conversion(short_mask, [24])}

@@ -11,8 +11,11 @@ from passwright_standard.opset.attention import need_correct_body
 from passwright_standard.opset.schemas import schema_at, version_of
 from passwright_standard.opset.table import conversion_between
 
-# Their bodies draw other random numbers, or loop where the operator does not.
-_UNFAITHFUL = ("Bernoulli", "Range")
+_UNFAITHFUL = (
+    *("Bernoulli", "Range"),  # their bodies draw other numbers, or loop where the operator does not
+    # These overflow, or lose digits, where their own decompositions do not.
+    *("MeanVarianceNormalization", "Mish", "ReduceL2", "ReduceLogSumExp", "Softplus"),
+)
 
 
 def _body_version(op_type: str, opset: int) -> int | None:
@@ -52,6 +55,7 @@ def inline_body(op: Builder, node: ir.Node) -> list[Value | None]:
     schema: Any = schema_at(node.op_type, op.opset)
     version = _body_version(node.op_type, op.opset)
     assert version is not None
+    need(not any(a.is_ref() for a in node.attributes.values()), "an attribute is the caller's")
     if node.op_type == "Attention":
         need_correct_body(node)
     if schema.has_function:

@@ -1,23 +1,23 @@
 """The pass that changes a model's opset."""
 
-import collections
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, UsageError
-from passwright_standard._common.messages import listed, named
+from passwright import Builder, Context, Pass, Trait, UsageError, traits
+from passwright_standard._common.messages import named, with_reasons
 from passwright_standard.opset import kernels, preparation, schemas
 from passwright_standard.opset.attention import NO_MASKED_ROWS
 from passwright_standard.opset.ir_version import set_lowest_ir_version
-from passwright_standard.opset.plan import Plan, make_plan, standard_nodes
+from passwright_standard.opset.plan import Plan, standard_nodes
 from passwright_standard.opset.source import Convert, SourceNode
 
 _MAX_SIMPLIFICATIONS = 3  # simplifying may fuse again what was decomposed
+_HAS_ALL_PARTS = 11  # the first opset with Round, Range and GatherElements
 
 
 class ConvertOpset(
@@ -34,6 +34,7 @@ class ConvertOpset(
     """
 
     version: Annotated[int, "The opset to convert to"]
+    needs_kernels: Annotated[bool, kernels.SETTING] = True
 
     def run(self, model: ir.Model, context: Context) -> int:
         opsets = {graph.opset_imports.get("") for graph in context.roots()} - {None}
@@ -41,7 +42,8 @@ class ConvertOpset(
         is_there = opsets == {self.version} and "" in model.opset_imports
         count = 0 if is_there else self._convert(model, context)
         has_new_format = set_lowest_ir_version(model, context)
-        kernels.report_support(context, self.version)
+        if context.target.is_onnxruntime:
+            kernels.report_support(context, self.version)
         return count or int(has_new_format)
 
     def _check_range(self, sources: set[Any]) -> None:
@@ -58,31 +60,51 @@ class ConvertOpset(
             node.op_type == "Attention" and opset != self.version and len(node.inputs) > 3
             for node, opset in standard_nodes(context)
         )
-        plan = make_plan(context, self.version)
-        if plan.refused or preparation.to_decompose(plan, self.version, context):
+        needs_kernels = self.needs_kernels and _runs_in_onnxruntime(context)
+        if needs_kernels and not kernels.is_loaded(self.version):
+            raise UsageError(f"cannot convert to opset {self.version}: {kernels.too_new()}")
+        plan = Plan(context, self.version, needs_kernels)
+        if plan.refused or self._avoided(plan, context):
             with _on_a_copy(model, context):
-                plan = self._prepare(model, context)
+                plan = self._prepare(model, context, needs_kernels)
         self._apply(model, context, plan)
         if converts_attention:  # runtimes and ONNX's definition disagree on such rows
             context.assume(NO_MASKED_ROWS)
         return 1 + len(plan.rebuilt)
 
-    def _prepare(self, model: ir.Model, context: Context) -> Plan:
+    def _avoided(self, plan: Plan, context: Context) -> list[ir.Node]:
+        """The illegal nodes that cannot wait for `legalize`."""
+        lacks_parts = self.version < _HAS_ALL_PARTS and not context.target.is_device
+        nodes = [node for node, _ in standard_nodes(context)] if lacks_parts else plan.refused
+        return list(filter(context.why_illegal, nodes))
+
+    def _is_lacking(self, node: ir.Node, context: Context) -> bool:
+        """Whether to decompose a refused node unasked. That would take quantization away."""
+        version = self.version
+        is_there = schemas.exists(node.op_type, version) and kernels.can_run(node, version, context)
+        return not is_there and not traits(node) & (Trait.QUANTIZES | Trait.DEQUANTIZES)
+
+    def _prepare(self, model: ir.Model, context: Context, needs_kernels: bool) -> Plan:
         """Decompose, inline and simplify until every node can be converted."""
-        origins: dict[ir.Node, str] = {}
-        simplifications = 0
+        simplifications, refusal = 0, None
         while True:
             context.refresh()
-            plan = make_plan(context, self.version)
-            wholes = preparation.to_decompose(plan, self.version, context)
-            if sum(preparation.decompose(old, plan, origins, context) for old in wholes):
+            plan = Plan(context, self.version, needs_kernels)
+            lacking = [node for node in plan.refused if self._is_lacking(node, context)]
+            if preparation.decompose(self._avoided(plan, context), plan, context, avoiding=True):
                 continue
             if not plan.refused:
                 return plan
+            if preparation.decompose(lacking, plan, context, avoiding=False):
+                continue
             if preparation.inline_function(model, plan.refused, context):
                 continue
+            current = self._refusal(plan)
+            if preparation.inline_bodies(set(lacking), context):
+                refusal = refusal or current  # which names the user's nodes, and not their parts
+                continue
             if simplifications == _MAX_SIMPLIFICATIONS or not context.simplify():
-                raise self._refusal(plan.refused, origins)
+                raise refusal or current
             simplifications += 1
 
     def _apply(self, model: ir.Model, context: Context, plan: Plan) -> None:
@@ -104,17 +126,19 @@ class ConvertOpset(
                 raise RuntimeError(f"{named([old.node])} converts in a dry run, but not for real")
         context.refresh()
 
-    def _refusal(
-        self, refused: Mapping[ir.Node, str], origins: Mapping[ir.Node, str]
-    ) -> UsageError:
-        by_reason: dict[str, dict[str, None]] = collections.defaultdict(dict)
-        for node, reason in refused.items():
-            if node in origins:
-                by_reason[f"in its decomposition, {reason}"][origins[node]] = None
-            else:
-                by_reason[reason][named([node])] = None
-        causes = "; ".join(f"{listed(list(nodes))}: {why}" for why, nodes in by_reason.items())
-        return UsageError(f"cannot convert to opset {self.version}: {causes}")
+    def _refusal(self, plan: Plan) -> UsageError:
+        reasons = {
+            node: f"{reason} ({plan.obstacles[node]})" if node in plan.obstacles else reason
+            for node, reason in plan.refused.items()
+        }
+        return UsageError(f"cannot convert to opset {self.version}: {with_reasons(reasons)}")
+
+
+def _runs_in_onnxruntime(context: Context) -> bool:
+    """Whether the result is meant for onnxruntime, and the model has run there so far."""
+    target = context.target
+    is_meant = target.is_onnxruntime or (target.is_device and not target.runtimes)
+    return is_meant and all(kernels.can_run(*each, context) for each in standard_nodes(context))
 
 
 def _converted(convert: Convert, old: SourceNode, op: Builder) -> Any:

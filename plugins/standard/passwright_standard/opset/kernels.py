@@ -11,12 +11,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright import Context
+from passwright import Context, Refusal
 from passwright_standard._common.messages import named
 from passwright_standard.opset import bodies, schemas
 
-# The first release of onnxruntime that loads an opset.
-_FIRST_RELEASE = {23: "1.23", 24: "1.24", 25: "1.24", 26: "1.25", 27: "1.32", 28: "1.32"}
+# The first release of onnxruntime that runs an opset. 1.23.0 gets grouped heads of Attention wrong.
+_FIRST_RELEASE = {23: "1.23.1", 24: "1.24", 25: "1.24", 26: "1.25", 27: "1.32", 28: "1.32"}
+SETTING = "Refuse to write a node that onnxruntime has no kernel for, if the result is for it"
+_OTHERWISE = "if the model is for another runtime, name that, or set {}.needs_kernels=false"
 
 
 @functools.cache
@@ -26,8 +28,9 @@ def _table() -> dict[str, Any]:
 
 def can_run(node: ir.Node, opset: int, context: Context) -> bool:
     """Whether onnxruntime has a kernel or a function for a standard node, as far as is known."""
+    opset = min(opset, _table()["newest_opset"])
     schema = schemas.schema_at(node.op_type, opset)
-    if schema is None or node.op_type == "Constant":
+    if schema is None or node.domain or node.op_type == "Constant":
         return True
     types = [
         (formal.type_str, context.fact(value).dtype)
@@ -71,21 +74,31 @@ def is_loaded(opset: int) -> bool:
     return opset <= _table()["newest_opset"]
 
 
+def too_new() -> str:
+    newest = _table()["newest_opset"]
+    return f"{_release()} loads no opset above {newest}; {_OTHERWISE.format('convert_opset')}"
+
+
+def _release() -> str:
+    return f"onnxruntime {_table()['onnxruntime']}"
+
+
+def need_kernel(node: ir.Node, opset: int, context: Context, asker: str = "convert_opset") -> None:
+    if can_run(node, opset, context):
+        return
+    reason = f"{_release()} has no kernel for this {node.op_type} at opset {opset}"
+    for other in sorted(range(schemas.OLDEST, schemas.REVIEWED), key=lambda n: abs(n - opset)):
+        if schemas.exists(node.op_type, other) and can_run(node, other, context):
+            reason += f", but at opset {other}"
+            break
+    raise Refusal(f"{reason}; {_OTHERWISE.format(asker)}")
+
+
 def report_support(context: Context, opset: int) -> None:
     """Say which onnxruntime the converted model needs, and which of its nodes that cannot run."""
-    runtime = f"onnxruntime {_table()['onnxruntime']}"
     if not is_loaded(opset):
-        context.warn(f"{runtime} loads no opset above {_table()['newest_opset']}")
-        return
-    if opset in _FIRST_RELEASE:
+        context.warn(f"{_release()} loads no opset above {_table()['newest_opset']}")
+    elif missing := [node for node in context.nodes() if not can_run(node, opset, context)]:
+        context.warn(f"{_release()} has no kernel at opset {opset} for {named(missing)}")
+    elif opset in _FIRST_RELEASE:
         context.note(f"opset {opset} needs onnxruntime {_FIRST_RELEASE[opset]} or later")
-    if missing := [n for n in context.nodes() if not n.domain and not can_run(n, opset, context)]:
-        warning = f"{runtime} has no kernel at opset {opset} for {named(missing)}"
-        others = range(schemas.OLDEST, _table()["newest_opset"] + 1)
-        for other in sorted(others, key=lambda each: abs(each - opset)):
-            if all(
-                schemas.exists(n.op_type, other) and can_run(n, other, context) for n in missing
-            ):
-                warning += f"; it has at opset {other}"
-                break
-        context.warn(warning)

@@ -6,6 +6,8 @@ from typing import Any
 import onnx_ir as ir
 
 from passwright import Builder, Value, assume, at_least, const, fact, need, rank, shape
+from passwright_standard._common.sizes import size_of
+from passwright_standard.legalize.operands import counted_from_front, is_from_front
 from passwright_standard.opset.operands import NONEMPTY, fixed, is_absent, numbers, retyped, spread
 from passwright_standard.opset.source import Conversion, SourceNode
 
@@ -40,13 +42,14 @@ def negative_indices(op: Builder, old: SourceNode) -> Any:
     """Before opset 11, indices count only from the front."""
     if op.opset >= 11:
         return None
-    is_gather = old.op_type == "Gather"
-    span = fact(old.inputs[1] if is_gather else old.inputs[0]).span
-    need(span and span[0] >= 0, f"{old.op_type}'s indices may be negative, which needs opset 11")
-    if is_gather:
+    if old.op_type == "OneHot":
+        need(is_from_front(old.inputs[0]), "OneHot takes negative indices only from opset 11")
+        need(old.attrs["axis"] >= -1, "OneHot takes a negative axis only from opset 11")
+        return None
+    x, indices = old.inputs
+    if is_from_front(indices):
         return negative_axis(op, old)
-    need(old.attrs["axis"] >= -1, "OneHot takes a negative axis only from opset 11")
-    return None
+    return old.rebuild(op, x, counted_from_front(op, indices, x, old.attrs["axis"]))
 
 
 def reduction(op: Builder, old: SourceNode) -> Any:
@@ -78,7 +81,7 @@ def split(op: Builder, old: SourceNode) -> Any:
             math.ceil(size / parts) * (parts - 1) <= size,
             "Split asks for more parts than the axis has",
         )
-    total = op.constant([size]) if isinstance(size, int) else op.Gather(op.Shape(x), [axis])
+    total = op.Gather(op.Shape(x), [axis]) if size is None else size_of(op, x, axis)
     each = op.Div(op.Add(total, parts - 1), parts)
     last = op.Sub(total, op.Mul(each, parts - 1))
     return old.rebuild(op, x, op.Concat(*[each] * (parts - 1), last, axis=0), num_outputs=None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from passwright import Builder, Value, const, dtype, fact, need
+from passwright import Builder, Value, const, dtype, fact, need, static_size
 from passwright_standard.opset.source import SourceNode
 
 NONEMPTY = "no dimension is empty"
@@ -34,6 +34,12 @@ def retyped(op: Builder, old: SourceNode, setting: Value | None) -> Value | None
     if setting is None or old.opset >= 11:
         return setting
     return op.Cast(setting, to=dtype(old.inputs[0]))
+
+
+def by_channel(op: Builder, weights: Value, x: Value, groups: int) -> Value:
+    """The withdrawn version 18 of GroupNormalization has weights for each group of channels."""
+    channels = static_size(x, 1)
+    return op.Gather(weights, np.arange(channels, dtype=np.int64) // (channels // groups))
 
 
 def spread(op: Builder, part: Value, whole: Value, places: list[int], count: int) -> Value:

@@ -1,87 +1,49 @@
 """Rewriting, in the model's own opset, the nodes that cannot be converted as they are."""
 
 import functools
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, Refusal, Value, need
-from passwright_standard._common.messages import named
-from passwright_standard.opset import bodies, decompositions, kernels, schemas, withdrawn
+from passwright import Builder, Context, need
+from passwright_standard.opset import bodies, schemas, withdrawn
 from passwright_standard.opset.plan import Plan, standard_nodes
 from passwright_standard.opset.source import SourceNode
 
-_BODIES_CONVERT_FROM = 13  # older opsets lack operators or types that ONNX's bodies use
+
+def decompose(nodes: Iterable[ir.Node], plan: Plan, context: Context, *, avoiding: bool) -> int:
+    """Replace nodes by parts that can be converted, and if `avoiding` are legal too."""
+    count, opsets = 0, dict(standard_nodes(context))
+
+    def condition(whole: ir.Node, part: ir.Node) -> None:
+        objection = context.why_illegal(part) if avoiding else None
+        need(objection is None, str(objection))
+        plan.need_convertible(part, opsets[whole], whole)
+
+    for node in reversed(list(nodes)):
+        if node.graph is None:
+            continue
+        if any(attr.is_ref() for attr in node.attributes.values()):
+            continue  # its function is inlined first
+        if convert := withdrawn.DECOMPOSITIONS.get(node.op_type):
+            old = SourceNode.read(node, opsets[node], context)
+            count += context.rewrite(node, functools.partial(convert, old=old))
+            continue
+        obstacle = context.decompose(node, functools.partial(condition, node), exact=not avoiding)
+        count += obstacle is None
+        if obstacle:
+            plan.obstacles[node] = obstacle
+    return count
 
 
-def to_decompose(plan: Plan, target: int, context: Context) -> list[SourceNode]:
-    """The nodes with a decomposition that `target` lacks, or that onnxruntime would not run."""
-    rebuilt = {old.node for old, _ in plan.rebuilt}
-    return [
-        SourceNode.read(node, opset, context)
+def inline_bodies(nodes: Container[ir.Node], context: Context) -> int:
+    """Put ONNX's definitions in place, whose parts may be convertible once they are simplified."""
+    defined = [
+        node
         for node, opset in standard_nodes(context)
-        if node not in rebuilt
-        and (
-            _has_parts(node.op_type, opset, target)
-            if node in plan.refused
-            else _loses_kernel(node, opset, target, context)
-        )
+        if node in nodes and bodies.has_faithful_body(node.op_type, opset)
     ]
-
-
-def _has_parts(op_type: str, source: int, target: int) -> bool:
-    if op_type in withdrawn.DECOMPOSITIONS:
-        return True
-    if op_type in decompositions.CONVERSIONS or schemas.exists(op_type, target):
-        return False
-    return bodies.has_faithful_body(op_type, source)
-
-
-def _loses_kernel(node: ir.Node, source: int, target: int, context: Context) -> bool:
-    return (
-        bodies.has_faithful_body(node.op_type, source)
-        and target >= _BODIES_CONVERT_FROM
-        and kernels.is_loaded(target)
-        and not kernels.can_run(node, target, context)
-        and kernels.can_run(node, source, context)
-    )
-
-
-def decompose(old: SourceNode, plan: Plan, origins: dict[ir.Node, str], context: Context) -> bool:
-    """Replace a node by its parts, and record in `origins` what they are part of.
-
-    If that fails for a node that the plan refuses, the plan gets the reason.
-    """
-    origin = origins.get(old.node) or named([old.node])
-
-    def build(op: Builder) -> list[Value | None]:
-        try:
-            results = _parts(op, old)
-        except Refusal as refusal:
-            if old.node in plan.refused:
-                plan.refused[old.node] += f", and {refusal}"
-            raise
-        pending = list(results)
-        while pending:
-            value = pending.pop()
-            part = None if value is None else value.producer()
-            if part is not None and part.graph is None and part not in origins:
-                origins[part] = origin
-                pending += part.inputs
-        return results
-
-    if old.node.graph is None:
-        return False
-    old.inputs = context.inputs(old.node)  # an earlier decomposition may have replaced them
-    return context.rewrite(old.node, build)
-
-
-def _parts(op: Builder, old: SourceNode) -> list[Value | None]:
-    is_fixed = not any(attr.is_ref() for attr in old.node.attributes.values())
-    need(is_fixed, f"{old.op_type}'s attributes come from the function's caller")
-    if old.op_type in withdrawn.DECOMPOSITIONS:
-        return [withdrawn.DECOMPOSITIONS[old.op_type](op, old)]
-    return bodies.inline_body(op, old.node)
+    return sum(context.rewrite(n, functools.partial(bodies.inline_body, node=n)) for n in defined)
 
 
 def inline_function(model: ir.Model, refused: Container[ir.Node], context: Context) -> bool:

@@ -57,14 +57,9 @@ def allows(schema: Schema, variable: str, dtype: ir.DataType) -> bool:
     return f"tensor({dtype.name.lower()})" in _allowed_types(schema, variable)
 
 
-def can_cast_to(dtype: ir.DataType, opset: int) -> bool:
-    schema = schema_at("Cast", opset)
-    return schema is not None and allows(schema, schema.outputs[0].type_str, dtype)
-
-
 def given(values: Sequence[Value | None]) -> Sequence[Value | None]:
     """Inputs or outputs without the omitted ones at their end."""
-    while values and (values[-1] is None or not values[-1].name):
+    while values and (values[-1] is None or values[-1].name == ""):
         values = values[:-1]
     return values
 

@@ -1,12 +1,11 @@
 """The conversions of all operators."""
 
-from passwright_standard.opset import arithmetic, attention, decompositions, layout, modes, sampling
+from passwright_standard.opset import arithmetic, attention, layout, modes, sampling
 from passwright_standard.opset.source import Convert
 
 CONVERSIONS = {
     **arithmetic.CONVERSIONS,
     **attention.CONVERSIONS,
-    **decompositions.CONVERSIONS,
     **layout.CONVERSIONS,
     **modes.CONVERSIONS,
     **sampling.CONVERSIONS,

@@ -61,7 +61,7 @@ def dynamic_slice(op: Builder, old: SourceNode) -> Value:
 
 
 # These can be decomposed in their own opset, which gives the nodes after them types and shapes.
-DECOMPOSITIONS: dict[str, Callable[[Builder, SourceNode], Value]] = {
+DECOMPOSITIONS: dict[str, Callable[..., Value]] = {
     "Affine": affine,
     "Crop": crop,
     "ImageScaler": image_scaler,

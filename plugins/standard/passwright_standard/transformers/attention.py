@@ -23,9 +23,10 @@ from passwright import (
     static_size,
     traits,
 )
+from passwright_standard._common.sizes import size_of
 from passwright_standard._common.views import VIEW
 from passwright_standard.transformers.operators import Attention
-from passwright_standard.transformers.recognition import Recognition, need_float32, size_of
+from passwright_standard.transformers.recognition import Recognition, need_float32
 
 _ABSORBING = -1e38  # adding a score to this leaves it as it is, so filling with it is adding it
 _NOT_REPEATED = "Expand does not repeat heads"

@@ -63,10 +63,12 @@ def RotaryEmbedding(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
     return op.Concat(rotated, *kept, axis=3) if kept else rotated
 
 
+def root_mean_square(op: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    return op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, op.constant(2, dtype(x))), axes), epsilon))
+
+
 def _over_root_mean_square(op: Builder, x: Value, scale: Value | None, epsilon: float) -> Value:
-    y = op.Div(
-        x, op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, op.constant(2, dtype(x))), [-1]), epsilon))
-    )
+    y = op.Div(x, root_mean_square(op, x, [-1], epsilon))
     return y if scale is None else op.Mul(y, scale)
 
 

@@ -17,8 +17,9 @@ from passwright import (
     split_heads,
     static_size,
 )
+from passwright_standard._common.sizes import size_of
 from passwright_standard.transformers.attention import lower_bound
-from passwright_standard.transformers.recognition import need_float32, size_of
+from passwright_standard.transformers.recognition import need_float32
 
 _MINIMUM = np.finfo(np.float32).min
 _ABOVE_MINIMUM = np.nextafter(_MINIMUM, np.float32(0))
