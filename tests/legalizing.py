@@ -49,8 +49,7 @@ def _declared(name, array, dynamic=()):
     return f"float[{','.join(sizes)}] {name}" if sizes else f"float {name}"
 
 
-def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, extremes=None, **constants):
-    """`extremes` names the inputs that also get extreme numbers. The default is all."""
+def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, extremes=True, **constants):
     inputs = ", ".join(_declared(name, array, dynamic) for name, array in feed.items())
     source = proto(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset=opset, **constants)
     [expected] = run(source, **feed)
@@ -59,5 +58,5 @@ def check_avoiding(nodes, avoid, feed, dynamic=(), opset=18, extremes=None, **co
         source.graph.output[0].type.tensor_type.shape.dim.add()
     result = passwright.optimize(source, passes="legalize", avoid=avoid)
     assert_same([expected], run(result, **feed))
-    if extremes != "":
-        check_planted(source, result, only_in=extremes)
+    if extremes:
+        check_planted(source, result)

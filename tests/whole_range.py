@@ -78,13 +78,14 @@ def _as_proto(model):
     return ir.to_proto(model) if isinstance(model, ir.Model) else model
 
 
-def check_planted(source, result, *, only_finite=False, only_in=None):
+def check_planted(source, result, *, only_finite=False):
     """Wherever the source gives a finite number, the result must give it too."""
     source = _as_proto(source)
     before, after = session(source), session(result)
     names = " ".join(node.op_type for node in source.graph.node)
-    # Attention adds its mask to infinite scores, and onnxruntime moves an infinite grid point.
-    only_finite |= "Attention" in names or ("GridSample" in names and not only_in)
+    # onnxruntime puts a grid point that is extremely far out just anywhere.
+    only_in = source.graph.input[0].name if "GridSample" in names else None
+    only_finite |= "Attention" in names  # whose definition adds the mask to infinite scores
     only_finite |= "DynamicQuantizeLinear" in names  # an infinite range has no codes
     compared = 0
     for number, feed in planted_feeds(source, only_in):

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import passwright
+from passwright_openvino.runtime import OpenVino
 from support import command, normal, operators, proto
 
 pytestmark = pytest.mark.slow
@@ -114,10 +115,57 @@ def test_a_pass_that_breaks_the_model_in_mnn_is_blamed(tmp_path):
 )
 def test_the_first_bad_node_is_named_though_the_original_has_it_too(node, trouble, tmp_path):
     text = f"g (float[4,8] x) => (float[4,8] y) {{ t = Tanh(x)  u = {node}  y = Sigmoid(u) }}"
-    done = optimize(tmp_path, proto(text, half=NUMBERS["half"]), "--target", "mnn", "--verify")
+    done = optimize(tmp_path, proto(text, half=np.float32(0.3)), "--runtime", "mnn", "--verify")
     assert done.returncode == 1
     assert f"mnn first {trouble}" in done.stderr
     assert "the original already fails in mnn" in done.stderr
+
+
+def test_a_node_that_the_runtime_gets_wrong_is_not_written(tmp_path):
+    text = "g (float[8] x) => (float[8] y) <float k = {0.3}> { y = Mod<fmod = 1>(x, k) }"
+    done = optimize(tmp_path, proto(text), "--target", "mnn")
+    assert done.returncode == 2 and "Mod 'y': MNN computes Mod of floats wrongly" in done.stderr
+    assert not (tmp_path / "out.onnx").exists()
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_device_that_is_not_there_checks_nothing(runtime):
+    found = passwright.verify(encoder_layer(), encoder_layer(), runtime=f"{runtime}:nonsense")
+    assert found.verdict == "could not check" and "has no device" in found.reason
+
+
+def test_tract_has_one_thread(tmp_path):
+    onnx.save(encoder_layer(), path := tmp_path / "m.onnx")
+    done = command("bench", path, path, "--runtime", "tract", "--threads", 2)
+    assert done.returncode == 2 and "cannot use 2 threads" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [
+        ({"INFERENCE_PRECISION_HINT": "f32"}, "float32"),
+        ({"EXECUTION_MODE_HINT": "ACCURACY"}, "float32"),
+        ({}, None),
+    ],
+)
+def test_openvino_says_what_it_computes_in(options, dtype, tmp_path):
+    w, x = normal(64, 64), normal(8, 64, seed=1)
+    onnx.save(
+        proto("g (float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=w), tmp_path / "m.onnx"
+    )
+    loaded = OpenVino().load(
+        tmp_path / "m.onnx", passwright.LoadOptions(threads=1, settings=options)
+    )
+    is_exact = np.allclose(loaded({"x": x})["y"], x @ w, atol=1e-4)
+    assert is_exact == (loaded.dtype == "float32") and dtype in (None, loaded.dtype)
+    exact = OpenVino().load(tmp_path / "m.onnx", passwright.LoadOptions(optimize=False))
+    assert (exact.dtype, exact.settings) == ("float32", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
+def test_an_option_that_openvino_lacks_checks_nothing():
+    choices = {"runtime": "openvino", "runtime_options": {"NO_SUCH": "1"}}
+    found = passwright.verify(encoder_layer(), encoder_layer(), **choices)
+    assert found.verdict == "could not check" and "NO_SUCH=1" in found.reason
 
 
 def test_without_its_package_a_target_works_and_verifying_says_what_to_install(tmp_path):

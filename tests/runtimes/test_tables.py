@@ -23,24 +23,33 @@ pytestmark = pytest.mark.slow
 
 CASES = probe_cases()
 REVERSE = [f'{op} with direction = "reverse"' for op in ("LSTM", "GRU", "RNN")]
+ANTIALIAS = 'Resize to sizes with mode = "linear", antialias = 1'
+ARITHMETIC = "Add | Sub | Mul | Div | Mod"  # for which one case stands
+OVERFLOWS = ["Softplus of large numbers", "LogSoftmax of large numbers"]
 
-# The probe's cases that a runtime gets wrong, and that its target mends.
-MENDED = {
-    "openvino": ["GatherElements from a part", "QLinearConv", "QLinearMatMul"],
+# The probe's cases that a runtime gets wrong, and that its target replaces.
+REPLACED = {
+    "openvino": [
+        *("GatherElements from a part", "QLinearConv", "QLinearMatMul", "If of a matrix"),
+        *(ANTIALIAS, "Resize with exclude_outside", "Resize of the batch", "Pad that wraps"),
+    ],
     "opencv": [
         "MeanVarianceNormalization<axes = [2, 3]>(x)",
         'GRU with direction = "forward"',
         'Resize to sizes with nearest_mode = "round_prefer_floor"',
         *("1-D Resize", "3-D Resize", "Resize with axes"),
         *("GatherND with negative indices", "GatherElements from a part"),
-        "Gelu spelled out",
+        *("Gelu spelled out", *OVERFLOWS, "ReverseSequence", "STFT", "Resize of the channels"),
+        *("Loop", "Loop that stacks", "GatherND with computed indices"),
         "InstanceNormalization after a 1-D Conv",
     ],
     "tract": [
         *("Mean of a row first", "OneHot", "Loop", "Pad that crops", *REVERSE),
         'ConvTranspose with auto_pad = "SAME_UPPER", strides = [2, 2]',
         "DynamicQuantizeLinear and back",
-        "CumSum of a mask",
+        *("CumSum of a mask", "square of integers", "Pow(x, k) of integers", "Pad that wraps"),
+        *(*OVERFLOWS, "ReduceLogSumExp of large numbers", "ReverseSequence"),
+        *("GatherND with computed indices", "ScatterND with a negative index"),
         "GatherND with negative indices",
         "linear Resize by fractions with align_corners and floor",
     ],
@@ -70,21 +79,36 @@ MENDED = {
         *("ReduceLogSum", "ReduceLogSumExp"),
         *("Split into unequal parts", "Split with an empty part"),
         *("GatherElements", "ScatterElements with none", "GatherND with negative indices"),
-        *("ScatterND", "ScatterND with add"),
+        *("ScatterND", "ScatterND with add", "GatherND with computed indices"),
+        *(
+            "Hardmax along 1",
+            "Round of halves",
+            "Softplus of large numbers",
+            "Cast to bool and back",
+        ),
+        *("ArgMax of the last index", "ArgMin of the last index", "Scan", "DFT"),
+        *("Pad that crops an image", "Pad that wraps"),
+        *(ANTIALIAS, "Resize with exclude_outside", "Resize of the batch", "1-D Resize"),
+        'GridSample with mode = "bicubic"',
+        'GridSample with padding_mode = "reflection", align_corners = 1',
     ],
 }
-# Those that no decomposition fits, so that the target can only warn.
-ANTIALIAS = 'Resize to sizes with mode = "linear", antialias = 1'
-REPORTED = {
-    "openvino": [ANTIALIAS],
+# Those that no decomposition fits, so that the run fails.
+REFUSED = {
+    "openvino": ["Mul by a large integer"],
     "opencv": [],
     "tract": [],
     "mnn": [
-        *("Hardmax along 1", "BitwiseAnd(x, n) of integers", "Mod of floats", ANTIALIAS),
+        *("BitwiseAnd(x, n) of integers", "Mod of floats", "Mul by a large integer"),
         "MaxPool with strides and dilations = [2, 2]",
     ],
 }
-RUNTIMES = list(MENDED)
+RUNTIMES = list(REPLACED)
+
+
+def faults(runtime, names, **choices):
+    options = {"INFERENCE_PRECISION_HINT": "f32"} if runtime == "openvino" else {}
+    return probe(runtime, {name: CASES[name] for name in names}, runtime_options=options, **choices)
 
 
 def model_of(name):
@@ -117,13 +141,10 @@ def stated_reasons(module):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_every_entry_has_a_case(runtime):
     pack = importlib.import_module(f"passwright_{runtime}")
-    names = MENDED[runtime] + REPORTED[runtime]
+    names = REPLACED[runtime] + REFUSED[runtime]
     found = {each for name in names for each in objections(name, pack.TARGET)}
-    listed = {
-        op
-        for key in [*getattr(pack.faults, "AVOIDS", ()), *pack.faults.CONDITIONS]
-        for op in key.split(" | ")
-    }
+    keys = [*getattr(pack.faults, "AVOIDS", ()), *pack.faults.CONDITIONS]
+    listed = {op for key in keys if key != ARITHMETIC for op in key.split(" | ")}
     assert listed - {op for op, _ in found} == set()
     unseen = [
         r for r in stated_reasons(pack.faults) if not any(re.fullmatch(r, why) for _, why in found)
@@ -133,27 +154,31 @@ def test_every_entry_has_a_case(runtime):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_runtime_still_has_each_fault(runtime):
-    cases = {name: CASES[name] for name in MENDED[runtime] + REPORTED[runtime]}
-    gone = cases.keys() - {fault.name for fault in probe(runtime, cases)}
+    names = REPLACED[runtime] + REFUSED[runtime]
+    gone = {*names} - {fault.name for fault in faults(runtime, names)}
+    if runtime == "mnn":  # it leaves that result unwritten, and old memory may hold a right one
+        gone.discard("1-D Resize")
     assert not gone, "this release gets these right, so their entries can go"
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_the_target_mends_them(runtime):
+def test_the_target_replaces_them(runtime):
     # A faulty model may have damaged the memory of the runtime's process.
     process_for(catalog_of(default_registry()).runtime(runtime)).stop()
-    assert probe(runtime, {name: CASES[name] for name in MENDED[runtime]}, target=runtime) == []
-    assert [name for name in MENDED[runtime] if report_of(name, runtime).warnings] == []
+    assert faults(runtime, REPLACED[runtime], target=runtime) == []
+    assert [name for name in REPLACED[runtime] if report_of(name, runtime).warnings] == []
 
 
-@pytest.mark.parametrize(("runtime", "name"), [(r, n) for r in RUNTIMES for n in REPORTED[r]])
-def test_the_target_warns_of_what_it_cannot_mend(runtime, name):
-    [warning] = report_of(name, runtime).warnings
+@pytest.mark.parametrize(("runtime", "name"), [(r, n) for r in RUNTIMES for n in REFUSED[r]])
+def test_the_target_refuses_what_it_cannot_replace(runtime, name):
+    with pytest.raises(passwright.UsageError, match=f"cannot convert for {runtime}.*strict=false"):
+        report_of(name, runtime)
+    lenient = passwright.build_pipeline(target=runtime, settings={"check_legality.strict": False})
+    [warning] = lenient.run(model_of(name)).warnings
     assert "illegal nodes remain" in warning
-    assert model_of(name).graph[-1].op_type in warning
 
 
 def test_every_decomposition_for_the_runtimes_is_used():
-    reports = [report_of(name, runtime) for runtime in RUNTIMES for name in MENDED[runtime]]
+    reports = [report_of(name, runtime) for runtime in RUNTIMES for name in REPLACED[runtime]]
     used = {r["name"] for each in reports for p in each.passes for r in p["rules"] if r["changes"]}
     assert {rule.name for rule in RUNTIME_DECOMPOSITIONS} - used == set()

@@ -23,6 +23,7 @@ from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal
 
 _MAX_DEPTH = 6  # of decompositions whose results are decomposed in turn
+_MANY = 20  # operators, in the pattern of a rule that is not meant for one in particular
 _MAX_NODES = 100_000  # that one attempt may build, as for loops within loops
 
 Results = dict[ir.Value, ir.Value]
@@ -31,7 +32,7 @@ Results = dict[ir.Value, ir.Value]
 class _Progress(enum.IntEnum):
     """How far a decomposition got. The one that got furthest has the most useful reason."""
 
-    IRRELEVANT = 0  # it is tried on any operator, and its own conditions refused
+    IRRELEVANT = 0  # it is tried on many operators, and its own conditions refused
     REFUSED = 1
     BUILT = 2
 
@@ -57,10 +58,11 @@ class Decomposer:
     def decompose(self, node: ir.Node) -> CompiledRule:
         """Replace `node`, and return the rule that did it; or refuse, with the nearest reason."""
         reason, nearest = "no pack has a decomposition that fits it", _Progress.REFUSED
+        objection = self._workspace.legality.objection(node)
         for match in self._matches(node):
             rule = match.rule
             self._errors, self._built = [rule.error], 0
-            is_for_any = not all(call.operators for call in rule.calls)
+            is_for_any = not all(0 < len(call.operators) < _MANY for call in rule.calls)
             self._progress = _Progress.IRRELEVANT if is_for_any else _Progress.REFUSED
             try:
                 match.check_users(self._workspace.editor)
@@ -74,7 +76,7 @@ class Decomposer:
                     refine=functools.partial(self._legalize, within=(self._key(match, node),)),
                 )
             except Refusal as refusal:
-                if self._progress >= nearest:
+                if self._progress >= nearest and str(refusal) != objection:
                     reason, nearest = f"decomposition {rule.name}: {refusal}", self._progress
             else:
                 self._workspace.journal.allow_error(self._pass_name, max(self._errors))
@@ -101,8 +103,9 @@ class Decomposer:
         parts: dict[ir.Node, list[ir.Node]] = {}
         try:
             for node in reversed(new.nodes):  # a rule of several nodes starts from the last
+                substitutes: Results = {}
                 if not any(value.uses() or value in results.values() for value in node.outputs):
-                    substitutes, parts[node] = {}, []
+                    parts[node] = []
                 elif (objection := self._objection(node, new.graph)) is None:
                     continue
                 elif self._built > _MAX_NODES:

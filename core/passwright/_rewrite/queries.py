@@ -11,8 +11,8 @@ import onnx_ir as ir
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, known_traits
 from passwright._run.workspace import Workspace
-from passwright._shapes.dims import Dim
-from passwright._shapes.facts import Fact
+from passwright._shapes.dims import Dim, at_least
+from passwright._shapes.facts import Fact, Span
 from passwright._support.errors import Refusal
 
 
@@ -69,6 +69,25 @@ def static_size(value: ir.Value | Const, index: int) -> int:
     if not isinstance(size, int) or size == 0:
         raise Refusal(f"the size of axis {index} is not a fixed number above 0")
     return size
+
+
+def differing_axes(a: ir.Value | Const, b: ir.Value | Const) -> list[int]:
+    """The axes along which one of two values of equal rank is known to be the larger."""
+    pairs = enumerate(zip(fact(a).shape or (), fact(b).shape or ()))
+    return [i for i, (m, n) in pairs if m != n and (at_least(m, n) or at_least(n, m))]
+
+
+def bounds(value: ir.Value | Const) -> Span | None:
+    """The least and greatest element, if they are known and none is NaN. It reads any constant."""
+    if (span := fact(value).span) or not (known := const(value)) or not known.size:
+        return span
+    ends = np.array([[block.min(), block.max()] for block in known.blocks()], np.float64)
+    return None if np.isnan(ends).any() else (float(ends.min()), float(ends.max()))
+
+
+def rounding_matters(value: ir.Value) -> str | None:
+    """Why a change in the last bit of a value could change the outputs much, if it could."""
+    return Workspace.active().rounding.reason(value)
 
 
 def is_scalar(constant: Const, beside: ir.Value | Const) -> bool:

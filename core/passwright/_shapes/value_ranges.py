@@ -48,6 +48,10 @@ def _computed(
             return None
         low = dims.bounds(start[0])[0]
         return low, max(low, dims.bounds(limit[0])[1] - 1)
+    if op == "Mod" and dtype.is_integer() and not context.attr("fmod"):
+        divisors = context.fact(1).content  # the remainder has their sign
+        is_positive = divisors and all(dims.at_least(each, 0) for each in divisors)
+        return (0, np.iinfo(dtype.numpy()).max) if is_positive else None
     if op == "Where":
         spans = spans[1:2] if spans[0] == (1, 1) else spans[2:] if spans[0] == (0, 0) else spans[1:]
     known = [span for span in spans if span is not None]

@@ -8,7 +8,7 @@ _CUBE, _IMAGE, _VOLUME = "float[2,3,4] x", "float[2,4,7,6] x", "float[1,2,4,4,4]
 
 
 def corners() -> Cases:
-    for group in (_arithmetic, _activations, _windows, _resizes, _indexing, _integers):
+    for group in (_arithmetic, _activations, _windows, _resizes, _indexing, _integers, _control):
         yield from group()
 
 
@@ -21,16 +21,44 @@ def _arithmetic() -> Cases:
         yield f"{op} of floats both ways", graph(inputs, "bool[2,3,4]", f"{op}(a, b)")
     nodes = "t = Abs(x)  y = ReduceLogSum(t, a)"
     yield "ReduceLogSum", graph(_CUBE, floats(3), nodes, ints("a", 1))
+    nodes = "t = Mul(x, k)  w = Floor(t)  h = Div(w, two)  y = Round(h)"
+    constants = "float k = {4}", "float two = {2}"
+    yield "Round of halves", graph(_CUBE, floats(3), nodes, *constants)
+    for op in ("ArgMax", "ArgMin"):
+        nodes = f"t = Sign(x)  y = {op}<axis = 2, select_last_index = 1>(t)"
+        yield f"{op} of the last index", graph(_CUBE, "int64[2,3,1]", nodes)
+    nodes, factor = "t = Mul(x, k)  y = Cast<to = 1>(t)", "int64 k = {7000000000}"
+    yield "Mul by a large integer", graph("int64[8] x", floats(1), nodes, factor)
+    nodes = "s = Sin(x)  t = Cast<to = 9>(s)  y = Cast<to = 1>(t)"
+    yield "Cast to bool and back", graph(_CUBE, floats(3), nodes)
+    yield "square of integers", graph("int64[8] x", "int64[8]", "Mul(x, x)")
+    yield "DFT", graph("float[1,8,2] x", floats(3), "DFT(x)")
+    constants = "int64 step = {4}", "int64 n = {8}"
+    nodes = 't = STFT(x, step, "", n)  y = ReduceSumSquare(t, last)'
+    yield "STFT", graph("float[1,20,1] x", floats(4), nodes, *constants, ints("last", 3))
+
+
+def _control() -> Cases:
+    constants = "int64 n = {3}", "bool go = {1}"
     step = "d = Identity(c)  t = Add(s, x)"
     body = f"step (int64 i, bool c, float[4] s) => (bool d, float[4] t) {{ {step} }}"
-    constants = "int64 n = {3}", "bool go = {1}"
     yield "Loop", graph("float[4] x", floats(1), f"Loop<body = {body}>(n, go, x)", *constants)
+    step = "d = Less(i, n)  f = Cast<to = 1>(i)  t = Add(f, x)"
+    body = f"step (int64 i, bool c) => (bool d, float[4] t) {{ {step} }}"
+    node = f"Loop<body = {body}>(n, go)"
+    yield "Loop that stacks", graph("float[4] x", floats(2), node, *constants)
+    body = "step (float[4] row) => (float[4] t) { t = Tanh(row) }"
+    yield "Scan", graph("float[3,4] x", floats(2), f"Scan<num_scan_inputs = 1, body = {body}>(x)")
+    branches = """
+        then_branch = high () => (float[2,3,4] a) { a = Relu(x) },
+        else_branch = low () => (float[2,3,4] b) { b = Neg(x) }"""
+    yield "If of a matrix", graph(f"{_CUBE}, bool[1,1] c", floats(3), f"If<{branches}>(c)")
 
 
 def _activations() -> Cases:
     yield "LogSoftmax by default", graph(_CUBE, floats(3), "LogSoftmax(x)")
     yield "PRelu along the last axis", graph(_CUBE, floats(3), "PRelu(x, w)", irregular("w", 4))
-    for op in ("Tanh", "Sigmoid", "Softplus"):
+    for op in ("Tanh", "Sigmoid", "Softplus", "LogSoftmax", "ReduceLogSumExp"):
         nodes = f"t = Mul(x, k)  y = {op}(t)"
         yield f"{op} of large numbers", graph(_CUBE, floats(3), nodes, "float k = {300}")
     gelu = """
@@ -76,9 +104,36 @@ def _resizes() -> Cases:
     yield name, graph(_IMAGE, floats(4), node, ints("s", 2, 4, 11, 4))
     node, scales = 'Resize<mode = "linear">(x, "", s)', "float[5] s = {1, 1, 2, 2, 2}"
     yield "3-D Resize", graph(_VOLUME, floats(5), node, scales)
+    node = 'Resize<mode = "nearest">(x, "", s)'
+    for name, factors in ("batch", "2, 1, 1, 1"), ("channels", "1, 2, 1, 1"):
+        scales = f"float[4] s = {{{factors}}}"
+        yield f"Resize of the {name}", graph(_IMAGE, floats(4), node, scales)
+    attrs = 'mode = "cubic", exclude_outside = 1, coordinate_transformation_mode = "asymmetric"'
+    node, scales = f'Resize<{attrs}>(x, "", s)', "float[4] s = {1, 1, 2, 2}"
+    yield "Resize with exclude_outside", graph(_IMAGE, floats(4), node, scales)
+    for attrs in ('mode = "bicubic"', 'padding_mode = "reflection", align_corners = 1'):
+        nodes = f"t = Add(g, g)  y = GridSample<{attrs}>(x, t)"
+        yield f"GridSample with {attrs}", graph(f"{_IMAGE}, float[2,3,3,2] g", floats(4), nodes)
 
 
 def _indexing() -> Cases:
+    nodes = "t = Sign(r)  i = Cast<to = 7>(t)  y = GatherND(x, i)"
+    yield "GatherND with computed indices", graph(f"{_CUBE}, float[6,2] r", floats(2), nodes)
+    node, places = "ScatterND(x, i, u)", "int64[1,1] i = {-1}"
+    yield (
+        "ScatterND with a negative index",
+        graph(f"{_CUBE}, float[1,3,4] u", floats(3), node, places),
+    )
+    yield (
+        "Pad that crops an image",
+        graph(_IMAGE, floats(4), "Pad(x, p)", ints("p", 0, 0, -1, -2, 0, 0, -1, 0)),
+    )
+    wrapping = graph(
+        _IMAGE, floats(4), 'Pad<mode = "wrap">(x, p)', ints("p", 0, 0, 1, 2, 0, 0, 1, 1)
+    )
+    yield "Pad that wraps", f'<ir_version: 9, opset_import: ["" : 19]>{wrapping}'
+    node = "ReverseSequence<time_axis = 1, batch_axis = 0>(x, n)"
+    yield "ReverseSequence", graph(_CUBE, floats(3), node, ints("n", 2, 3))
     rows = "int64[2,2] i = {0, -1, -1, 2}"
     yield "GatherND with negative indices", graph(_CUBE, floats(2), "GatherND(x, i)", rows)
     node, places = "GatherElements<axis = 1>(x, i)", "int64[1,1,2] i = {1, 2}"

@@ -2,17 +2,33 @@
 
 from onnx_ir import DataType, Node
 
-from passwright import Value, attr, const, dtype, fact, inputs, need, rank, shape
+from passwright import (
+    Dim,
+    Value,
+    attr,
+    bounds,
+    const,
+    differing_axes,
+    fact,
+    inputs,
+    need,
+    rank,
+    shape,
+)
 
 AVOIDS = {
     "IsNaN | IsInf | Mish | Swish | Hardmax | BitwiseAnd": "MNN's converter lacks the operator",
+    "Scan | DFT": "MNN's converter refuses the operator",
     "Attention | RotaryEmbedding": "MNN's converter lacks the operators of opset 23",
     "GroupNormalization | RMSNormalization": "MNN's converter lacks this normalization",
     "MatMulInteger | ConvInteger": "MNN refuses layers on integers, or computes them wrongly",
     "QLinearConv | QLinearMatMul": "MNN refuses quantized layers, or computes them wrongly",
     "DynamicQuantizeLinear": "MNN's quantized numbers are 128 too low",
     "Mean": "MNN crashes on Mean",
+    "OneHot": "MNN's OneHot has another default axis, and no negative indices",
     "Shrink": "MNN computes Shrink wrongly",
+    "Softplus": "MNN's Softplus overflows above 88",
+    "Round": "MNN rounds halves away from zero",
     "QuantizeLinear | DequantizeLinear": "MNN misreads quantized numbers, or does not load them",
 }
 
@@ -21,26 +37,42 @@ def _given(node: Node) -> list[Value]:
     return [x for x in inputs(node) if x is not None]
 
 
+def _sizes(x: Value) -> tuple[Dim, ...]:
+    return fact(x).shape or ()
+
+
+def _holds_floats(x: Value) -> bool:
+    return bool((known := fact(x).dtype) and known.is_floating_point())
+
+
 def two_operands(node: Node) -> None:
-    is_alike = len(node.inputs) <= 2 or len({shape(x) for x in _given(node)}) == 1
+    is_alike = len(node.inputs) <= 2 or len(set(map(_sizes, _given(node)))) == 1
     need(is_alike, f"MNN broadcasts wrongly in a {node.op_type} of more than two inputs")
 
 
 def not_of_floats(node: Node) -> None:
-    need(dtype(_given(node)[0]).kind != "f", f"MNN computes {node.op_type} of floats wrongly")
+    need(not _holds_floats(_given(node)[0]), f"MNN computes {node.op_type} of floats wrongly")
+
+
+def small_constants(node: Node) -> None:
+    stored = [x for x in _given(node) if const(x) and not _holds_floats(x)]
+    ends = [end for x in stored for end in bounds(x) or ()]
+    need(all(-(2**31) <= end < 2**31 for end in ends), "MNN cuts integer constants to 32 bits")
 
 
 def plain_comparison(node: Node) -> None:
-    if dtype(_given(node)[0]).kind == "f":
+    if _holds_floats(_given(node)[0]):
         need(node.op_type != "Less", "MNN computes Less of floats wrongly")
-        is_full = shape(node.outputs[0]) in map(shape, _given(node))
+        is_full = _sizes(node.outputs[0]) in map(_sizes, _given(node))
         need(is_full, f"MNN's {node.op_type} of floats is wrong if it broadcasts both inputs")
 
 
-def not_from_int8_weights(node: Node) -> None:
+def plain_cast(node: Node) -> None:
     [x] = _given(node)
     is_stored = const(x) or any(map(const, source.inputs[:1] if (source := x.producer()) else ()))
     need(not is_stored or fact(x).dtype != DataType.INT8, "MNN misreads int8 weights")
+    is_test = attr(node, "to") == DataType.BOOL != fact(x).dtype
+    need(not is_test, "MNN takes a Cast to bool for one to int32")
 
 
 def full_last_choice(node: Node) -> None:
@@ -104,7 +136,21 @@ def plain_resize(node: Node) -> None:
         is_right = "ceil" not in rounding and not (is_centred and rounding == "floor")
         need(is_right, f"MNN rounds otherwise than Resize's nearest_mode {rounding}")
     need(mode != "cubic" or not is_centred, "MNN's cubic Resize shifts the pixels")
-    need(mode == "nearest" or len(fact(_given(node)[0]).shape or ()) < 5, "MNN interpolates in 2-D")
+    is_usual = attr(node, "cubic_coeff_a") == -0.75 and not attr(node, "exclude_outside")
+    need(mode != "cubic" or is_usual, "MNN ignores cubic_coeff_a and exclude_outside")
+    x = _given(node)[0]
+    need(mode == "nearest" or len(_sizes(x)) in (0, 4), "MNN interpolates only in 2-D")
+    is_spatial = min(differing_axes(x, node.outputs[0]), default=2) >= 2
+    need(is_spatial, "MNN does not resize the first two axes")
+
+
+def plain_grid_sample(node: Node) -> None:
+    need("linear" in attr(node, "mode"), "MNN's GridSample is right only if it is linear")
+    need(attr(node, "padding_mode") != "reflection", "MNN's GridSample does not reflect")
+
+
+def first_index(node: Node) -> None:
+    need(not attr(node, "select_last_index"), "MNN ignores select_last_index")
 
 
 def stated_axis(node: Node) -> None:
@@ -115,8 +161,10 @@ def axes_as_attribute(node: Node) -> None:
     need("axes" in node.attributes, f"MNN reads {node.op_type}'s axes only from an attribute")
 
 
-def pads_every_axis(node: Node) -> None:
+def plain_pad(node: Node) -> None:
     need(not any(node.inputs[3:]), "MNN ignores Pad's axes")
+    need(attr(node, "mode") != "wrap", "MNN's converter refuses a Pad that wraps")
+    need(min(bounds(_given(node)[1]) or [0]) >= 0, "MNN gives garbage for a Pad that crops")
 
 
 def equal_or_stated_parts(node: Node) -> None:
@@ -127,9 +175,8 @@ def equal_or_stated_parts(node: Node) -> None:
 
 def plain_indices(node: Node) -> None:
     x, indices, *_ = _given(node)
-    known = const(indices)
-    need(not known or (known.numpy() >= 0).all(), f"MNN's {node.op_type} has no negative indices")
     need(attr(node, "reduction") in (None, "none"), f"MNN ignores {node.op_type}'s reduction")
+    need(min(bounds(indices) or [-1]) >= 0, f"MNN's {node.op_type} has no negative indices")
     if node.op_type == "ScatterND":
         depth = shape(indices)[-1]
         need(depth in (rank(x), rank(indices) - 1), "MNN's ScatterND mistakes the size of a row")
@@ -138,8 +185,9 @@ def plain_indices(node: Node) -> None:
 CONDITIONS = {
     "Sum | Min | Max": two_operands,
     "Mod": not_of_floats,
+    "Add | Sub | Mul | Div | Mod": small_constants,
     "Less | Greater | LessOrEqual | GreaterOrEqual": plain_comparison,
-    "Cast": not_from_int8_weights,
+    "Cast": plain_cast,
     "Where": full_last_choice,
     "PRelu": slope_by_channel,
     "Conv | ConvTranspose": plain_convolution,
@@ -149,9 +197,11 @@ CONDITIONS = {
     "Gemm": untransposed,
     "LSTM | GRU | RNN": plain_recurrence,
     "Resize": plain_resize,
-    "LogSoftmax | OneHot": stated_axis,
+    "GridSample": plain_grid_sample,
+    "ArgMax | ArgMin": first_index,
+    "LogSoftmax": stated_axis,
     "ReduceL1 | ReduceL2 | ReduceSumSquare | ReduceLogSum | ReduceLogSumExp": axes_as_attribute,
-    "Pad": pads_every_axis,
+    "Pad": plain_pad,
     "Split": equal_or_stated_parts,
     "GatherElements | ScatterElements | GatherND | ScatterND": plain_indices,
 }

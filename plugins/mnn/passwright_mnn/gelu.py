@@ -1,26 +1,21 @@
 """Gelu without MNN's own, which is always a rough one by Tanh, off by up to 5e-4."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Const, Context, Pass, Value, analysis, dtype, need, rule
+from passwright import Builder, Const, Context, Pass, Value, dtype, need, rounding_matters, rule
 
 _GELU = "(Gelu | passwright.Gelu)"
 # A minimax fit of logit(Φ(x)) / x in powers of x², with which Gelu is off by at most 3.1e-6.
 _COEFFICIENTS = [1.59565515, 0.0729398614, -2.5095235e-4, -6.09344056e-5, 2.22526388e-6]
 
 
-def _rounding_matters(model: ir.Model, context: Context) -> Callable[[Value], str | None]:
-    return context.rounding_matters
-
-
 def _approximated(op: Builder, x: Value, result: Value) -> Value:
     need(dtype(x) == np.float32, "Gelu's input is not float32")
-    reason = analysis(_rounding_matters)(result)
+    reason = rounding_matters(result)
     need(reason is None, f"the last bit matters: {reason}")
     square, total = op.Mul(x, x), _COEFFICIENTS[-1]
     for coefficient in reversed(_COEFFICIENTS[:-1]):

@@ -18,6 +18,7 @@ class Mnn(Runtime):
 
     name = "mnn"
     package = "mnn"
+    devices = ("cpu",)
 
     def load(self, path: Path, options: LoadOptions) -> Callable[[Arrays], Arrays]:
         import MNN

@@ -2,9 +2,13 @@
 
 from onnx_ir import Node
 
-from passwright import attr, axis, const, fact, inputs, need, shape
+from passwright import attr, axis, bounds, differing_axes, fact, inputs, need
 
-AVOIDS = {"MeanVarianceNormalization": "OpenCV lacks MeanVarianceNormalization"}
+AVOIDS = {
+    "MeanVarianceNormalization | ReverseSequence | STFT": "OpenCV lacks the operator",
+    "Softplus": "OpenCV's Softplus overflows above 88",
+    "LogSoftmax": "OpenCV's LogSoftmax is infinite where the Softmax underflows",
+}
 
 
 def stated_state(node: Node) -> None:
@@ -16,19 +20,26 @@ def plain_resize(node: Node) -> None:
     need(not attr(node, "axes"), "OpenCV does not take Resize's axes")
     sizes = fact(node.outputs[0]).shape
     need(sizes is None or len(sizes) == 4, "OpenCV resizes only images")
+    resized = differing_axes(next(filter(None, node.inputs)), node.outputs[0])
+    need(min(resized, default=2) >= 2, "OpenCV gives garbage if it resizes the first two axes")
 
 
 def indices_from_front(node: Node) -> None:
-    indices = const(node.inputs[1])
-    need(not indices or (indices.numpy() >= 0).all(), "OpenCV's GatherND has no negative indices")
+    _, indices = filter(None, inputs(node))
+    need(min(bounds(indices) or [-1]) >= 0, "OpenCV's GatherND has no negative indices")
 
 
 def covering_indices(node: Node) -> None:
     x, indices = filter(None, inputs(node))
-    along = axis(x, attr(node, "axis"))
-    pairs = [pair for index, pair in enumerate(zip(shape(x), shape(indices))) if index != along]
-    is_smaller = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
-    need(not is_smaller, "OpenCV refuses a GatherElements that covers only a part of its input")
+    is_covered = all(each == axis(x, attr(node, "axis")) for each in differing_axes(x, indices))
+    need(is_covered, "OpenCV refuses a GatherElements that covers only a part of its input")
+
+
+def plain_loop(node: Node) -> None:
+    body = attr(node, "body")
+    need(len(node.outputs) == len(body.inputs) - 2, "OpenCV stacks a Loop's results wrongly")
+    copies = [n for n in body if n.op_type == "Identity" and n.inputs[0] in body.inputs]
+    need(not copies, "OpenCV refuses a Loop whose body passes an input on")
 
 
 def of_image_or_view(node: Node) -> None:
@@ -41,6 +52,7 @@ def of_image_or_view(node: Node) -> None:
 
 CONDITIONS = {
     "InstanceNormalization": of_image_or_view,
+    "Loop": plain_loop,
     "GRU": stated_state,
     "Resize": plain_resize,
     "GatherND": indices_from_front,

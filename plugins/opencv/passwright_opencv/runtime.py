@@ -15,6 +15,7 @@ class OpenCv(Runtime):
 
     name = "opencv"
     package = "opencv-python-headless"
+    devices = ("cpu",)
 
     def load(self, path: Path, options: LoadOptions) -> Callable[[Arrays], Arrays]:
         import cv2

@@ -2,12 +2,14 @@
 
 from onnx_ir import DataType, Node
 
-from passwright import attr, const, fact, inputs, need
+from passwright import attr, bounds, const, fact, inputs, need
 
 AVOIDS = {
     "Mean": "tract's Mean does not broadcast its first input",
     "OneHot": "tract crashes on a OneHot of floats",
-    "Loop": "tract lacks Loop",
+    "Loop | ReverseSequence": "tract lacks the operator",
+    "Softplus | ReduceLogSumExp": "tract's exponential in it overflows above 88",
+    "LogSoftmax": "tract's LogSoftmax is infinite where the Softmax underflows",
 }
 
 
@@ -23,16 +25,21 @@ def constant_scale(node: Node) -> None:
     need(all(const(x) for x in node.inputs[1:] if x), "tract dequantizes only by constants")
 
 
-def without_cropping(node: Node) -> None:
-    pads = const(inputs(node)[1])
-    need(not pads or (pads.numpy() >= 0).all(), "tract crashes on a Pad that crops")
+def plain_pad(node: Node) -> None:
+    need(attr(node, "mode") != "wrap", "tract refuses a Pad that wraps")
+    _, pads, *_ = filter(None, inputs(node))
+    need(min(bounds(pads) or [0]) >= 0, "tract crashes on a Pad that crops")
 
 
 def indices_from_front(node: Node) -> None:
-    indices = const(node.inputs[1])
-    need(
-        not indices or (indices.numpy() >= 0).all(), "tract crashes on GatherND's negative indices"
-    )
+    _, indices, *_ = filter(None, inputs(node))
+    need(min(bounds(indices) or [-1]) >= 0, f"tract's {node.op_type} has no negative indices")
+
+
+def no_square_of_longs(node: Node) -> None:
+    a, b = filter(None, inputs(node))
+    is_square = a is b if node.op_type == "Mul" else fact(b).span == (2, 2)
+    need(not is_square or fact(a).dtype != DataType.INT64, "tract has no square of int64")
 
 
 def corners_by_sizes(node: Node) -> None:
@@ -55,7 +62,8 @@ CONDITIONS = {
     "ConvTranspose": stated_pads,
     "LSTM | GRU | RNN": not_in_reverse,
     "DequantizeLinear": constant_scale,
-    "Pad": without_cropping,
-    "GatherND": indices_from_front,
+    "Pad": plain_pad,
+    "GatherND | ScatterND": indices_from_front,
+    "Mul | Pow": no_square_of_longs,
     "Resize": corners_by_sizes,
 }

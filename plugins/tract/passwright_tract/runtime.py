@@ -17,6 +17,8 @@ class Tract(Runtime):
 
     name = "tract"
     package = "tract"
+    devices = ("cpu",)
+    max_threads = 1  # its Python package has no setting for more
 
     def load(self, path: Path, options: LoadOptions) -> Callable[[Arrays], Arrays]:
         os.environ["RUST_BACKTRACE"] = "0"  # of this process; it would bury each error's cause

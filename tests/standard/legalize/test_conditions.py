@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from legalizing import legalized
+from legalizing import legalized, legalizer
 from passwright import inputs, need, rank, shape
 from support import model, normal, operators
 
@@ -86,3 +86,10 @@ def test_onnx_defines_a_node_that_another_decomposition_has_made():
     source = model("g (float[2,3] x) => (float[2,3] y) { y = HardSigmoid(x) }")
     result = legalized(source, avoids={"HardSigmoid | Clip | Max | Min": "it lacks them"})
     assert "Where" in operators(result)
+
+
+@pytest.mark.parametrize(("dtypes", "stays"), [(["float32"], False), (["float16"], True)])
+def test_integer_sums_are_not_left_to_half_precision(dtypes, stays):
+    source = model("g (uint8[2,9] a, uint8[9,2] b) => (int32[2,2] y) { y = MatMulInteger(a, b) }")
+    legalizer(avoids={"MatMulInteger": "it lacks it"}, dtypes=dtypes).run(source)
+    assert ("MatMulInteger" in operators(source)) == stays

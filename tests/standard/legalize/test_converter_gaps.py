@@ -16,12 +16,10 @@ from support import assert_same, normal, operators, proto, run
 def test_grid_sample(mode, padding, aligned):
     node = f'y = GridSample<mode = "{mode}", padding_mode = "{padding}", align_corners = {aligned}>(x, grid)'
     feed = {"x": normal(2, 3, 4, 5), "grid": 1.5 * normal(2, 6, 7, 2, seed=1)}
-    check_avoiding(
-        node, "GridSample", feed, [2, 4, 5, 6] if aligned else [], opset=20, extremes="x"
-    )
+    check_avoiding(node, "GridSample", feed, [2, 4, 5, 6] if aligned else [], opset=20)
     if mode != "cubic":
         feed = {"x": normal(2, 3, 1, 4, 5), "grid": normal(2, 2, 6, 7, 3, seed=1)}
-        check_avoiding(node, "GridSample", feed, opset=20, extremes="x")
+        check_avoiding(node, "GridSample", feed, opset=20)
 
 
 @pytest.mark.parametrize(("padding", "expected"), [("zeros", [0, 0, 0]), ("border", [2, 1, 2])])
@@ -58,7 +56,7 @@ def test_dft(parts, inverse, half, length):
 def test_stft(operands, half):
     node = f"y = STFT<onesided = {half}>(x, step, {operands})"
     constants = {"step": np.array(3), "window": normal(8, seed=1), "n": np.array(8)}
-    check_avoiding(node, "STFT", {"x": normal(2, 21, 1)}, [2, 21], extremes="", **constants)
+    check_avoiding(node, "STFT", {"x": normal(2, 21, 1)}, [2, 21], extremes=False, **constants)
 
 
 @pytest.mark.parametrize("lengths", [[5, 5, 5], [3, 3, 3], [1, 5, 2]])
@@ -113,7 +111,7 @@ def test_gather_elements(along, dynamic):
 def test_normalizations(node):
     x = normal(2, 7, 3, 4)
     x[0] = 0
-    check_avoiding(f"y = {node}(x)", node.partition("<")[0], {"x": x}, [2, 7], extremes="")
+    check_avoiding(f"y = {node}(x)", node.partition("<")[0], {"x": x}, [2, 7], extremes=False)
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])

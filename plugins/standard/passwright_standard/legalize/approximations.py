@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import onnx_ir as ir
-
-from passwright import Builder, Context, Value, analysis, need, rule
+from passwright import Builder, Value, need, rounding_matters, rule
 from passwright_standard.legalize.operands import need_floats
 
 # A minimax fit of artanh(erf(4t)) / t in powers of t², up to t = 1, where erf rounds to 1. Its
@@ -23,15 +21,10 @@ _ERF_LIMIT = 4
 _LOG_COEFFICIENTS = [2 / (2 * power + 1) for power in range(7)]
 
 
-class _Steps:
-    """Where a quantizer or a comparison would magnify an approximation beyond its bound."""
-
-    def __init__(self, model: ir.Model, context: Context) -> None:
-        self._context = context
-
-    def need_none_after(self, value: Value) -> None:
-        reason = self._context.rounding_matters(value)
-        need(reason is None, f"the last bit matters: {reason}")
+def _need_no_step_after(value: Value) -> None:
+    """A quantizer or a comparison would magnify an approximation beyond its bound."""
+    reason = rounding_matters(value)
+    need(reason is None, f"the last bit matters: {reason}")
 
 
 def _odd_polynomial(op: Builder, x: Value, coefficients: Sequence[float]) -> Value:
@@ -46,7 +39,7 @@ def _odd_polynomial(op: Builder, x: Value, coefficients: Sequence[float]) -> Val
 def erf(op: Builder, x: Value, y: Value) -> Value:
     """Erf(x) → Tanh(a polynomial in Clip(x / 4, -1, 1))"""
     need_floats(x, "Erf")
-    analysis(_Steps).need_none_after(y)
+    _need_no_step_after(y)
     fraction = op.Clip(op.Mul(x, 1 / _ERF_LIMIT), -1, 1)
     return op.Tanh(_odd_polynomial(op, fraction, _ERF_COEFFICIENTS))
 
@@ -54,7 +47,7 @@ def erf(op: Builder, x: Value, y: Value) -> Value:
 @rule("y = Softplus(x)", error=1e-4)
 def softplus_without_log(op: Builder, x: Value, y: Value) -> Value:
     """Softplus(x) → Relu(x) + a polynomial in e / (e + 2), where e = Exp(-Abs(x))"""
-    analysis(_Steps).need_none_after(y)
+    _need_no_step_after(y)
     e = op.Exp(op.Neg(op.Abs(x)))
     return op.Add(op.Relu(x), _odd_polynomial(op, op.Div(e, op.Add(e, 2)), _LOG_COEFFICIENTS))
 

@@ -1,5 +1,7 @@
 """The same operator, with nothing left implicit that a runtime could take in its own way."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,10 @@ import onnx_ir as ir
 
 from passwright import (
     Builder,
-    Const,
     Value,
     attr,
     axis,
+    dtype,
     inputs,
     need,
     rank,
@@ -19,7 +21,7 @@ from passwright import (
     static_size,
 )
 from passwright_standard._common.sizes import size_of
-from passwright_standard.legalize.operands import integers, static_shape
+from passwright_standard.legalize.operands import cast, reshaped, static_shape
 from passwright_standard.opset import layout
 from passwright_standard.opset.source import SourceNode
 
@@ -28,9 +30,9 @@ def _need_operator(op: Builder, name: str) -> None:
     need(op.has(name), f"{name} is illegal in any form")
 
 
-@rule("node = (Resize | LogSoftmax | OneHot)(*_, **_)")
+@rule("node = (Resize | LogSoftmax)(*_, **_)")
 def stated_default(op: Builder, node: ir.Node) -> Value:
-    """Resize, LogSoftmax or OneHot → the same, with its default mode or axis written out"""
+    """Resize or LogSoftmax → the same, with its default mode or axis written out"""
     _need_operator(op, node.op_type)
     name = "mode" if node.op_type == "Resize" else "axis"
     need(name not in node.attributes, f"{node.op_type} states its {name}")
@@ -102,22 +104,6 @@ def pad_of_all_axes(op: Builder, node: ir.Node, axes: Value) -> Value:
     return layout.pad(op, SourceNode.matched(node, op.opset))
 
 
-@rule("node = (GatherElements | ScatterElements | GatherND | ScatterND)(x, indices, *rest, **_)")
-def indices_from_front(
-    op: Builder, node: ir.Node, x: Value, indices: Const, rest: list[Value]
-) -> Value:
-    """GatherND and its kin, with negative constant indices → the same, counted from the front"""
-    _need_operator(op, node.op_type)
-    places = integers(indices.value, f"{node.op_type}'s indices")
-    need((places < 0).any(), f"{node.op_type} has no negative index")
-    if node.op_type.endswith("ND"):
-        first = attr(node, "batch_dims") or 0
-        sizes = [static_size(x, first + index) for index in range(places.shape[-1])]
-    else:
-        sizes = [static_size(x, attr(node, "axis"))]
-    return op.remake(node, x, np.where(places < 0, places + sizes, places), *rest)
-
-
 @rule("GatherElements(x, indices, axis=along)")
 def gather_from_part(op: Builder, x: Value, indices: Value, along: int) -> Value:
     """GatherElements(x, fewer indices) → GatherElements(the part of x that they cover)"""
@@ -161,13 +147,52 @@ def one_way_product(op: Builder, a: Value, b: Value) -> Value:
 
 
 @rule("OneHot(indices, depth, values, axis=along)")
-def one_hot(op: Builder, indices: Value, depth: Const, values: Const, along: int) -> Value:
+def one_hot(op: Builder, indices: Value, depth: Value, values: Value, along: int) -> Value:
     """OneHot(i) → Gather(values, whether i is each place)"""
-    count, along = int(depth.item()), along % (rank(indices) + 1)
-    places = np.arange(count).reshape(-1, *[1] * (rank(indices) - along))
+    along, count = along % (rank(indices) + 1), reshaped(op, cast(op, depth, np.int64), [])
+    places = op.Reshape(op.Range(0, count, 1), [-1, *[1] * (rank(indices) - along)])
     column = op.Unsqueeze(op.Cast(indices, to=ir.DataType.INT64), [along])
-    is_hot = op.Or(op.Equal(column, places), op.Equal(column, places - count))
+    is_hot = op.Or(op.Equal(column, places), op.Equal(column, op.Sub(places, count)))
     return op.Gather(values, op.Cast(is_hot, to=ir.DataType.INT32))
+
+
+@rule("Cast(x, to=BOOL)")
+def nonzero_test(op: Builder, x: Value) -> Value:
+    """Cast(x, to bool) → Not(x == 0)"""
+    need(dtype(x).kind in "fiu", "Cast's input does not hold numbers")
+    if dtype(x).kind != "f":
+        return op.Not(op.Equal(x, 0))
+    # MNN's Equal compares bits, so that -0 differs from 0 there.
+    return op.Not(op.And(op.GreaterOrEqual(x, 0), op.GreaterOrEqual(0, x)))
+
+
+@rule("node = (ArgMax | ArgMin)(x, axis=along, select_last_index=1, **_)")
+def last_extreme(op: Builder, node: ir.Node, x: Value, along: int) -> Value:
+    """ArgMax or ArgMin of the last index → that of the first one in x reversed"""
+    _need_operator(op, node.op_type)
+    last = op.Sub(op.Squeeze(size_of(op, x, along), [0]), 1)
+    backwards = op.Gather(x, op.Range(last, -1, -1), axis=along)
+    return op.Sub(last, op.remake(node, backwards, select_last_index=0))
+
+
+@rule("node = If(condition, **_)")
+def scalar_condition(op: Builder, node: ir.Node, condition: Value) -> Sequence[Value]:
+    """If(a condition with axes) → If(that as a scalar)"""
+    _need_operator(op, "If")
+    need(rank(condition), "If's condition has no axis")
+    branches = {
+        name: op.subgraph(functools.partial(Builder.inline, node=node, body=attr(node, name)))
+        for name in ("then_branch", "else_branch")
+    }
+    return op.If(reshaped(op, condition, []), **branches, outputs=len(node.outputs))
+
+
+@rule("Mul(x, x)")
+def integer_square(op: Builder, x: Value) -> Value:
+    """x * x → x * (x + 1) - x, for integers"""
+    _need_operator(op, "Mul")
+    need(dtype(x).kind in "iu", "Mul's input does not hold integers")
+    return op.Sub(op.Mul(x, op.Add(x, 1)), x)
 
 
 DECOMPOSITIONS = [
@@ -176,10 +201,13 @@ DECOMPOSITIONS = [
     stated_pool,
     padded_average,
     pad_of_all_axes,
-    indices_from_front,
     gather_from_part,
     scatter_grid,
     one_way_product,
     split_without_empty_parts,
     one_hot,
+    nonzero_test,
+    last_extreme,
+    scalar_condition,
+    integer_square,
 ]

@@ -21,7 +21,7 @@ from passwright import (
     shape,
     static_size,
 )
-from passwright_standard.legalize.operands import reshaped
+from passwright_standard.legalize.operands import need_float32, reshaped
 
 _FLOAT = ir.DataType.FLOAT
 _SHIFT, _STEPS = 128, 255
@@ -64,6 +64,7 @@ def _integer_sums(
     `window` holds the attributes of a convolution, and is None for a product of matrices.
     """
     need(dtype(x).kind in "iu" and dtype(w).kind in "iu", "the layer's inputs are not integers")
+    need_float32("the sums of an integer layer")
     if window is None:
         data, weights = _centred(op, x, x_zero, 1), _centred(op, w, w_zero, 0)
         x_axis, w_axis = rank(x) - 1, max(rank(w) - 2, 0)
@@ -133,6 +134,8 @@ def quantization(
     if zero is not None:
         whole = op.Add(whole, _along_axis(op, op.Cast(zero, to=_FLOAT), trailing_axes))
     limits = np.iinfo(dtype(codes))
+    if limits.bits > 8:
+        need_float32("codes of 16 bits")
     return op.Cast(op.Clip(whole, limits.min, limits.max), to=dtype(codes))
 
 

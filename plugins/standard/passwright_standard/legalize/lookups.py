@@ -29,7 +29,9 @@ def wrapped_indices(
     else:
         axes = [attr(node, "axis")]
     sizes = joined(op, [size_of(op, x, each) for each in axes], 0)
-    return op.remake(node, x, op.Mod(cast(op, indices, np.int64), op.Max(sizes, 1)), *rest)
+    # tract's Mod may keep the sign of a negative index, so the size is added first.
+    places = op.Mod(op.Add(cast(op, indices, np.int64), sizes), op.Max(sizes, 1))
+    return op.remake(node, x, places, *rest)
 
 
 @rule("GatherElements(x, indices, axis=along)")

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Value, assume, const, dtype, need, rank, rule, shape
-from passwright_standard.legalize.operands import bounds, is_finite, largest_float
+from passwright import Builder, Value, assume, bounds, const, dtype, need, rank, rule, shape
+from passwright_standard.legalize.operands import is_finite, largest_float
 
 FINITE_SCORES = "attention scores are finite before masking"
 _MAX_MASKS = 8  # the nodes between a product of queries and keys and its Softmax

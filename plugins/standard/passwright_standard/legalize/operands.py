@@ -10,8 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from passwright import (
     Builder,
+    Context,
     Dim,
     Value,
+    analysis,
+    bounds,
     const,
     dtype,
     fact,
@@ -37,14 +40,6 @@ def float_limits(like: Value) -> np.finfo[Any]:
 
 def largest_float(like: Value) -> float:
     return float(float_limits(like).max)
-
-
-def bounds(x: Value) -> tuple[float, float] | None:
-    """The least and greatest element, if they are known and no element is NaN."""
-    if (known := const(x)) and known.size:
-        low, high = float(known.numpy().min()), float(known.numpy().max())
-        return None if math.isnan(low) else (low, high)
-    return fact(x).span
 
 
 def is_finite(x: Value) -> bool:
@@ -99,6 +94,16 @@ def transposed(op: Builder, x: Value, order: Sequence[int]) -> Value:
 
 def joined(op: Builder, parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
+
+
+def _target_types(model: ir.Model, context: Context) -> tuple[str, ...]:
+    return context.target.dtypes
+
+
+def need_float32(what: str) -> None:
+    """Refuse if the target would compute `what`, which is written in float32, in fewer bits."""
+    types = analysis(_target_types)
+    need(not types or "float32" in types, f"{what} need float32, which the target lacks")
 
 
 def cast(op: Builder, x: Value, to: DTypeLike) -> Value:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from passwright import Builder, Value, axis, dtype, need, rank, rule, shape
-from passwright_standard.legalize.operands import reshaped
+from passwright import Builder, Value, axis, const, dtype, need, rank, rule, shape
+from passwright_standard.legalize.operands import need_float32, reshaped
 
 
 def _spread(op: Builder, setting: Value, x: Value, along: int) -> Value:
@@ -18,6 +18,8 @@ def _spread(op: Builder, setting: Value, x: Value, along: int) -> Value:
 def _need_plain(codes: Value, scale: Value) -> None:
     need(dtype(codes).kind in "iu", "the quantized numbers are not integers of 8 bits or more")
     need(dtype(scale) == np.float32, "the scale is not float32")
+    if dtype(codes).itemsize > 1 and not const(codes):
+        need_float32("codes of 16 bits or more")
 
 
 @rule(
