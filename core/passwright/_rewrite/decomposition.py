@@ -23,7 +23,6 @@ from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal
 
 _MAX_DEPTH = 6  # of decompositions whose results are decomposed in turn
-_MANY = 20  # operators, in the pattern of a rule that is not meant for one in particular
 _MAX_NODES = 100_000  # that one attempt may build, as for loops within loops
 
 Results = dict[ir.Value, ir.Value]
@@ -32,7 +31,7 @@ Results = dict[ir.Value, ir.Value]
 class _Progress(enum.IntEnum):
     """How far a decomposition got. The one that got furthest has the most useful reason."""
 
-    IRRELEVANT = 0  # it is tried on many operators, and its own conditions refused
+    IRRELEVANT = 0  # it is tried on any operator, and its own conditions refused
     REFUSED = 1
     BUILT = 2
 
@@ -62,7 +61,7 @@ class Decomposer:
         for match in self._matches(node):
             rule = match.rule
             self._errors, self._built = [rule.error], 0
-            is_for_any = not all(0 < len(call.operators) < _MANY for call in rule.calls)
+            is_for_any = not all(call.operators for call in rule.calls)
             self._progress = _Progress.IRRELEVANT if is_for_any else _Progress.REFUSED
             try:
                 match.check_users(self._workspace.editor)

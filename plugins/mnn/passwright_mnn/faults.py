@@ -5,6 +5,7 @@ from onnx_ir import DataType, Node
 from passwright import (
     Dim,
     Value,
+    at_least,
     attr,
     bounds,
     const,
@@ -164,7 +165,8 @@ def axes_as_attribute(node: Node) -> None:
 def plain_pad(node: Node) -> None:
     need(not any(node.inputs[3:]), "MNN ignores Pad's axes")
     need(attr(node, "mode") != "wrap", "MNN's converter refuses a Pad that wraps")
-    need(min(bounds(_given(node)[1]) or [0]) >= 0, "MNN gives garbage for a Pad that crops")
+    crops = any(at_least(-1, amount) for amount in fact(_given(node)[1]).content or ())
+    need(not crops, "MNN gives garbage for a Pad that crops")
 
 
 def equal_or_stated_parts(node: Node) -> None:

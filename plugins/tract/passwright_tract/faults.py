@@ -2,7 +2,7 @@
 
 from onnx_ir import DataType, Node
 
-from passwright import attr, bounds, const, fact, inputs, need
+from passwright import at_least, attr, bounds, const, fact, inputs, need
 
 AVOIDS = {
     "Mean": "tract's Mean does not broadcast its first input",
@@ -28,7 +28,8 @@ def constant_scale(node: Node) -> None:
 def plain_pad(node: Node) -> None:
     need(attr(node, "mode") != "wrap", "tract refuses a Pad that wraps")
     _, pads, *_ = filter(None, inputs(node))
-    need(min(bounds(pads) or [0]) >= 0, "tract crashes on a Pad that crops")
+    crops = any(at_least(-1, amount) for amount in fact(pads).content or ())
+    need(not crops, "tract crashes on a Pad that crops")
 
 
 def indices_from_front(node: Node) -> None:
