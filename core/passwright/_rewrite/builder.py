@@ -99,7 +99,7 @@ class Builder:
             value.type = None if dtype is None else ir.TensorType(dtype)
             graph.outputs.append(value)
         for node in inner.nodes:  # or else onnx-ir gives names that other scopes may have
-            node.name = editor.node_names.fresh(node.op_type)
+            node.name = node.name or editor.node_names.fresh(node.op_type)
             for value in node.outputs:
                 value.name = value.name or editor.value_names.fresh(node.op_type.lower())
         graph.extend(inner.nodes)

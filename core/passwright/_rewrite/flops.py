@@ -82,7 +82,7 @@ class _Counter:
         if op in _PRODUCTS:
             return 2 * elements * self._shape(inputs[0])[-1]
         if op == "Gemm":
-            return 2 * elements * self._shape(inputs[0])[0 if form.attr("transA") else -1]
+            return 2 * elements * self._shape(inputs[0])[-2:][0 if form.attr("transA") else -1]
         if op == "Attention":
             keys = self._shape(inputs[1])[-2]
             return 2 * keys * (elements + self._size(inputs[0]))
