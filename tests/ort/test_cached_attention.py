@@ -36,10 +36,10 @@ def step_in_place(loaded, feed, buffers):
     return binding.get_outputs()[0].numpy()
 
 
-def assert_generates_in_place(original, result, groups, steps=STEPS):
+def assert_generates_in_place(original, result, groups, steps=STEPS, size=8):
     tokens, mask, loaded = normal(4, 9, 16), padded(4, 9), session(result)
-    k = v = normal(4, groups, 0, 8)
-    buffers = {name: np.full((4, groups, 12, 8), 1e3, np.float32) for name in "kv"}
+    k = v = normal(4, groups, 0, size)
+    buffers = {name: np.full((4, groups, 12, size), 1e3, np.float32) for name in "kv"}
     for start, end in steps:
         feed = {"x": tokens[:, start:end], "mask": mask[:, :end]}
         y, k, v = run(original, **feed, past_k=k, past_v=v)
@@ -57,6 +57,16 @@ def test_any_mask_is_right_on_a_growing_cache_and_in_place(mask):
     assert ("If" in operators(result)) == (mask != "guarded")
     assert IN_PLACE in metadata(result)
     assert_generates_in_place(block.proto(), result, groups=2)
+
+
+@pytest.mark.parametrize("rotated", [32, 16, 0])
+def test_the_kernel_rotates_and_takes_one_product(rotated):
+    block = Block("guarded", shared=2, size=32, rotated=rotated, cache=True)
+    result = optimized(block.proto(), block.feeds(), target="ort")
+    assert operators(result).count("MatMul") == 1
+    assert operators(result)[-1] == "GroupQueryAttention"
+    assert "RotaryEmbedding" not in operators(result)
+    assert_generates_in_place(block.proto(), result, groups=2, size=32)
 
 
 def test_heads_that_share_nothing_are_updated_in_place_too():

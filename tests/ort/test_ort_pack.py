@@ -116,7 +116,7 @@ class SpellOut(passwright.Pass, name="test.spell_out"):
     [
         Block(),
         Block(shared=2, rotated=8),
-        Block("guarded", shared=2, cache=True),
+        Block("guarded", shared=2, size=16, rotated=16, cache=True),
         Block(rotated=4, own_positions=True),
         Block(shared=2, cache=True),
         None,

@@ -4,6 +4,7 @@ import passwright
 from passwright_ort import (
     activations,
     attention,
+    attention_inputs,
     cached_attention,
     in_place,
     matmul,
@@ -32,12 +33,14 @@ _IN_TARGET = [
     attention.FuseRotaryEmbedding,
     cached_attention.FuseCachedAttention,
     in_place.UpdateCacheInPlace,
+    attention_inputs.FuseAttentionInputs,
     attention.FuseAttention,
     normalization.FuseSkipRmsNormalization,
     activations.FuseGelu,
     activations.FuseQuickGelu,
     matmul.FuseIntegerMatmul,
     matmul.FuseMatmul,
+    normalization.DropUnusedStatistics,
     releases.NoteRelease,
 ]
 _ON_REQUEST = [normalization.FuseEmbedLayerNormalization, normalization.FuseSkipLayerNormalization]

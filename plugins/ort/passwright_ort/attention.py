@@ -33,9 +33,14 @@ class FuseRotaryEmbedding(
 ):
     """Use ONNX Runtime's RotaryEmbedding."""
 
-    @rule("passwright.RotaryEmbedding(x, cos, sin)", may_grow=True)
+    @rule(
+        "(passwright.RotaryEmbedding | RotaryEmbedding)"
+        "(x, cos, sin, num_heads=_, rotary_embedding_dim=_)",
+        may_grow=True,
+    )
     def rotary(self, op: Builder, x: Value, cos: Value, sin: Value) -> Value:
         """passwright.RotaryEmbedding(x, cos, sin) → RotaryEmbedding(x, positions, cos, sin)"""
+        need(rank(x) == 4, "RotaryEmbedding's heads are not apart")
         heads, half = static_size(x, 1), static_size(cos, 2)
         need(static_size(x, 3) % 2 == 0, "RotaryEmbedding's head size is odd")
         # The kernel looks angles up by position, so the model's own rows serve as its table.
@@ -50,15 +55,8 @@ class FuseRotaryEmbedding(
         y = op.call(ort.RotaryEmbedding, merge_heads(op, x), positions, *tables, **attrs)
         return split_heads(op, y, heads)
 
-    @rule("node = RotaryEmbedding(x, *tables, **_)")
-    def merged_heads(self, op: Builder, node: ir.Node, x: Value, tables: list[Value]) -> Value:
-        """RotaryEmbedding(Transpose(x)) → Transpose(RotaryEmbedding(x)), which attention takes"""
-        need(rank(x) == 4 and can_merge_heads(x), "no Transpose has put the heads apart")
-        heads = static_size(x, 1)
-        return split_heads(op, op.remake(node, merge_heads(op, x), *tables, num_heads=heads), heads)
 
-
-def _projection(name: str) -> str:
+def projection(name: str) -> str:
     return f"(MatMul(x, w{name}) | Add(MatMul(x, w{name}), b{name}))"
 
 
@@ -109,9 +107,9 @@ class FuseAttention(
 
     @rule(
         f"""
-        q = {_projection("q")}
-        k = {_projection("k")}
-        v = {_projection("v")}
+        q = {projection("q")}
+        k = {projection("k")}
+        v = {projection("v")}
         com.microsoft.MultiHeadAttention(q, k, v, None, None, mask, num_heads=heads, scale=scale)
         """,
         rounds=True,
@@ -137,7 +135,7 @@ class FuseAttention(
         )
         need_float32(x, "Attention")
         widths = [w.shape[1] for w in (wq, wk, wv)]
-        weights, bias = op.Concat(wq, wk, wv, axis=1), _joined(op, [bq, bk, bv], widths)
+        weights, bias = op.Concat(wq, wk, wv, axis=1), joined_biases(op, [bq, bk, bv], widths)
         inputs = x, weights, bias, None, None, mask
         return op.call(
             ort.Attention, *inputs, num_heads=heads, scale=scale, qkv_hidden_sizes=widths
@@ -145,7 +143,7 @@ class FuseAttention(
 
     @rule(
         f"""
-        q, k, v = Split({_projection("")}, _, axis=axis, **_)
+        q, k, v = Split({projection("")}, _, axis=axis, **_)
         com.microsoft.MultiHeadAttention(q, k, v, None, None, mask, num_heads=heads, scale=scale)
         """,
         rounds=True,
@@ -169,7 +167,7 @@ class FuseAttention(
         need_float32(x, "Attention")
         widths = [static_size(each, 2) for each in (q, k, v)]
         need(sum(widths) == w.shape[1], "the projection has further parts")
-        inputs = x, w, _joined(op, [b], [sum(widths)]), None, None, mask
+        inputs = x, w, joined_biases(op, [b], [sum(widths)]), None, None, mask
         return op.call(
             ort.Attention, *inputs, num_heads=heads, scale=scale, qkv_hidden_sizes=widths
         )
@@ -199,7 +197,7 @@ class FuseAttention(
             rank(q) == rank(k) == rank(v) == 3,
             "an input of MultiHeadAttention does not have 3 axes",
         )
-        bias = _joined(op, [bq, bk, bv], [static_size(each, 2) for each in (q, k, v)])
+        bias = joined_biases(op, [bq, bk, bv], [static_size(each, 2) for each in (q, k, v)])
         return op.call(
             ort.MultiHeadAttention, q, k, v, bias, None, mask, num_heads=heads, scale=scale
         )
@@ -214,12 +212,14 @@ def _merged_for(op: Builder, x: Value, heads: int) -> Value:
     return op.Gather(merge_heads(op, x), columns.repeat(heads // groups, axis=0).ravel(), axis=2)
 
 
-def _joined(op: Builder, biases: list[Const | None], widths: list[int]) -> Value:
+def joined_biases(
+    op: Builder, biases: list[Const | None], widths: list[int], kind: Any = np.float32
+) -> Value:
     need(
         all(b is None or b.shape == (width,) for b, width in zip(biases, widths)),
         "a projection's bias is not one value per column",
     )
-    parts = [np.zeros(n, np.float32) if b is None else b.numpy() for b, n in zip(biases, widths)]
+    parts = [np.zeros(n, kind) if b is None else b.numpy() for b, n in zip(biases, widths)]
     return op.constant(np.concatenate(parts))
 
 

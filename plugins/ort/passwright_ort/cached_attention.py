@@ -190,13 +190,18 @@ def _build(layer: _Layer, any_batch: bool, presents: list[Value], op: Builder) -
     given = [q, k, v, keys.past, values.past, op.Expand(op.Sub(length, 1), batch)]
     given += [op.Squeeze(length, [0]), None, None, None, bias]
     if counts_queries:
-        given += [*[None] * 5, op.Expand(op.Cast(new, to=ir.DataType.INT32), batch)]
+        # A sink of the least number takes all the weight of a row of -inf, which then gives zeros,
+        # and none of any other. With one, the CPU's kernel for a single token is also faster.
+        sink = np.full(heads, np.finfo(dtype(q)).min)
+        given += [sink, *[None] * 4, op.Expand(op.Cast(new, to=ir.DataType.INT32), batch)]
     scale = attr(layer.node, "scale") or static_size(layer.q, 3) ** -0.5
     attrs: dict[str, Any] = {"num_heads": heads, "kv_num_heads": groups, "scale": scale}
     attrs["causal"] = int(counts_queries or is_causal)
     y, *presents[:] = op.call(ort.GroupQueryAttention, *given, **attrs)
-    if bias is None or is_causal or not counts_queries:
+    if bias is None or not counts_queries:
         return with_heads_apart(op, y, heads, hidden)
+    if is_causal:
+        return split_heads(op, y, heads)
 
     def in_full(op: Builder) -> Value:
         whole = (

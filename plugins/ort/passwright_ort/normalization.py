@@ -2,13 +2,27 @@
 
 import onnx_ir as ir
 
-from passwright import Builder, Const, Value, dtype, fact, need, rank, rule, shape, static_size
+from passwright import (
+    Builder,
+    Const,
+    Context,
+    Pass,
+    Value,
+    dtype,
+    fact,
+    need,
+    rank,
+    rule,
+    shape,
+    static_size,
+)
 from passwright_ort import operators as ort
-from passwright_ort.fusion import Fusion, need_float32
+from passwright_ort.fusion import DOMAIN, Fusion, need_float32
 
 # The sum comes first, so that the new node stands before whatever else reads it.
 _SUM = "total = (Add | Sum)(Add(x, bias) | x, skip) | Sum(x, bias, skip)"
 _LAYER_NORM = "(LayerNormalization | passwright.LayerNormalization)"
+_SKIP_NORMALIZATIONS = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 _RMS_NORM = "(RMSNormalization | passwright.RMSNormalization)"
 
 
@@ -92,6 +106,29 @@ class FuseSkipLayerNormalization(
             ort.SkipLayerNormalization, x, skip, gamma, beta, bias, epsilon=epsilon, outputs=4
         )
         return total, y
+
+
+class DropUnusedStatistics(
+    Pass,
+    name="ort.drop_unused_statistics",
+    stage="finish",
+    before=["*"],
+    kind="nop",
+    improves="compute",
+):
+    """Leave out the mean and the deviation that a skip normalization would store."""
+
+    def run(self, model: ir.Model, context: Context) -> int:
+        unused = [
+            value
+            for node in context.nodes()
+            if node.domain == DOMAIN and node.op_type in _SKIP_NORMALIZATIONS
+            for value in node.outputs[1:3]
+            if value.name and not value.uses() and not context.is_exposed(value)
+        ]
+        for value in unused:
+            value.name, value.type, value.shape = "", None, None
+        return len(unused)
 
 
 class FuseEmbedLayerNormalization(

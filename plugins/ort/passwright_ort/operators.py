@@ -10,6 +10,7 @@ import onnx_ir as ir
 from passwright import (
     Builder,
     Fact,
+    Refusal,
     Trait,
     Value,
     merge_heads,
@@ -40,14 +41,28 @@ def _apart(op: Builder, x: Value, heads: int) -> Value:
     return split_heads(op, x, heads)
 
 
-def _attend(op: Builder, q: Value, k: Value, v: Value, mask: Value | None, scale: float) -> Value:
+def _attend(
+    op: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    scale: float,
+    sink: Value | None = None,
+) -> Value:
+    """A `sink` is one more score for each head, whose value is 0."""
     k, v = (repeat_heads(op, each, static_size(q, 1)) for each in (k, v))
     scores = op.MatMul(q, op.Transpose(k, perm=[0, 1, 3, 2]))
     scores = op.Mul(scores, scale or static_size(q, 3) ** -0.5)
-    return merge_heads(op, op.MatMul(op.Softmax(_biased(op, scores, mask), axis=-1), v))
+    scores = _biased(op, scores, mask)
+    if sink is not None:
+        rows = op.Concat(op.Gather(op.Shape(scores), [0, 1, 2]), [1], axis=0)
+        scores = op.Concat(scores, op.Expand(op.Reshape(sink, [-1, 1, 1]), rows), axis=3)
+        v = op.Pad(v, [0, 0, 0, 0, 0, 0, 1, 0])
+    return merge_heads(op, op.MatMul(op.Softmax(scores, axis=-1), v))
 
 
-@_microsoft
+@operator(DOMAIN, traits=Trait.BOUNDED)
 def MultiHeadAttention(
     op: Builder,
     query: Value,
@@ -93,12 +108,12 @@ def Attention(
     return _attend(op, q, k, v, attention_bias, scale)
 
 
-@operator(DOMAIN, traits=Trait.FLOAT16)
+@operator(DOMAIN, traits=Trait.FLOAT16 | Trait.BOUNDED)
 def GroupQueryAttention(
     op: Builder,
     query: Value,
-    key: Value,
-    value: Value,
+    key: Value | None,
+    value: Value | None,
     past_key: Value | None,
     past_value: Value | None,
     seqlens_k: Value,
@@ -118,15 +133,24 @@ def GroupQueryAttention(
     kv_num_heads: int,
     scale: float = 0.0,
     causal: int = 1,
+    do_rotary: int = 0,
 ) -> tuple[Value, Value, Value]:
     """Attention in which heads share keys and values. Here all sequences have the full length.
 
-    Of a cache, it reads as many positions as the total has beyond the new ones.
+    Without `key` and `value`, `query` holds all three. Of a cache, it reads as many positions as
+    the total has beyond the new ones.
     """
-    _unused(cos_cache, sin_cache, position_ids, head_sink)
     _unused(k_scale, v_scale, q_norm_weight, k_norm_weight)
     need(attention_bias or not causal, "this pack writes no causal attention without a bias")
-    k, v = _apart(op, key, kv_num_heads), _apart(op, value, kv_num_heads)
+    counts = num_heads, kv_num_heads, kv_num_heads
+    if key is None or value is None:
+        widths = [static_size(query, 2) // sum(counts) * each for each in counts]
+        query, key, value = op.Split(query, widths, axis=2, outputs=3)
+    q, k, v = (_apart(op, x, heads) for x, heads in zip((query, key, value), counts))
+    if do_rotary:
+        if cos_cache is None or sin_cache is None or position_ids is None:
+            raise Refusal("this pack writes no rotation without tables and positions")
+        q, k = (_rotated(op, each, position_ids, cos_cache, sin_cache) for each in (q, k))
     if past_key is not None and past_value is not None:
         total = op.Reshape(op.Cast(total_sequence_length, to=ir.DataType.INT64), [1])
         length = op.Sub(total, op.Gather(op.Shape(key), [1]))
@@ -136,16 +160,19 @@ def GroupQueryAttention(
         keys, new = (op.Range(0, op.Gather(op.Shape(x), n), 1) for x, n in ((k, 2), (key, 1)))
         rows = op.Unsqueeze(op.Add(new, op.Sub(op.Shape(keys), op.Shape(new))), [1])
         attention_bias = op.Where(op.Greater(keys, rows), -math.inf, attention_bias)
-    return _attend(op, _apart(op, query, num_heads), k, v, attention_bias, scale), k, v
+    return _attend(op, q, k, v, attention_bias, scale, head_sink), k, v
 
 
 @GroupQueryAttention.infer
 def _attended(
-    query: Fact, key: Fact, value: Fact, past_key: Fact | None, *others: Fact | None, **_: object
+    query: Fact, key: Fact | None, *others: Fact | None, num_heads: int, kv_num_heads: int, **_: int
 ) -> list[Fact]:
     """A cache in place is longer than the body's, so its shape stays unknown."""
+    sizes, past_key = query.shape, others[1]
+    if key is None and sizes:
+        sizes = (*sizes[:-1], sizes[-1] // (num_heads + 2 * kv_num_heads) * num_heads)
     cache = Fact((past_key or query).dtype)
-    return [Fact(query.dtype, query.shape), cache, cache]
+    return [Fact(query.dtype, sizes), cache, cache]
 
 
 @_microsoft
@@ -162,16 +189,21 @@ def RotaryEmbedding(
     """Rotation by halves. `position_ids` is `[batch, sequence]`, or else the first position."""
     half = static_size(cos_cache, 1)
     heads = x if rank(x) == 4 else _apart(op, x, num_heads or static_size(x, 2) // (2 * half))
-    need(2 * half <= static_size(heads, 3), "RotaryEmbedding's tables are wider than a head")
     if rank(position_ids) == 1:
         steps = op.Range(0, op.Gather(op.Shape(heads), 2), 1)
         position_ids = op.Unsqueeze(op.Add(steps, position_ids), [0])
-    cos, sin = (op.Unsqueeze(op.Gather(each, position_ids), [1]) for each in (cos_cache, sin_cache))
+    y = _rotated(op, heads, position_ids, cos_cache, sin_cache)
+    return y if rank(x) == 4 else merge_heads(op, y)
+
+
+def _rotated(op: Builder, heads: Value, positions: Value, cosines: Value, sines: Value) -> Value:
+    half = static_size(cosines, 1)
+    need(2 * half <= static_size(heads, 3), "the tables of the rotation are wider than a head")
+    cos, sin = (op.Unsqueeze(op.Gather(each, positions), [1]) for each in (cosines, sines))
     widths = [half, half, static_size(heads, 3) - 2 * half]
     a, b, rest = op.Split(heads, widths, axis=3, outputs=3)
     first, second = op.Sub(op.Mul(a, cos), op.Mul(b, sin)), op.Add(op.Mul(b, cos), op.Mul(a, sin))
-    y = op.Concat(first, second, rest, axis=3)
-    return y if rank(x) == 4 else merge_heads(op, y)
+    return op.Concat(first, second, rest, axis=3)
 
 
 def _normalized(op: Builder, x: Value, gamma: Value, epsilon: float) -> tuple[Value, Value]:

@@ -57,3 +57,8 @@ def loses_integers(blocks: Iterable[npt.NDArray[np.floating]]) -> bool:
         with np.errstate(over="ignore"):
             is_rounded |= bool((block.astype(np.float16) != block).any())
     return is_rounded
+
+
+def is_lowest(const: Const | None) -> bool:
+    """Whether it stands for "lower than anything", as float16's own lowest number can."""
+    return const is not None and const.is_all(float(np.finfo(np.float32).min))

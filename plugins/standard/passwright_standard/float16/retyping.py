@@ -5,14 +5,16 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Builder, Context, Value
-from passwright_standard.float16.magnitudes import HALF, SINGLE, WEIGHT_SIZE
+from passwright import Builder, Context, Value, const
+from passwright_standard.float16.magnitudes import HALF, SINGLE, WEIGHT_SIZE, is_lowest
 from passwright_standard.float16.precision import Precision
 
 _READ_ANY_TYPE = ("Cast", "Shape", "Size")
 
 
 def _half_constant(value: Value, op: Builder) -> Value:
+    if (found := const(value)) is not None and is_lowest(found):
+        return op.constant(np.full(found.shape, np.finfo(np.float16).min))
     return op.Cast(value, to=HALF)
 
 

@@ -14,6 +14,7 @@ from passwright_standard.float16.magnitudes import (
     TINY,
     VANISHING,
     WEIGHT_SIZE,
+    is_lowest,
     loses_integers,
     loses_margin,
     magnitudes,
@@ -92,6 +93,8 @@ class Risks:
 
     def _constant_risk(self, node: ir.Node, index: int, const: Const) -> Risk:
         op, sizes = node.op_type, self._measured(const)
+        if Trait.FLOAT16 in traits(node) and Trait.BOUNDED in traits(node) and is_lowest(const):
+            return Risk.NONE  # as attention's sink is
         if sizes.most > HUGE:
             return Risk.DELICATE if _is_idle_bound(node, index, const) else Risk.EXTREME
         if sizes.all_tiny or (sizes.least < TINY and _DIVISORS.get(op) == index):
