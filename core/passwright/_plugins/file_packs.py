@@ -78,7 +78,7 @@ class _ImpliedHooks:
             if (isinstance(each, Rule) and compiled(each).function.__module__ == module.__name__)
             or (isinstance(each, type) and each in classes and issubclass(each, Pass))
         ]
-        if not (self._passes or self._runtimes or self._of_type(Target | Operator)):
+        if not (self._passes or self._runtimes or self._of_type(Target | Operator | Runtime)):
             raise UsageError("it defines no rule, pass, target, operator, runtime or hook")
         self.PASSWRIGHT_API = getattr(module, "PASSWRIGHT_API", hooks.API_VERSION)
         self.PASSWRIGHT_NEEDS = getattr(module, "PASSWRIGHT_NEEDS", ())
