@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import decoder
+import detector
 import numpy as np
 from judge import session
 from quantization_figures import plot, sections
@@ -120,7 +121,11 @@ def score(source, samples, bits, results):
             continue
         try:
             candidate = session(result, optimize=True)
-            row |= accuracy(expected, candidate, feeds)
+            if samples.name == detector.NAME:
+                actual = [candidate.run(None, feed)[0] for feed in feeds]
+                row |= detector.figures([outputs[0] for outputs in expected], actual)
+            else:
+                row |= accuracy(expected, candidate, feeds)
         except Exception as problem:
             yield row | {"fault": f"invalid: {problem}"[:160]}
             continue
@@ -146,10 +151,8 @@ def main():
     for samples in sorted(path.parent for path in args.samples.glob("*/test")):
         if args.models and samples.name not in args.models.split(","):
             continue
-        is_decoder = samples.name == decoder.NAME
-        home, bits, entrants = (
-            (samples, 4, INT4) if is_decoder else (args.corpus / samples.name, 8, INT8)
-        )
+        bits, entrants = (4, INT4) if samples.name == decoder.NAME else (8, INT8)
+        home = samples if (samples / "model.onnx").exists() else args.corpus / samples.name
         if args.quantizers:
             entrants = [each for each in entrants if each[0] in args.quantizers.split(",")]
         with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 import math
 from statistics import geometric_mean
 
+import detector
 from tables import table
 
 COLOURS = ["#1f6feb", "#0a3069", "#cf222e", "#fb8f44", "#8250df", "#e85aad", "#1a7f37"]
@@ -11,8 +12,9 @@ WIDTH, HEIGHT = 253, 215  # of a panel
 LEAST_ERROR, MOST_ERROR, LEAST_TIME, MOST_TIME = 0.005, 2.0, 0.2, 5.0
 
 
-def rows_of(lines, target):
-    return [row for row in lines if row.get("quantization") == target]
+def rows_of(lines, target, *, of_detector=False):
+    rows = [row for row in lines if row.get("quantization") == target]
+    return [row for row in rows if (row["model"] == detector.NAME) == of_detector]
 
 
 def title(row):
@@ -72,12 +74,24 @@ def decoding(rows):
     return table(["quantizer", *forms], lines)
 
 
+def detecting(rows):
+    forms = {
+        "error": "{error:.1%}",
+        "detections kept": "{kept:.1%} of {detections}",
+        "time": "{latency:.2f}",
+        "size": "{size:.2f}",
+    }
+    lines = [[title(row), *(cell(row, form) for form in forms.values())] for row in rows]
+    return table(["quantizer", *forms], lines)
+
+
 def sections(lines):
     int8, int4 = rows_of(lines, "int8"), rows_of(lines, "int4")
     return {
         "quantization-cpu": ", ".join(dict.fromkeys(row["cpu"] for row in [*int8, *int4])),
         "quantization-int8": comparison(int8),
         "quantization-details": details(int8),
+        "quantization-detector": detecting(rows_of(lines, "int8", of_detector=True)),
         "quantization-int4": decoding(int4),
     }
 

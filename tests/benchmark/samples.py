@@ -1,7 +1,8 @@
 """Write realistic inputs: samples.py SAMPLES [NAME...] makes SAMPLES/NAME/{calibration,test}/NN.npz.
 
 It needs pillow, and scikit-image and scikit-learn for their photos. The two parts share no photo
-and no text. The decoder with a cache is not in the corpus, so it is exported beside its samples.
+and no text. The decoder with a cache and the detector are not in the corpus, so each is exported
+beside its samples.
 """
 
 import importlib.util
@@ -10,6 +11,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import decoder
+import detector
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -63,9 +65,9 @@ def passage(split, rng, length):
     return " ".join(words[start : start + length])
 
 
-def photos(statistics):
+def photos(statistics, size=224):
     return lambda split, index, rng: {
-        "pixel_values": planes(crop(split, index, rng, 224), statistics)
+        "pixel_values": planes(crop(split, index, rng, size), statistics)
     }
 
 
@@ -146,10 +148,18 @@ def write_decoder(home):
     np.save(home / "texts.npy", [tokens(1, rng, 72) for _ in range(8)])
 
 
+def write_detector(home):
+    write(home, photos(IMAGENET, detector.SIZE))
+    if not (home / "model.onnx").exists():
+        detector.export(home / "model.onnx")
+
+
 if __name__ == "__main__":
-    for name in sys.argv[2:] or [*MODELS, decoder.NAME]:
+    for name in sys.argv[2:] or [*MODELS, decoder.NAME, detector.NAME]:
         if name == decoder.NAME:
             write_decoder(Path(sys.argv[1]) / name)
+        elif name == detector.NAME:
+            write_detector(Path(sys.argv[1]) / name)
         else:
             write(Path(sys.argv[1]) / name, MODELS[name])
         print(f"{name}: written", flush=True)

@@ -192,9 +192,11 @@ def test_verifying_a_replay_on_generated_inputs_asks_for_samples(tmp_path):
         quantized(mlp(), [], tmp_path, options={"verify": True}, plan=plan)
 
 
-def test_copies_of_a_sample_get_a_warning(tmp_path):
-    _, report = quantized(mlp(), feeds(8, 64, count=2) * 4, tmp_path)
-    assert "only 2 of the 8 samples differ" in report.warnings[0]
+def test_copies_of_a_sample_count_once(tmp_path):
+    with pytest.raises(passwright.UsageError, match="only 2 of the 8 differ"):
+        quantized(mlp(), feeds(8, 64, count=2) * 4, tmp_path)
+    _, report = quantized(mlp(), feeds(8, 64, count=5) * 2, tmp_path)
+    assert "on 5 held-out samples" in report.notes[-1]
 
 
 def test_the_web_page_shows_the_plan(tmp_path):

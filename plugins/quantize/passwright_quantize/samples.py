@@ -49,17 +49,24 @@ def check_samples(model: ir.Model, context: Context) -> None:
             f"quantizing needs at least {FEWEST} samples of real inputs, better 16, and {given}; "
             f"give --samples DIR, with an .npz file of {names} for each, or replay a --plan"
         )
-    distinct = set()
     for index, feed in enumerate(context.samples):
-        distinct.add(zlib.crc32(pickle.dumps([feed.get(v.name or "") for v in model.graph.inputs])))
         for value in model.graph.inputs:
             if problem := _problem(value, feed):
                 raise UsageError(f"{context.samples.label(index)}: input {value.name!r} {problem}")
-    if len(distinct) <= count // 2:
-        context.warn(
-            f"only {len(distinct)} of the {count} samples differ, so the held-out ones "
-            "understate the error on new inputs"
+    if (different := len(distinct(model, context))) < FEWEST:
+        raise UsageError(
+            f"quantizing needs at least {FEWEST} different samples, better 16, "
+            f"and only {different} of the {count} differ"
         )
+
+
+def distinct(model: ir.Model, context: Context) -> list[int]:
+    """The places of the samples, without copies: a copy that is held out is no unseen input."""
+    places: dict[int, int] = {}
+    for place, feed in enumerate(context.samples):
+        data = pickle.dumps([feed.get(value.name or "") for value in model.graph.inputs])
+        places.setdefault(zlib.crc32(data), place)
+    return list(places.values())
 
 
 def _problem(value: ir.Value, feed: Feed) -> str | None:

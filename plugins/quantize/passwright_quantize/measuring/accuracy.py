@@ -121,7 +121,7 @@ class OutputGauge(Gauge):
         with context.load(self._measure.reference, threads=1, reference=True) as session:
             size = sum(map(_bytes_in, self._expect(session.run, 0).values()))
             count = max(min(_KEPT_BYTES // max(size, 1), _MOST_SAMPLES), samples.FEWEST)
-            self.places = samples.spread(range(len(context.samples)), count)
+            self.places = samples.spread(samples.distinct(model, context), count)
             for place in self.places[1:]:
                 self._expect(session.run, place)
         self.typical_feed = samples.typical(context, self.places)
