@@ -25,11 +25,13 @@ class Recipe:
     rows: bool = False  # each row has a scale of its own
     zeros: bool = False  # each block of weights has a zero point
     feedback: bool = False  # later rows of weights make up for the rounding of earlier ones
+    block: int = WEIGHT_BLOCK  # how many weights share a scale
 
     @property
     def name(self) -> str:
-        steps = [each.name for each in dataclasses.fields(self)[1:] if getattr(self, each.name)]
-        return "+".join([self.kernel, *steps])
+        steps = [each.name for each in dataclasses.fields(self) if getattr(self, each.name) is True]
+        wider = [f"by{self.block}"] if self.block != WEIGHT_BLOCK else []
+        return "+".join([self.kernel, *steps, *wider])
 
     @property
     def block_bits(self) -> int:
@@ -55,8 +57,10 @@ _DYNAMIC = [
 _STATIC = [Recipe("qdq"), Recipe("qdq", balanced=True)]
 _BLOCKWISE = [
     *(
-        Recipe("blocks4", balanced, zeros=zeros, feedback=feedback)
+        Recipe("blocks4", balanced, zeros=zeros, feedback=feedback, block=block)
+        for block in (WEIGHT_BLOCK, 64, 128)
         for feedback, zeros, balanced in itertools.product((False, True), repeat=3)
+        if block == WEIGHT_BLOCK or zeros or not balanced
     ),
     Recipe("blocks8"),
     Recipe("blocks8", balanced=True),
@@ -78,7 +82,10 @@ class Scheme:
         if not isinstance(layer, Product):
             return [TABLE, TIED]
         if self.bits == 4:
-            return [recipe for recipe in _BLOCKWISE if self.feedback or not recipe.feedback]
+            fitting = [
+                r for r in _BLOCKWISE if r.block == WEIGHT_BLOCK or not layer.depth % r.block
+            ]
+            return [recipe for recipe in fitting if self.feedback or not recipe.feedback]
         can_rotate = layer.rank is not None and layer.depth % ROTATION_BLOCK == 0
         return _STATIC if self.qdq else [r for r in _DYNAMIC if can_rotate or not r.rotated]
 
@@ -89,4 +96,4 @@ def stored_bytes(layer: Layer, recipe: Recipe | None) -> float:
         return layer.weight.nbytes
     if not recipe.block_bits:
         return 0 if recipe == TIED else layer.weight.size
-    return layer.weight.size * (recipe.block_bits / 8 + (4 + recipe.zeros / 2) / WEIGHT_BLOCK)
+    return layer.weight.size * (recipe.block_bits / 8 + (4 + recipe.zeros / 2) / recipe.block)

@@ -24,7 +24,7 @@ from passwright_quantize.measuring.sensitivity import Prober, Sensitivity
 from passwright_quantize.measuring.statistics import Statistics
 from passwright_quantize.measuring.usage import Usage
 from passwright_quantize.plans import QuantizationPlan, Step
-from passwright_quantize.recipes import FLOAT, TABLE, Recipe, Scheme, stored_bytes
+from passwright_quantize.recipes import FLOAT, TABLE, WEIGHT_BLOCK, Recipe, Scheme, stored_bytes
 from passwright_quantize.trials import LEAST_PRICE, Trial, Trials
 
 _SCORES_PRICE = 8.0  # class scores that are 10% off must save 8% of the time
@@ -282,7 +282,9 @@ def _common(scheme: Scheme, family: Family) -> list[Recipe]:
     if isinstance(family.first, Table):
         return [TABLE]
     first, *others = map(scheme.recipes, family.layers)
-    return [recipe for recipe in first if all(recipe in each for each in others)]
+    common = [recipe for recipe in first if all(recipe in each for each in others)]
+    # Wider blocks lose more, so they are tried only with the better rounding.
+    return [r for r in common if r.block == WEIGHT_BLOCK or r.feedback == scheme.feedback]
 
 
 def _that_can_pay(times: timing.Times) -> dict[Family, list[Recipe]]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from passwright_quantize.forms.rounding import BlockGrid
 from passwright_quantize.layers import Array, Numbers
-from passwright_quantize.recipes import WEIGHT_BLOCK
 
-_DAMPING = 0.01  # of the mean channel's size, which keeps the factorization stable
-_SHRINKAGE = 0.1  # of each channel's own size, since other inputs correlate differently
+_DAMPING = 0.05  # of the mean channel's size, which keeps the factorization stable
+# Other inputs correlate differently, so each channel's own size counts more than it did in the
+# samples: by this share, and by more where there are few rows for so many channels.
+_SHRINKAGE = 0.25
 _ROWS_AT_ONCE = 64
 
 
@@ -25,7 +26,7 @@ def feedback_from(moments: Array, rows: float) -> dict[str, Array]:
     """
     sizes = moments.diagonal().astype(np.float64)
     rising = np.argsort(sizes, kind="stable")
-    shrinkage = _SHRINKAGE * max(len(sizes) / max(rows, 1), 1)
+    shrinkage = _SHRINKAGE + len(sizes) / max(rows, 1)
     damped = moments[rising][:, rising].astype(np.float64)
     damped[np.diag_indices(len(sizes))] += (
         shrinkage * sizes[rising] + _DAMPING * sizes.mean() + 1e-30
@@ -41,18 +42,19 @@ def with_feedback(columns: Array, grid: BlockGrid, numbers: Numbers) -> Array:
     # The feedback is for the weights as they were before any balancing.
     factor = numbers["factor"] if "factor" in numbers else np.ones(len(order), np.float32)
     scales, zeros = (np.ascontiguousarray(each[..., 0].T) for each in (grid.scales, grid.zeros))
+    size = grid.blocks.shape[2]
     lows, highs = -zeros, grid.top - zeros
     weights = (columns * factor[:, None])[order]
     errors, steps = (
         np.empty_like(weights),
-        np.zeros((len(scales) * WEIGHT_BLOCK, len(scales.T)), "f4"),
+        np.zeros((len(scales) * size, len(scales.T)), "f4"),
     )
     for start in range(0, len(order), _ROWS_AT_ONCE):
         stop = min(start + _ROWS_AT_ONCE, len(order))
         wanted = weights[start:stop] + feedback[start:stop, :start] @ errors[:start]
         own = np.array(feedback[start:stop, start:stop])
         for index, row in enumerate(order[start:stop].tolist()):
-            block, place = row // WEIGHT_BLOCK, start + index
+            block, place = row // size, start + index
             scale = scales[block] * factor[row]
             target = wanted[index] + own[index, :index] @ errors[start:place]
             steps[row] = np.minimum(np.maximum(np.rint(target / scale), lows[block]), highs[block])

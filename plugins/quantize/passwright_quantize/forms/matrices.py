@@ -79,7 +79,7 @@ class RoundedMatrix:
     def _by_block(self, columns: Array, part: slice) -> tuple[dict[str, Array], Array]:
         """What is stored, and the weights that it stands for."""
         recipe, numbers, bits = self.recipe, self.numbers, self.recipe.block_bits
-        grid = rounding.by_block(columns, bits, numbers.get("importance"), has_zeros=recipe.zeros)
+        grid = rounding.by_block(columns, recipe, numbers.get("importance"))
         levels, found = grid.nearest(), {"scales": grid.scales[..., 0]}
         if "shifts" in numbers:
             shifts = numbers["shifts"].reshape(self.width, levels.shape[1], -1)[part]

@@ -12,7 +12,7 @@ from passwright_quantize.forms import qdq, rounding
 from passwright_quantize.forms.matrices import RoundedMatrix
 from passwright_quantize.layers import Array, Product, operand
 from passwright_quantize.operators import DOMAIN, DynamicQuantizeMatMul, MatMulNBits
-from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK
+from passwright_quantize.recipes import ROTATION_BLOCK
 
 _INT8_ACTIVATIONS = 4  # the `accuracy_level` of MatMulNBits's fastest kernel
 _LEAST_PEAK = np.float32(1e-20)  # of a row, which may be all zeros
@@ -71,7 +71,11 @@ class QuantizedProduct:
         if self._recipe.rotated:
             x = self._rotated(op, x)
         if self._recipe.block_bits:
-            sizes = {"K": self._layer.depth, "N": self._matrix.width, "block_size": WEIGHT_BLOCK}
+            sizes = {
+                "K": self._layer.depth,
+                "N": self._matrix.width,
+                "block_size": self._recipe.block,
+            }
             operands = x, self._matrix.integers, self._matrix.scales, self._matrix.zeros, None, bias
             sizes |= {"bits": self._recipe.block_bits, "accuracy_level": _INT8_ACTIVATIONS}
             return cast(ir.Value, op.call(MatMulNBits, *operands, **sizes))

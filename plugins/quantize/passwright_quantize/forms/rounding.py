@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from passwright_quantize.layers import Array
-from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK
+from passwright_quantize.recipes import ROTATION_BLOCK, Recipe
 
 _PART_ELEMENTS = 1 << 18
 # Without these, an offset that all channels share would gather in the first of each block.
@@ -80,18 +80,16 @@ class BlockGrid:
         return (levels - self.zeros) * self.scales
 
 
-def by_block(
-    matrix: Array, bits: int, importance: Array | None, *, has_zeros: bool = False
-) -> BlockGrid:
+def by_block(matrix: Array, recipe: Recipe, importance: Array | None) -> BlockGrid:
     """Without zero points, the largest weight of a block gets the one level that has no opposite.
 
     With 4 bits it pays to try other scales too, and to judge them by the `importance` of each row.
     """
-    padding = [(0, -len(matrix) % WEIGHT_BLOCK), (0, 0)]
+    padding = [(0, -len(matrix) % recipe.block), (0, 0)]
     blocks = np.ascontiguousarray(np.pad(matrix, padding).T)
-    blocks = blocks.reshape(len(blocks), -1, WEIGHT_BLOCK)
-    half, top = np.float32(2 ** (bits - 1)), 2**bits - 1
-    if has_zeros:
+    blocks = blocks.reshape(len(blocks), -1, recipe.block)
+    half, top = np.float32(2 ** (recipe.block_bits - 1)), 2**recipe.block_bits - 1
+    if recipe.zeros:
         low = np.minimum(blocks.min(axis=2, keepdims=True), 0)
         scales = usable((np.maximum(blocks.max(axis=2, keepdims=True), 0) - low) / np.float32(top))
         zeros = np.rint(-low / scales)
@@ -99,8 +97,8 @@ def by_block(
         peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2)[..., None], axis=2)
         scales, zeros = usable(peaks / -half), np.full(peaks.shape, half)
     if importance is not None:
-        weights = np.pad(importance, padding[0]).reshape(-1, WEIGHT_BLOCK)
-        shares = _CLIPPING_WITH_ZEROS if has_zeros else _CLIPPING
+        weights = np.pad(importance, padding[0]).reshape(-1, recipe.block)
+        shares = _CLIPPING_WITH_ZEROS if recipe.zeros else _CLIPPING
         tried = np.stack([scales * np.float32(share) for share in shares])
         restored = (BlockGrid(blocks, each, zeros, top).steps() * each for each in tried)
         losses = [(np.square(each - blocks) * weights).sum(2, keepdims=True) for each in restored]

@@ -12,7 +12,7 @@ from passwright_quantize.forms import rounding
 from passwright_quantize.forms.matrices import RoundedMatrix
 from passwright_quantize.layers import Layer
 from passwright_quantize.operators import unpack
-from passwright_quantize.recipes import ROTATION_BLOCK, WEIGHT_BLOCK
+from passwright_quantize.recipes import ROTATION_BLOCK
 
 _FLOAT = ir.DataType.FLOAT
 
@@ -56,12 +56,13 @@ def _from_columns(op: Builder, matrix: RoundedMatrix, indices: ir.Value, kept: l
 
 
 def _from_blocks(op: Builder, matrix: RoundedMatrix, indices: ir.Value, kept: list[int]) -> Any:
-    bits, count = matrix.recipe.block_bits, -(matrix.depth // -WEIGHT_BLOCK)
-    levels = unpack(op, op.Gather(matrix.integers, indices), bits, [*kept, count, WEIGHT_BLOCK])
+    bits, size = matrix.recipe.block_bits, matrix.recipe.block
+    count = -(matrix.depth // -size)
+    levels = unpack(op, op.Gather(matrix.integers, indices), bits, [*kept, count, size])
     zeros: Any = 2 ** (bits - 1)
     if matrix.zeros is not None:
         zeros = unpack(op, op.Gather(matrix.zeros, indices), bits, [*kept, count + count % 2, 1])
         zeros = op.Slice(zeros, [0], [count], [-2]) if count % 2 else zeros
     blocks = op.Mul(op.Sub(levels, zeros), op.Unsqueeze(op.Gather(matrix.scales, indices), [-1]))
-    rows = op.Reshape(blocks, [*kept, count * WEIGHT_BLOCK])
-    return op.Slice(rows, [0], [matrix.depth], [-1]) if matrix.depth % WEIGHT_BLOCK else rows
+    rows = op.Reshape(blocks, [*kept, count * size])
+    return op.Slice(rows, [0], [matrix.depth], [-1]) if matrix.depth % size else rows

@@ -29,8 +29,9 @@ _SECONDS_FOR_EACH = 0.02
 # For estimates, in multiply-adds of floats:
 _INTEGER_KERNEL = {"uint8": 0.62, "blocks8": 1.3}  # the others take half
 _PASS_OVER_ELEMENT = 8
-_READING_A_BYTE = 3
-_STARTING_A_NODE = 40_000
+_READING_A_BYTE = 1
+_STARTING_A_NODE = 80_000
+_ZERO_POINTS = 1.03  # on top of their bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +107,8 @@ def _first_row(layer: Product, recipe: Recipe | None) -> float:
     if recipe is not None:
         balancing = recipe.balanced * (layer.head is None) * (1 if recipe.block_bits else 2)
         nodes = balancing + 3 * recipe.rotated + 6 * recipe.rows + (not recipe.block_bits)
-    return _READING_A_BYTE * stored_bytes(layer, recipe) + _STARTING_A_NODE * nodes
+    extra = _ZERO_POINTS if recipe and recipe.zeros else 1
+    return _READING_A_BYTE * stored_bytes(layer, recipe) * extra + _STARTING_A_NODE * nodes
 
 
 def _row(layer: Product, recipe: Recipe | None) -> float:
