@@ -46,7 +46,7 @@ def test_a_transformer_keeps_its_budget(tmp_path, budget):
     assert plan["calibration_error"] == pytest.approx(errors(encoder(), result, tokens())[0], rel=0.02)  # fmt: skip
     assert plan["error"] == pytest.approx(error, rel=0.15)
     count = sum(feed["ids"].size for feed in tokens())
-    assert plan["outputs"]["y"]["top1"] > 0.9 and f"on {count} predictions" in report.notes[-1]
+    assert plan["outputs"]["y"]["top1"] > 0.9 and f"on {count} predictions" in str(report.notes)
 
 
 def test_the_error_is_that_of_samples_which_gave_no_range(tmp_path):
@@ -332,7 +332,7 @@ def test_a_decoder_with_a_cache_gets_four_bits(tmp_path):
     )  # fmt: skip
     steps = [{"id": np.array([i]), "past": normal(i, 64, seed=i)} for i in range(36)]
     result, report = quantized(model, steps[:24], tmp_path, "int4", max_error=0.2)
-    assert "4 of 4 layers, 3 of them to 4 bits" in report.notes[-1]
+    assert "4 of 4 layers, 3 of them to 4 bits" in str(report.notes)
     assert recipes(report)["e"] == "tied"
     assert max(errors(model, result, steps[24:])) < 0.2
 

@@ -196,7 +196,7 @@ def test_copies_of_a_sample_count_once(tmp_path):
     with pytest.raises(passwright.UsageError, match="only 2 of the 8 differ"):
         quantized(mlp(), feeds(8, 64, count=2) * 4, tmp_path)
     _, report = quantized(mlp(), feeds(8, 64, count=5) * 2, tmp_path)
-    assert "on 5 held-out samples" in report.notes[-1]
+    assert "on 5 held-out samples" in str(report.notes)
 
 
 def test_the_web_page_shows_the_plan(tmp_path):

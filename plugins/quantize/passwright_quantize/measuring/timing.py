@@ -29,8 +29,8 @@ _SECONDS_FOR_EACH = 0.02
 # For estimates, in multiply-adds of floats:
 _INTEGER_KERNEL = {"uint8": 0.62, "blocks8": 1.3}  # the others take half
 _PASS_OVER_ELEMENT = 8
-_READING_A_BYTE = 1
-_STARTING_A_NODE = 80_000
+_READING_A_BYTE = 3
+_STARTING_A_NODE = 120_000
 _ZERO_POINTS = 1.03  # on top of their bytes
 
 
