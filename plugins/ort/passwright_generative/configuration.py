@@ -6,18 +6,39 @@ import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
+
+import msgspec
 
 from passwright import UsageError
 
 GENAI_CONFIG = "genai_config.json"
 _TOKENIZER = "tokenizer.json"
+_Token = Annotated[int, msgspec.Meta(ge=0)]
 _CONTEXT_KEYS = (
     "max_target_positions",
     "max_position_embeddings",
     "n_positions",
     "context_length",
 )
+
+
+class _Known(TypedDict, total=False):
+    """The types of the entries that the loop relies on."""
+
+    architectures: list[str]
+    bos_token_id: _Token
+    decoder_start_token_id: _Token
+    eos_token_id: _Token | list[_Token]
+    forced_bos_token_id: _Token
+    forced_decoder_ids: list[tuple[_Token, _Token | None]]
+    no_timestamps_token_id: _Token
+    head_size: int
+    vocab_size: int
+    context_length: int
+    max_position_embeddings: int
+    max_target_positions: int
+    n_positions: int
 
 
 class Configuration:
@@ -27,6 +48,10 @@ class Configuration:
         files = [genai, genai.get("decoder", {}), _read(folder / "config.json")]
         files.append(_read(folder / "generation_config.json"))
         self._values = {key: v for each in files for key, v in each.items() if v is not None}
+        try:
+            msgspec.convert(self._values, _Known)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{folder}: its configuration is not usable: {error}") from None
 
     def get(self, key: str) -> Any:
         return self._values.get(key)
@@ -38,7 +63,7 @@ class Configuration:
 
     @property
     def context_length(self) -> int | None:
-        return next(filter(None, map(self.get, _CONTEXT_KEYS)), None)
+        return next((n for n in map(self.get, _CONTEXT_KEYS) if n is not None and n > 0), None)
 
     @property
     def end_tokens(self) -> list[int]:
