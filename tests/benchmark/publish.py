@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import device
+import generation
 import mutation
 import quantization
 from chart import chart
@@ -119,7 +120,7 @@ if __name__ == "__main__":
     results = Results(Path(sys.argv[1]))
     ours = summary, by_model, faults, growth, large, machine, headline
     texts = {each.__name__: each(results) for each in ours}
-    for module in (device, mutation, quantization, runtimes):
+    for module in (device, generation, mutation, quantization, runtimes):
         texts |= module.sections(results.lines)
     for name in ("README.md", "docs/benchmarks.md"):
         fill(ROOT / name, texts)
