@@ -24,6 +24,8 @@ from passwright import (
 from passwright_ort.fusion import DOMAIN
 
 _microsoft = operator(DOMAIN)
+_in_any_float = operator(DOMAIN, traits=Trait.FLOAT16)
+_attention = operator(DOMAIN, traits=Trait.FLOAT16 | Trait.BOUNDED)
 
 
 def _unused(*inputs: Value | None) -> None:
@@ -62,7 +64,7 @@ def _attend(
     return merge_heads(op, op.MatMul(op.Softmax(scores, axis=-1), v))
 
 
-@operator(DOMAIN, traits=Trait.BOUNDED)
+@_attention
 def MultiHeadAttention(
     op: Builder,
     query: Value,
@@ -86,7 +88,7 @@ def MultiHeadAttention(
     return _attend(op, _apart(op, parts[0], num_heads), k, v, attention_bias, scale)
 
 
-@_microsoft
+@_attention
 def Attention(
     op: Builder,
     x: Value,
@@ -108,7 +110,7 @@ def Attention(
     return _attend(op, q, k, v, attention_bias, scale)
 
 
-@operator(DOMAIN, traits=Trait.FLOAT16 | Trait.BOUNDED)
+@_attention
 def GroupQueryAttention(
     op: Builder,
     query: Value,
@@ -175,7 +177,7 @@ def _attended(
     return [Fact(query.dtype, sizes), cache, cache]
 
 
-@_microsoft
+@_in_any_float
 def RotaryEmbedding(
     op: Builder,
     x: Value,
@@ -211,7 +213,7 @@ def _normalized(op: Builder, x: Value, gamma: Value, epsilon: float) -> tuple[Va
     return op.Mul(op.Mul(x, inverse), gamma), inverse
 
 
-@_microsoft
+@_in_any_float
 def SkipLayerNormalization(
     op: Builder,
     x: Value,
@@ -229,7 +231,7 @@ def SkipLayerNormalization(
     return _biased(op, y, beta), mean, inverse, total
 
 
-@_microsoft
+@_in_any_float
 def SkipSimplifiedLayerNormalization(
     op: Builder,
     x: Value,
@@ -280,19 +282,19 @@ def _exact_gelu(op: Builder, x: Value) -> Value:
     return _gated(op, x, op.Erf(op.Div(x, math.sqrt(2))))
 
 
-@_microsoft
+@_in_any_float
 def Gelu(op: Builder, x: Value) -> Value:
     """The exact Gelu."""
     return _exact_gelu(op, x)
 
 
-@_microsoft
+@_in_any_float
 def BiasGelu(op: Builder, x: Value, bias: Value) -> Value:
     """The exact Gelu of `x + bias`."""
     return _exact_gelu(op, op.Add(x, bias))
 
 
-@_microsoft
+@_in_any_float
 def FastGelu(op: Builder, x: Value, bias: Value | None = None) -> Value:
     """Gelu of `x + bias`, by tanh."""
     x = _biased(op, x, bias)
@@ -300,7 +302,7 @@ def FastGelu(op: Builder, x: Value, bias: Value | None = None) -> Value:
     return _gated(op, x, op.Tanh(op.Mul(cubic, math.sqrt(2 / math.pi))))
 
 
-@_microsoft
+@_in_any_float
 def QuickGelu(op: Builder, x: Value, *, alpha: float = 1.702) -> Value:
     """`x * sigmoid(alpha * x)`."""
     return op.Mul(x, op.Sigmoid(op.Mul(x, alpha)))

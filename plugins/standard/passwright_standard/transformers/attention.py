@@ -1,4 +1,4 @@
-"""The spellings of scaled dot-product attention."""
+"""The forms of scaled dot-product attention."""
 
 import math
 from typing import Annotated
@@ -34,7 +34,7 @@ _NOT_REPEATED = "Expand does not repeat heads"
 
 # It repeats, since repeated heads show only once the Transposes of the keys have cancelled.
 class RecognizeAttention(Recognition, name="recognize_attention", repeats=True):
-    """Turn attention into `passwright::Attention`, for another pass to claim."""
+    """Turn attention into `passwright::Attention`, for another pass to fuse."""
 
     float16: Annotated[bool, "Also attention in float16, if it has a key/value cache"] = False
 

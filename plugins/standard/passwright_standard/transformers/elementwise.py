@@ -20,7 +20,7 @@ def _row(op: Builder, x: Value, c: Const) -> Value:
 
 
 class RecognizeLayerNormalization(Recognition, name="recognize_layer_normalization"):
-    """Before opset 17, make `passwright::LayerNormalization` for another pass to claim."""
+    """Before opset 17, make `passwright::LayerNormalization` for another pass to fuse."""
 
     @rule(LAYER_NORM, rounds=True)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
@@ -45,7 +45,7 @@ class RecognizeLayerNormalization(Recognition, name="recognize_layer_normalizati
 class RecognizeRmsNormalization(
     Recognition, name="recognize_rms_normalization", after=["recognize_layer_normalization"]
 ):
-    """Make `passwright::RMSNormalization` for another pass to claim."""
+    """Make `passwright::RMSNormalization` for another pass to fuse."""
 
     @rule(RMS_NORM, rounds=True)
     def normalize(self, op: Builder, x: Value, axes: list[int], epsilon: Const) -> Value:
@@ -60,7 +60,7 @@ class RecognizeRmsNormalization(
 
 
 class RecognizeGelu(Recognition, name="recognize_gelu"):
-    """Before opset 20, make `passwright::Gelu` for another pass to claim."""
+    """Before opset 20, make `passwright::Gelu` for another pass to fuse."""
 
     @rule(f"{GELU} | (by_tanh := {GELU_TANH})", tolerance=ROUNDING, rounds=True)
     def gelu(self, op: Builder, x: Value, by_tanh: Value | None) -> Value:

@@ -1,11 +1,22 @@
-"""Expanding the intermediate operators that no pass has claimed.
+"""Expanding the intermediate operators that no pass has fused.
 
 None of these rules says that it rounds, since the engine must never refuse them.
 """
 
 import onnx_ir as ir
 
-from passwright import Builder, Context, RulePass, Value, need, rank, rule, shape
+from passwright import (
+    Builder,
+    Context,
+    RulePass,
+    UsageError,
+    Value,
+    describe,
+    need,
+    rank,
+    rule,
+    shape,
+)
 from passwright_standard.transformers.naming import ORIGINAL_NAMES
 from passwright_standard.transformers.operators import DOMAIN, OPERATORS, weighted_values
 from passwright_standard.transformers.rotary import has_equal_halves
@@ -22,7 +33,7 @@ class RestoreIntermediates(
     repeats=True,
     kind="separate",
 ):
-    """Expand each `passwright::` operator that no pass has claimed into standard operators."""
+    """Expand each `passwright::` operator that no pass has fused into standard operators."""
 
     def run(self, model: ir.Model, context: Context) -> int:
         is_imported = DOMAIN in model.opset_imports
@@ -35,8 +46,7 @@ class RestoreIntermediates(
         if context.graph_attrs.pop(_HAS_EXPANDED, False) and original_names is not None:
             original_names.restore(context)
         if stuck := next((node for node in context.nodes() if node.domain == DOMAIN), None):
-            context.warn(f"{DOMAIN}::{stuck.op_type} {stuck.name!r} could not be expanded")
-            return 0
+            raise UsageError(f"{describe(stuck)} cannot be expanded, and no runtime has it")
         for graph in context.roots():
             graph.opset_imports.pop(DOMAIN, None)
         return 1

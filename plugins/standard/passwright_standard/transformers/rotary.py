@@ -1,4 +1,4 @@
-"""The spellings of rotary position embeddings."""
+"""The forms of rotary position embeddings."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def _need_parts(x: Value, first: Value, second: Value, *cuts: tuple[int | None, 
 
 
 class RecognizeRotaryEmbedding(Recognition, name="recognize_rotary_embedding"):
-    """Turn a rotation by halves into `passwright::RotaryEmbedding`, for another pass to claim."""
+    """Turn a rotation by halves into `passwright::RotaryEmbedding`, for another pass to fuse."""
 
     @rule(
         f"""
