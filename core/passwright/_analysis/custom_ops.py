@@ -45,7 +45,7 @@ class OperatorDefinition:
             for each in self._inputs
             if each.default is None or type(None) in attributes.alternatives(types.get(each.name))
         }
-        self._attributes = {}
+        self.attributes = {}
         for each in parameters:
             if each.kind is not each.KEYWORD_ONLY:
                 if types.get(each.name) in (int, float, bool, str):
@@ -53,10 +53,10 @@ class OperatorDefinition:
             elif each.name not in types:
                 raise UsageError(f"{self.label}: attribute {each.name!r} needs a type annotation")
             else:
-                self._attributes[each.name] = attributes.declare(
+                self.attributes[each.name] = attributes.declare(
                     self.label, each.name, types[each.name], each.default
                 )
-        self.defaults = {n: a.default for n, a in self._attributes.items() if not a.required}
+        self.defaults = {n: a.default for n, a in self.attributes.items() if not a.required}
         returned = types.get("return")
         is_tuple = typing.get_origin(returned) is tuple and ... not in typing.get_args(returned)
         self.output_count = len(typing.get_args(returned)) if is_tuple else 1
@@ -81,12 +81,12 @@ class OperatorDefinition:
             value = ir.DataType.from_numpy(value)
         elif isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
-        if name not in self._attributes:
+        if name not in self.attributes:
             return ir.convenience.convert_attribute(name, value)
         # A list gets its declared type, which its elements may not show.
         elements = {
             element
-            for declared in attributes.alternatives(self._attributes[name].type)
+            for declared in attributes.alternatives(self.attributes[name].type)
             for element in typing.get_args(declared)
             if element in tuple(_LIST_TYPES)
         }
@@ -108,14 +108,14 @@ class OperatorDefinition:
         """Every attribute's value, in its declared type."""
         values = dict(self.defaults)
         for name, value in given.items():
-            if self._takes_any_attribute and name not in self._attributes:
+            if self._takes_any_attribute and name not in self.attributes:
                 values[name] = value
                 continue
-            attribute = attributes.find(self._attributes, self.label, name)
+            attribute = attributes.find(self.attributes, self.label, name)
             values[name] = attributes.restore(attribute, self.label, value)
-        if missing := [name for name in self._attributes if name not in values]:
+        if missing := [name for name in self.attributes if name not in values]:
             raise UsageError(f"{self.label} needs the attribute {missing[0]!r}")
-        return {name: values[name] for name in self._attributes} | values
+        return {name: values[name] for name in self.attributes} | values
 
 
 class Operator:

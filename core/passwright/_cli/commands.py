@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import json
 import sys
@@ -10,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from passwright._api import inspection
+from passwright._api import inspection, value_parsing
 from passwright._api.building import build_pipeline
 from passwright._api.commands import explain, verify
 from passwright._api.options import FolderVerifyOptions, PipelineOptions
@@ -152,6 +154,30 @@ def _explain(args: Namespace) -> int:
     return DONE
 
 
+def _check(args: Namespace) -> int:
+    from passwright._api.checking import check_rules  # no other command needs its many modules
+
+    settings, found = value_parsing.settings(args.set or []), []
+    for each in check_rules(
+        args.pack, only=args.only, seed=args.seed, effort=args.effort, settings=settings
+    ):
+        found.append(each)
+        if not args.json:
+            say(str(each))
+    counts = collections.Counter(each.status for each in found)
+    if args.json:
+        print(json.dumps([dataclasses.asdict(each) for each in found], indent=2))
+    elif found:
+        say(", ".join(f"{status}: {count}" for status, count in counts.items()))
+    else:
+        say(
+            "The pack is valid, and has no such rule."
+            if args.only
+            else "The pack is valid, and has no rules."
+        )
+    return FAULT if counts["fault"] else DONE
+
+
 def _new_pack(args: Namespace) -> int:
     say(scaffold.write_pack(Path(args.name)))
     return DONE
@@ -168,5 +194,6 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "packs": _packs,
     "pipeline": _pipeline,
     "explain": _explain,
+    "check": _check,
     "new-pack": _new_pack,
 }

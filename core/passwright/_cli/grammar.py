@@ -177,6 +177,15 @@ def parser(catalog: Catalog) -> argparse.ArgumentParser:
 
     command("show", "describe a pass or a target", name="NAME")
 
+    sub = command("check", "test a pack's rules on generated models", pack="FILE.py|PACK")
+    sub.add_argument("--json", action="store_true")
+    sub.add_argument("--only", metavar="TEXT", default="", help="the rules whose names hold this")
+    sub.add_argument("--seed", type=int, default=0, help="generate other models (default: 0)")
+    sub.add_argument("--effort", type=float, default=1, help="2 tries twice as many models")
+    sub.add_argument(
+        "--set", action="append", metavar="PASS.ATTR=VALUE", help="set an attribute of a pass"
+    )
+
     command("packs", "list the installed packs").add_argument("--json", action="store_true")
     command("new-pack", "write a new pack into the folder NAME", name="NAME")
     return top

@@ -26,6 +26,7 @@ from passwright._passes.results import (
 )
 from passwright._rewrite.body_inference import open_workspace
 from passwright._rewrite.rules import CompiledRule
+from passwright._run.workspace import Workspace
 from passwright._runtime.evaluation import Evaluator
 from passwright._support import attributes
 from passwright._support.argument_checks import IR_MODEL
@@ -230,11 +231,16 @@ def attribute_values(instance: Pass) -> dict[str, Any]:
     return {name: instance.get_attr(name) for name in info_of(instance).declared.attributes}
 
 
+def check_attributes(instance: Pass) -> None:
+    """Raise unless all are set. A class's own `__init__` has then run."""
+    attribute_values(instance)
+    _initialize(instance)
+
+
 def check_ready(instance: Pass, model: ir.Model) -> None:
     """Raise unless the pass has its attributes, and the model has what the pass needs."""
     declared = info_of(instance).declared
-    attribute_values(instance)
-    _initialize(instance)
+    check_attributes(instance)
     for name in declared.needs:
         if name not in applied_passes(model):
             raise Unmet(f"pass {declared.name!r} needs {name!r} to have run before it")
@@ -270,7 +276,10 @@ def _run_alone(instance: Pass, model: ir.Model) -> PassResult:
     if instance.changes_input:
         validation.put_in_order(model)
     earlier = applied_passes(model)
-    result = _run(instance, model, _NoPipeline(info_of(instance), model).context(instance))
+    info = info_of(instance)
+    result = _run(
+        instance, model, context_for(open_workspace(model, info.operators), info.name, info.lookup)
+    )
     if result.modified:
         names.uniquify(result.model)
     nested = applied_passes(result.model)[len(earlier) :]
@@ -278,18 +287,20 @@ def _run_alone(instance: Pass, model: ir.Model) -> PassResult:
     return result
 
 
+def context_for(workspace: Workspace, name: str, lookup: Lookup | None = None) -> Context:
+    """For a pass outside any pipeline."""
+    return Context(workspace, name, _NoPipeline(workspace, name, lookup))
+
+
 class _NoPipeline:
     """The host of a pass that is called by itself."""
 
-    def __init__(self, info: PassInfo, model: ir.Model) -> None:
-        self._info, self._workspace = info, open_workspace(model, info.operators)
+    def __init__(self, workspace: Workspace, name: str, lookup: Lookup | None = None) -> None:
+        self._workspace, self._name, self._lookup = workspace, name, lookup
         self.evaluator = Evaluator()
         self.samples, self.target = self.evaluator.samples, CombinedTarget()
         self.kernel_rules: Sequence[CompiledRule] = ()
         self.decompositions: Sequence[CompiledRule] = ()
-
-    def context(self, instance: Pass) -> Context:
-        return Context(self._workspace, instance.name, self)
 
     def skip(self, names: Sequence[str]) -> None:
         pass
@@ -304,12 +315,12 @@ class _NoPipeline:
         return 0
 
     def run_pass(self, name: str, attrs: Mapping[str, Any]) -> int:
-        if self._info.lookup is None:
+        if self._lookup is None:
             raise UsageError(
-                f"pass {self._info.name!r} runs {name!r}, so put it in a Pipeline or a registry"
+                f"pass {self._name!r} runs {name!r}, so put it in a Pipeline or a registry"
             )
-        other = self._info.lookup(name, **attrs)
-        result = run_in(self.context(other), other, self._workspace.model)
+        other = self._lookup(name, **attrs)
+        result = run_in(Context(self._workspace, other.name, self), other, self._workspace.model)
         transplant(self._workspace.model, result.model)
         self._workspace.reset()
         return result.count

@@ -45,7 +45,7 @@ def choose(start: Plan, choices: Choices) -> Plan:
     refused = {catalog.info(name).name for name in choices.skip}
     if both := next((name for name in added if name in refused), None):
         raise UsageError(f"pass {both!r} is both asked for and skipped")
-    own_settings = _by_pass(catalog, choices.settings)
+    own_settings = settings_by_pass(catalog, choices.settings)
     set_by_user = [f"{name}.{key}" for name, attrs in own_settings.items() for key in attrs]
     refuse_conflicts(combined.members, decided={*added, *refused, *set_by_user})
     targets = [*base, *combined.members]
@@ -112,7 +112,7 @@ def _settings(
         for key, value in target.settings.items()
         if not plan.catalog.is_of_absent_pack(key.rpartition(".")[0])
     }
-    settings = _by_pass(plan.catalog, presets)
+    settings = settings_by_pass(plan.catalog, presets)
     for name, attrs in own.items():
         if not plan.find(name) and not any(info.name == name for info in new):
             raise UsageError(f"pass {name!r} has a setting, but is not in the pipeline; add it")
@@ -120,7 +120,7 @@ def _settings(
     return settings
 
 
-def _by_pass(catalog: Catalog, settings: Mapping[str, Any]) -> Settings:
+def settings_by_pass(catalog: Catalog, settings: Mapping[str, Any]) -> Settings:
     found: Settings = collections.defaultdict(dict)
     for key, value in settings.items():
         name, dot, field = key.strip().rpartition(".")

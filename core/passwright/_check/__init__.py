@@ -1,0 +1,1 @@
+"""`passwright check`: testing rules on models that are generated from their own patterns."""

@@ -1,0 +1,78 @@
+"""One generated model, and its inputs at several sizes and values."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from passwright._runtime.runtime import Feed
+from passwright._tensors.lazy import Array
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+
+class Unbuildable(Exception):
+    """These choices give no model."""
+
+
+class Tensor(NamedTuple):
+    """A value of the model, with its shape at the sizes for which it is generated."""
+
+    value: ir.Value
+    shape: Shape
+    dtype: DType
+    data: Array | None = None  # if it is a constant, or an input that must have these numbers
+
+
+class Input(NamedTuple):
+    tensor: Tensor
+    is_positive: bool  # as a variance or a scale must be
+
+
+@dataclasses.dataclass
+class Instance:
+    model: ir.Model
+    inputs: list[Input]
+    thresholds: list[float]  # its small constants, at which inputs are worth trying
+
+    def feed(self, regime: str, seed: int, resized: Mapping[int, int] = {}) -> Feed:
+        """`resized` maps the size for which a dynamic axis was generated to another."""
+        rng, feed = np.random.default_rng(seed), {}
+        for (value, shape, dtype, data), is_positive in self.inputs:
+            declared = zip(shape, value.shape or shape)
+            sizes = [n if isinstance(dim, int) else resized.get(n, n) for n, dim in declared]
+            if data is None:
+                numbers = self._numbers(rng, regime, sizes, dtype)
+                data = as_type(np.abs(numbers) + 0.5 if is_positive else numbers, dtype)
+            feed[value.name or ""] = data
+        return feed
+
+    def _numbers(
+        self, rng: np.random.Generator, regime: str, shape: list[int], dtype: DType
+    ) -> Any:
+        if dtype.kind == "b":
+            return rng.integers(0, 2, shape)
+        normal = rng.standard_normal(shape)
+        if regime == "edges":  # ties, zeros and thresholds, with which arithmetic is mostly exact
+            points = [0, 0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 3, -3, 6, *self.thresholds]
+            return rng.choice(points, shape)
+        if regime == "wide":
+            reach = 120 if dtype.itemsize > 2 else 10  # narrow types would overflow
+            return np.clip(normal * rng.choice([0.01, 0.1, 0.7], shape), -1, 1) * reach
+        return np.round(normal * (1.5 if dtype.kind == "f" else 6), 2)
+
+
+def as_type(numbers: Any, dtype: DType) -> Array:
+    """Integers are clipped to their type's range, and not wrapped."""
+    numbers = np.asarray(numbers)
+    if dtype.kind in "iu" and numbers.dtype.kind == "f":
+        limits = np.iinfo(dtype)
+        numbers = np.abs(numbers) if dtype.kind == "u" else numbers
+        numbers = np.clip(np.round(numbers), max(limits.min, -(2**40)), min(limits.max, 2**40))
+    with np.errstate(all="ignore"):
+        return np.asarray(numbers.astype(dtype))

@@ -1,0 +1,1 @@
+"""For each kind of operator, how to choose operands and attributes that fit together."""
