@@ -15,6 +15,7 @@ from support import ROOT
 pytestmark = pytest.mark.slow
 
 GUIDE = (ROOT / "docs" / "writing-a-pack.md").read_text(encoding="utf-8")
+DEVICES = (ROOT / "docs" / "devices.md").read_text(encoding="utf-8")
 EXTENDING = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 RULES = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
 
@@ -36,12 +37,65 @@ def loose(page, language):
     return "".join(b.text for b in blocks(page) if b.language == language and not b.file)
 
 
-FILES = [block for block in blocks(GUIDE + EXTENDING) if block.file]
+FILES = [block for block in blocks(DEVICES + EXTENDING) if block.file]
 
 
 @pytest.mark.parametrize("block", FILES, ids=lambda block: block.file)
-def test_the_guide_shows_the_example_as_it_is(block):
+def test_the_pages_show_the_example_as_it_is(block):
     assert block.text == (NPU_SOURCE / block.file).read_text(encoding="utf-8")
+
+
+class Reader:
+    """Types commands in one folder. What pip installs goes offline into folders of its own."""
+
+    def __init__(self, folder):
+        self.folder, self.site = folder, Site()
+
+    def types(self, line, status=0):
+        program, *args = shlex.split(line)
+        if program == "pip":
+            [project] = [each.removesuffix("[test]") for each in args if each.startswith("./")]
+            place = self.folder / f"install-{len(self.site.folders)}"
+            self.site += install_project(place, self.folder / project)
+            return ""
+        if program == "pytest":
+            return self.site.python("-m", "pytest", *args, cwd=self.folder).stdout
+        assert program == "passwright"
+        return self.site.passwright(*args, cwd=self.folder, status=status).stdout
+
+    def saves(self, block):
+        path = self.folder / block.file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block.text, encoding="utf-8")
+
+
+def test_a_new_author_can_follow_the_guide(tmp_path):
+    scaled = MODEL.replace("v = Identity(u)", "a = Sin(u)  v = Mul(a, b)")
+    onnx.save(onnx.parser.parse_model(scaled), tmp_path / "model.onnx")
+    reader, said = Reader(tmp_path), []
+    for block in blocks(GUIDE):
+        if block.file:
+            reader.saves(block)
+        elif block.language == "sh":  # the first command finds a fault
+            said += [reader.types(line, status=int(not said)) for line in block.text.splitlines()]
+        else:
+            assert block.text in said[-1]
+    assert "mine.scale_after_relu: ok" in said[1]
+    assert "fired once" in said[3]
+    assert "mychip runs" in said[-1]
+
+
+def test_the_readmes_pack_works(tmp_path):
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+    section = (ROOT / "README.md").read_text("utf-8").partition("## The framework")[2]
+    section, reader = section.partition("\n## ")[0], Reader(tmp_path)
+    for block in (each for each in blocks(section) if each.file):
+        reader.saves(block)
+    for line in loose(section, "sh").splitlines():
+        reader.types(line)
+    assert onnx.load(tmp_path / "out.onnx").producer_name == "Acme"
+    [lookup] = re.findall(r"`(passwright\.default_registry.*?)`", section)
+    assert reader.site.python("-c", f"import passwright; print({lookup}.version)").stdout == "1.0\n"
 
 
 _USE_THE_CONDITION = """
@@ -56,30 +110,21 @@ assert node["reason"] == "Softmax is not over the last axis"
 """
 
 
-def test_a_reader_can_follow_the_guide(tmp_path):
+def test_a_vendor_can_follow_the_pages(tmp_path):
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
     for block in FILES:
         path = tmp_path / "plugins" / "npu_example" / block.file
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(block.text, encoding="utf-8")
-    site, said = Site(), ""
-    for index, line in enumerate(loose(GUIDE + EXTENDING, "sh").splitlines()):
-        program, *args = shlex.split(line)
-        if program == "pip":  # offline, and into a folder of its own
-            project = tmp_path / args[-1].removesuffix("[test]")
-            site += install_project(tmp_path / f"install-{index}", project)
-        elif program == "pytest":
-            site.python("-m", "pytest", *args, cwd=tmp_path)
-        else:
-            assert program == "passwright"
-            said += site.passwright(*args, cwd=tmp_path).stdout
-    assert "acme runs" in said
+    reader = Reader(tmp_path)
+    said = "".join(map(reader.types, loose(DEVICES + EXTENDING, "sh").splitlines()))
+    site = reader.site
     assert "npu-nhwc runs 100.0% of the FLOPs, in 1 partition" in said
     assert "relu fired once" in said
     assert "ConvActivation" in [
         node.op_type for node in onnx.load(tmp_path / "npu.onnx").graph.node
     ]
-    site.python("-c", loose(GUIDE, "python") + _USE_THE_CONDITION, cwd=tmp_path)
+    site.python("-c", loose(DEVICES, "python") + _USE_THE_CONDITION, cwd=tmp_path)
     printed = site.python("-c", loose(EXTENDING, "python"), cwd=tmp_path).stdout
     assert printed.splitlines() == ["{'Tanh': ['y']}", "tanh_by_table: 1"]
 

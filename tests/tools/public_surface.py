@@ -5,12 +5,11 @@ import itertools
 from pathlib import Path
 
 import passwright
+import passwright.compat
 import passwright.testing
 from passwright._analysis.custom_ops import definition_of
 from passwright._api.options import FileOptions
 from passwright._cli import grammar
-from passwright._debug.bisection import Blame
-from passwright._debug.explanation import Finding
 from passwright._passes.registrar import OPTIONS
 from passwright._plugins import hooks
 from passwright._plugins.registry import catalog_of
@@ -38,7 +37,7 @@ def samples():
     report = pipeline.run(passwright.load(Path(__file__).parents[2] / "docs" / "example.onnxtxt"))
     found = [record, pipeline, pack, pack.operators[0], record.attributes["should_fold"]]
     found += [report.before, passwright.rule("Neg(x)")(lambda op: None)]
-    found += [Finding(None, None, ()), Blame(None, "", None, (), 0)]
+    found += [passwright.Finding(None, None, ()), passwright.Blame(None, "", None, (), 0)]
     found.append(passwright.VerificationError(passwright.Verification("equal", "")))
     return {type(each): each for each in found}
 
@@ -64,6 +63,9 @@ def python_names():
     for cls, sample in others.items():
         yield f"handed out: {cls.__name__}"
         yield from members(cls, sample)
+    for module in (getattr(passwright.compat, name) for name in passwright.compat.__all__):
+        for name in module.__all__:
+            yield f"{module.__name__}.{name}{signature(getattr(module, name))}"
     yield from (f"keyword {name}" for name in FileOptions.__annotations__)
     yield from (f"option {name}" for name in OPTIONS)
     for name, hook in vars(hooks).items():

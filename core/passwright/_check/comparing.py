@@ -83,8 +83,7 @@ class Comparison:
         return None
 
     def _session(self, model: ir.Model) -> Session:
-        is_standard = not any(domain for domain in model.opset_imports)
-        prepared = model if is_standard else runnable(model, self.operators, _BACKEND)
+        prepared = model if _is_standard(model) else runnable(model, self.operators, _BACKEND)
         return Session(prepared, _BACKEND, optimize=False, threads=1)
 
     def _feeds(self) -> Iterator[tuple[Feed, bool]]:
@@ -94,14 +93,19 @@ class Comparison:
         if not self.is_ordinary_only:
             yield instance.feed("edges", 1), True
             yield instance.feed("wide", 2), False
+            yield instance.feed("negative", 5), False
+            yield instance.feed("positive", 6), False
         free = {
             size
             for (value, shape, *_), _ in instance.inputs
             for size, dim in zip(shape, value.shape or ())
             if not isinstance(dim, int)
         }
-        for resized in ({n: n + 1 for n in free}, dict.fromkeys(free, 1)) if free else ():
-            yield instance.feed("ordinary", 3, resized), False
+        if free:
+            yield instance.feed("ordinary", 3, {n: n + 1 for n in free}), False
+        # The body of a pack's operator may broadcast a size of 1 that the operator does not allow.
+        if free and _is_standard(instance.model):
+            yield instance.feed("ordinary", 4, dict.fromkeys(free, 1)), False
 
     def _problem(self, first: Run, second: Run, feed: Feed, is_exact: bool) -> str | None:
         expected = first(feed)
@@ -171,6 +175,10 @@ def declare_outputs(model: ir.Model, outputs: Mapping[str, Any]) -> None:
             value.type = ir.SequenceType(value.type)
         else:
             value.shape = ir.Shape([None] * first.ndim)
+
+
+def _is_standard(model: ir.Model) -> bool:
+    return not any(model.opset_imports)  # the standard domain is ""
 
 
 def _evaluator(model: ir.Model) -> Run:

@@ -160,8 +160,7 @@ class Draft:
         kind, may_be_absent = self.rule.parameters.get(name, (ir.Value, name == ANY))
         if want.is_optional and may_be_absent and not pick((key, "present"), (False, True, True)):
             return None
-        if math.prod(want.shape) > _MOST_ELEMENTS:
-            raise Unbuildable("a tensor is too large")
+        _need_small(want.shape)
         if kind in (int, float) and math.prod(want.shape) != 1:
             want = want._replace(shape=(), data=None)
         if kind in (Const, int, float, list):
@@ -231,11 +230,17 @@ class Draft:
         return Tensor(self.op.constant(data), data.shape, data.dtype, data)
 
     def input(self, want: Want) -> Tensor:
+        _need_small(want.shape)
         value = ir.val(f"x{len(self.inputs) or ''}", ir.DataType.from_numpy(want.dtype), want.shape)
         self.model.graph.inputs.append(value)
         data = None if want.data is None else as_type(want.data, want.dtype)
         self.inputs.append(Input(Tensor(value, want.shape, want.dtype, data), want.is_positive))
         return self.inputs[-1].tensor
+
+
+def _need_small(shape: Shape) -> None:
+    if math.prod(max(abs(size), 1) for size in shape) > _MOST_ELEMENTS:
+        raise Unbuildable("a tensor is too large")
 
 
 def flattened(options: Sequence[Pattern]) -> list[Pattern]:

@@ -61,6 +61,8 @@ class Instance:
         if regime == "edges":  # ties, zeros and thresholds, with which arithmetic is mostly exact
             points = [0, 0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 3, -3, 6, *self.thresholds]
             return rng.choice(points, shape)
+        if regime in ("negative", "positive"):  # a window's maximum hides all the others
+            return (abs(normal).round(2) + 1) * (-1 if regime == "negative" else 1)
         if regime == "wide":
             reach = 120 if dtype.itemsize > 2 else 10  # narrow types would overflow
             return np.clip(normal * rng.choice([0.01, 0.1, 0.7], shape), -1, 1) * reach

@@ -29,6 +29,7 @@ _ATTEMPTS = 300  # models that are generated for a rule that has fired
 _PATIENCE = 4  # times as many for one that has not
 _COMPARISONS = 40
 _SHRINKING_STEPS = 150
+_FIRED = 1000  # as progress, more than any count of lines
 
 
 @dataclasses.dataclass
@@ -79,10 +80,11 @@ class Search:
                         return self._shrunk(draws, Counterexample(instance, mismatch))
                 except Inconclusive as doubt:
                     self._doubts[str(doubt)[:160]] += 1
+                    self._keep(draws, _FIRED - 1, is_new=not self.passed)
                     continue
                 if firing.result is not None:
                     self.passed.append(instance)
-                    self._keep(draws, 1000, is_new=True)
+                    self._keep(draws, _FIRED, is_new=True)
         return None
 
     def _next_draws(self) -> Draws:

@@ -12,6 +12,7 @@ from passwright._io.protos import to_proto
 from passwright._plugins.loader import default_registry
 from passwright.compat._calls import VERSION, opened
 
+__all__ = ["get_available_passes", "get_fuse_and_elimination_passes", "optimize"]
 __version__ = VERSION
 
 # Those whose work another pass does, or no pass needs to.

@@ -19,6 +19,7 @@ from passwright._support.errors import UsageError, suggest
 from passwright.compat._calls import VERSION, Model, opened, refuse_others
 from passwright.compat.onnxoptimizer import pass_names
 
+__all__ = ["simplify"]
 __version__ = VERSION
 
 Shapes = Mapping[str | None, Sequence[int]]  # None stands for the only input

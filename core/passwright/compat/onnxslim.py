@@ -17,6 +17,7 @@ from passwright._passes.base import info_of
 from passwright._support.errors import UsageError, suggest
 from passwright.compat._calls import VERSION, Model, opened, refuse_others
 
+__all__ = ["slim"]
 __version__ = VERSION
 
 _PATTERNS = {

@@ -14,6 +14,7 @@ from passwright._analysis.custom_ops import definition_of
 from passwright._check.instance import DType, Shape
 from passwright._check.site import Site
 
+_Kind = onnx.defs.OpSchema.AttrType
 _FLOATS = (None, 0.5, 2.0, 1.0, -0.5, 0.25, 0.0, 1.5)
 _TYPES = ("float32", "int64", "float16", "int32", "float32", "float64", "bool", "uint8", "int8")
 _WORDS: dict[str, Sequence[str]] = {"approximate": ("tanh", "none"), "direction": ("LEFT", "RIGHT")}
@@ -95,12 +96,12 @@ def _any_attributes(site: Site, rank: int) -> None:
             )
             site.attr(name, [*([] if attribute.required else [None]), *options] or [None])
     for name, each in site.schema.attributes.items() if site.schema else ():
-        kind = each.type.value
-        if kind == onnx.AttributeProto.FLOAT and name != "seed":
+        kind = each.type
+        if kind == _Kind.FLOAT and name != "seed":
             site.attr(name, [*_FLOATS, *map(float, site.vocabulary.numbers[:6])])
         elif name == "axis":
             site.attr(name, axis_options(rank))
-        elif kind == onnx.AttributeProto.INT and name not in ("seed", "saturate", "stash_type"):
+        elif kind == _Kind.INT and name not in ("seed", "saturate", "stash_type"):
             site.attr(name, (None, 0, 1))
         elif name in _WORDS:
             site.attr(name, _WORDS[name] if each.required else [None, *_WORDS[name]])
