@@ -19,7 +19,7 @@ from passwright._api.onnxscript_compat import (
     remove_unused_nodes,
 )
 from passwright._api.optimizer import optimize, optimize_ir
-from passwright._api.verifying import VerificationError
+from passwright._api.verification_error import VerificationError
 from passwright._debug.bisection import Blame
 from passwright._debug.explanation import Finding
 from passwright._device_ops.declaration import kernel

@@ -12,8 +12,6 @@ import passwright
 import passwright.testing
 from support import ROOT
 
-pytestmark = pytest.mark.slow
-
 CORE = ROOT / "core" / "passwright"
 PACKS = sorted(ROOT.glob("plugins/*/passwright_*/**/*.py"))
 # The manual's table of layers is the one list of them.
@@ -103,3 +101,11 @@ import sympy
 assert isinstance(sympy.Max, type)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_plain_run_loads_no_other_pack_and_no_verifier(tmp_path):
+    words = ["optimize", str(ROOT / "docs" / "example.onnxtxt"), "-o", str(tmp_path / "out.onnx")]
+    program = f"import sys, passwright._cli.main as m; m.main({words}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "passwright_standard" in loaded
+    assert not {"passwright_ort", "passwright._verify.judge", "passwright._html"} & {*loaded}

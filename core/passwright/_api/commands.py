@@ -23,7 +23,6 @@ from passwright._api.options import (
     kinds_of,
     only,
 )
-from passwright._api.verifying import judge_of, with_runtime_fault
 from passwright._debug.explanation import Finding, explain_pass
 from passwright._io import destinations, neighbours
 from passwright._io.loading import DATA_FILES, ModelSource, as_model, load, size_on_disk
@@ -103,6 +102,8 @@ def verify(
     The first runs in onnxruntime, and the second in `runtime`. Custom operators run as their
     reference bodies: those of installed packs, and `operators`.
     """
+    from passwright._api.verifying import judge_of, with_runtime_fault  # loaded on demand
+
     catalog = catalog_of(default_registry())
     backend = catalog.backend(options.get("runtime"), options.get("runtime_options"))
     if folders.is_folder(first):

@@ -17,7 +17,7 @@ from passwright._analysis.state import DECLARED_STATE
 from passwright._api.folders import generation_of, open_folder
 from passwright._api.job import ONLY_WITH_VERIFY, Job
 from passwright._api.options import FileOptions, OptimizeOptions, only
-from passwright._api.verifying import VerificationError
+from passwright._api.verification_error import VerificationError
 from passwright._io import destinations, folders, neighbours
 from passwright._io.atomic import write_atomically
 from passwright._io.loading import DATA_FILES, load, size_on_disk

@@ -1,4 +1,7 @@
-"""One optimization from start to end: run, check, verify, and find the fault if there is one."""
+"""One optimization from start to end: run, check, verify, and find the fault if there is one.
+
+The verifier and the web page are imported where they are used, since most runs need neither.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,9 @@ import onnx_ir as ir
 
 from passwright._api.options import OptimizeOptions, VerifyOptions, only
 from passwright._api.result_check import InvalidResult, check_result, refuse_if_broken
-from passwright._api.verifying import ResultVerifier, VerificationError
+from passwright._api.verification_error import VerificationError
 from passwright._debug.bisection import Blame, Replay
 from passwright._debug.reproducer import NoReproducer, write_reproducer
-from passwright._html import page
-from passwright._html.drawings import Examples
 from passwright._io import destinations
 from passwright._io.atomic import write_atomically
 from passwright._io.checking import problem_with
@@ -59,8 +60,11 @@ class Job:
         for_passes = self._samples if for_passes is None else for_passes
         self._evaluator = Evaluator(for_passes, backend, replays=True)
         self._journal = Journal()
-        is_page = Path(options.get("report") or "").suffix.lower() in (".html", ".htm")
-        self._examples = Examples() if is_page else None
+        self._examples = None
+        if Path(options.get("report") or "").suffix.lower() in (".html", ".htm"):
+            from passwright._html.drawings import Examples
+
+            self._examples = Examples()
         self._original: ir.Model | None = None
 
     @property
@@ -79,6 +83,8 @@ class Job:
         self._original = model.clone() if self._verifies or self._output is None else None
         if self._original is None or not self._verifies:
             return self._optimize(model), None
+        from passwright._api.verifying import ResultVerifier
+
         options = only(VerifyOptions, self._options)
         verifier = ResultVerifier(self._original, self._plan, self._feeds, self._backends, options)
         with verifier.closing():
@@ -106,6 +112,8 @@ class Job:
     def _rendered(self, report: Report) -> str:
         if self._examples is None:
             return report.to_json()
+        from passwright._html import page
+
         infos = [self._plan.info(each["name"]) for each in report.passes]
         docs = {
             info.name: " ".join(info.declared.doc.partition("\n\n")[0].split()) for info in infos

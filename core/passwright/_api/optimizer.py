@@ -11,7 +11,7 @@ import onnx_ir as ir
 from passwright._api.building import build_pipeline
 from passwright._api.job import Job
 from passwright._api.options import OptimizeOptions, PipelineOptions, kinds_of, only
-from passwright._api.verifying import VerificationError
+from passwright._api.verification_error import VerificationError
 from passwright._io import destinations, protos
 from passwright._pipeline.pipeline import Pipeline, plan_of
 from passwright._support.argument_checks import COUNT, FLAG, IR_MODEL, MODEL, Kind, accepts

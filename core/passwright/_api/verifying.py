@@ -18,23 +18,11 @@ from passwright._run.journal import Journal
 from passwright._runtime.backend import Backend
 from passwright._runtime.process import process_for
 from passwright._runtime.samples import Samples
-from passwright._support.errors import CannotCheck, Picklable
+from passwright._support.errors import CannotCheck
 from passwright._verify.batches import check_new_sizes
 from passwright._verify.judge import Judge
 from passwright._verify.reference import Reference
 from passwright._verify.verification import Different, Verification
-
-
-class VerificationError(Picklable, ir.passes.PassError):
-    """The result differs from the original, or could not be compared with it."""
-
-    def __init__(self, verification: Verification, blame: Blame | None = None) -> None:
-        lines = [f"{verification.verdict}: {verification.reason}"]
-        lines += [f"tolerance: {verification.tolerance}"] if verification.tolerance else []
-        lines += [f"the first bad one is {blame}"] if blame else []
-        lines += [f"reproducer: {blame.reproducer}"] if blame and blame.reproducer else []
-        super().__init__("\n".join(lines))
-        self.verification, self.blame = verification, blame
 
 
 def judge_of(

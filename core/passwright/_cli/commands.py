@@ -184,7 +184,7 @@ def _new_pack(args: Namespace) -> int:
 
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
-    "optimize": lambda args: optimize(args, _catalog()),
+    "optimize": lambda args: optimize(args, default_registry()),
     "verify": _verify,
     "inspect": _inspect,
     "diff": _diff,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -37,6 +38,13 @@ def with_shapes_joined(words: Sequence[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
+
+
+def is_plain_run(words: Sequence[str]) -> bool:
+    """Whether it optimizes files by the default passes, on which no other pack has any effect."""
+    flags = {word for word in words if word.startswith("-")}
+    is_plain = flags <= {"-o", "--output", "-q", "--quiet", "--external-data", "--profile"}
+    return list(words[:1]) == ["optimize"] and is_plain and not any(map(os.path.isdir, words))
 
 
 def files_to_load(words: Sequence[str]) -> list[str]:

@@ -13,9 +13,10 @@ import importlib_metadata
 from passwright._cli import grammar
 from passwright._cli.commands import COMMANDS
 from passwright._cli.display import say
+from passwright._cli.optimizing import optimize
 from passwright._cli.status import BAD_USAGE, DONE, report_error
 from passwright._plugins.catalog import Catalog
-from passwright._plugins.loader import default_registry
+from passwright._plugins.loader import default_registry, standard_registry
 from passwright._plugins.registry import catalog_of
 
 
@@ -25,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         words = grammar.with_shapes_joined(sys.argv[1:] if argv is None else argv)
+        if grammar.is_plain_run(words):  # it starts sooner without the other packs
+            registry = standard_registry()
+            return optimize(grammar.parser(catalog_of(registry)).parse_args(words), registry)
         with _loaded(grammar.files_to_load(words)) as catalog:
             return _run(grammar.parser(catalog), words)
     except Exception as error:

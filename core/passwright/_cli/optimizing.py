@@ -16,12 +16,12 @@ from passwright._cli import display, grammar, summary
 from passwright._cli.display import plain, say
 from passwright._cli.status import DONE, OF_VERDICT, report_error, worst
 from passwright._io import neighbours
-from passwright._plugins.catalog import Catalog
+from passwright._plugins.registry import PassRegistry, catalog_of
 from passwright._support.errors import UsageError, cause_of
 
 
-def optimize(args: Namespace, catalog: Catalog) -> int:
-    keywords = grammar.keywords_of(args, FileOptions, catalog)
+def optimize(args: Namespace, registry: PassRegistry) -> int:
+    keywords = grammar.keywords_of(args, FileOptions, catalog_of(registry)) | {"registry": registry}
     if not args.verify and keywords.keys() & ONLY_WITH_VERIFY:
         raise UsageError("--feed, --dim, --seed, --rtol and --atol work only with --verify")
     [first, *others] = args.models

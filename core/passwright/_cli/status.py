@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from passwright._api.verifying import VerificationError
+from passwright._api.verification_error import VerificationError
 from passwright._cli.display import plain, say
 from passwright._support.errors import UsageError, one_line, root_cause
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import importlib_metadata
 
@@ -12,6 +12,7 @@ from passwright._plugins import hooks
 from passwright._plugins.admission import admit, needs_of, reason_for
 from passwright._plugins.catalog import Catalog, Pack
 from passwright._plugins.registry import PassRegistry, catalog_of, registry_of
+from passwright._rewrite.rules import parsed_on_first_use
 from passwright._support.errors import one_line
 
 Found = tuple[Pack, importlib_metadata.EntryPoint | None]
@@ -22,15 +23,26 @@ DISABLE_VARIABLE = "PASSWRIGHT_DISABLE"
 @functools.cache
 def default_registry() -> PassRegistry:
     """The registry of every installed pack, loaded once. Programs may add to it."""
-    registry = PassRegistry()
     # Our own distribution goes first, so that no install can take a name from it.
-    pending = sorted(
-        _discover(),
-        key=lambda e: (e[0].distribution != hooks.PROJECT, e[0].name, e[0].distribution),
-    )
+    registry = standard_registry().copy()
+    others = (each for each in _installed() if each[0].distribution != hooks.PROJECT)
+    _load_all(registry, others)
+    return registry
+
+
+@functools.cache
+def standard_registry() -> PassRegistry:
+    """All that a run needs if it names no pack, target or pass."""
+    registry = PassRegistry()
+    with parsed_on_first_use():
+        _load_all(registry, (e for e in _installed() if e[0].distribution == hooks.PROJECT))
+    return registry
+
+
+def _load_all(registry: PassRegistry, found: Iterable[Found]) -> None:
+    pending = sorted(found, key=lambda each: (each[0].name, each[0].distribution))
     while pending:
         _load(catalog_of(registry), pending.pop(0), pending)
-    return registry
 
 
 def _load(catalog: Catalog, found: Found, pending: list[Found]) -> None:
@@ -50,6 +62,11 @@ def _load(catalog: Catalog, found: Found, pending: list[Found]) -> None:
             package = entry_point.value.partition(":")[0].partition(".")[0]
             pack.status, pack.reason = "broken", reason_for(error, package)
     catalog.packs.append(pack)
+
+
+@functools.cache
+def _installed() -> list[Found]:
+    return list(_discover())
 
 
 def _discover() -> Iterator[Found]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import functools
 import inspect
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -13,6 +16,8 @@ from passwright._ir.const import Const
 from passwright._rewrite import patterns
 from passwright._support import attributes
 from passwright._support.errors import UsageError, suggest
+
+_IS_DEFERRED = contextvars.ContextVar("is_deferred", default=False)
 
 
 class Parameter(NamedTuple):
@@ -79,17 +84,29 @@ class CompiledRule:
 class Rule:
     """Make one with `@rule`."""
 
-    def __init__(self, compiled: CompiledRule) -> None:
-        self._compiled = compiled
-        self.name, self.pattern = compiled.name, compiled.pattern
-        self.__doc__ = compiled.doc
+    def __init__(self, pattern: str, function: Callable[..., Any], **options: Any) -> None:
+        self.name, self.pattern = function.__name__, inspect.cleandoc(pattern).strip()
+        self.__doc__ = inspect.getdoc(function) or ""
+        self._compile = functools.cache(lambda: CompiledRule(self.pattern, function, **options))
+        if not _IS_DEFERRED.get():
+            self._compile()  # so that a mistake is reported at its line
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
 
 
 def compiled(rule: Rule) -> CompiledRule:
-    return rule._compiled  # noqa: SLF001
+    return rule._compile()  # noqa: SLF001
+
+
+@contextlib.contextmanager
+def parsed_on_first_use() -> Iterator[None]:
+    """For rules that are known to be valid, most of which a run does not need."""
+    token = _IS_DEFERRED.set(True)
+    try:
+        yield
+    finally:
+        _IS_DEFERRED.reset(token)
 
 
 def rule(
@@ -112,13 +129,11 @@ def rule(
     if not isinstance(pattern, str):
         raise UsageError('@rule takes a pattern, as in @rule("Relu(Relu(x))")')
     return lambda function: Rule(
-        CompiledRule(
-            pattern,
-            function,
-            tolerance=tolerance,
-            shared=shared,
-            may_grow=may_grow,
-            rounds=rounds,
-            error=error,
-        )
+        pattern,
+        function,
+        tolerance=tolerance,
+        shared=shared,
+        may_grow=may_grow,
+        rounds=rounds,
+        error=error,
     )

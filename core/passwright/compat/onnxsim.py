@@ -11,7 +11,7 @@ import onnx_ir as ir
 from passwright._api.building import build_pipeline
 from passwright._api.job import Job
 from passwright._api.options import OptimizeOptions, PipelineOptions
-from passwright._api.verifying import VerificationError
+from passwright._api.verification_error import VerificationError
 from passwright._io.protos import to_proto
 from passwright._io.saving import save
 from passwright._pipeline.pipeline import plan_of

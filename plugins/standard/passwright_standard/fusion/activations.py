@@ -74,7 +74,7 @@ def _bounds(node: ir.Node, given: list[Const | None]) -> tuple[float, float]:
     """The lower and the upper bound that a Relu, Clip, Min or Max sets."""
     name = node.op_type
     need(all(c is None or c.size == 1 for c in given), f"{name}'s bound is not one number")
-    need(name == "Clip" or len(given) <= 1, f"{name} has more than two operands")
+    need(name in ("Clip", "Relu") or len(given) == 1, f"{name} does not have two operands")
     sides = {"Relu": [], "Max": ["low"], "Min": ["high"], "Clip": ["low", "high"]}[name]
     stated = {side: c.item() for side, c in zip(sides, given) if c is not None}
     need(all(map(math.isfinite, stated.values())), f"{name}'s bound is not finite")
