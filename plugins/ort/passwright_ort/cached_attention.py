@@ -32,6 +32,7 @@ from passwright_ort import operators as ort
 from passwright_ort.attention import hidden_rows, with_heads_apart
 from passwright_ort.causality import hides_future
 from passwright_ort.in_place import covering_mask
+from passwright_ort.releases import NOT_CAUSAL, QUERY_SEQLENS, Release, release_for
 
 _STANDARD_FORM = {"is_causal": 0, "softcap": 0.0}
 
@@ -52,15 +53,24 @@ class FuseCachedAttention(
     any_batch: Annotated[
         bool, "A batch may add several tokens to a cache in one step, which needs onnxruntime 1.32"
     ] = True
+    release: Annotated[
+        str | None, "The oldest onnxruntime that is to run the result; by default the installed one"
+    ] = None
 
     def run(self, model: ir.Model, context: Context) -> int:
         state = {each.input for each in context.state}
         caches = {value for value in model.graph.inputs if value.name in state}
-        count = 0
+        count, release = 0, release_for(self.release) if caches else None
         for node in context.nodes() if caches else ():
             if node.op_type == "Attention" and node.domain in ("", "passwright"):
                 try:
-                    count += _fuse(context, _Layer.of(node, caches), self.any_batch)
+                    layer = _Layer.of(node, caches)
+                    # The kernel takes several new tokens after a past in a batch only with
+                    # `query_seqlens`, and takes that only if it is causal.
+                    batch, _, new, _ = shape(layer.q)
+                    counts_queries = self.any_batch and 1 not in (batch, new)
+                    _need_release(context, release, QUERY_SEQLENS if counts_queries else NOT_CAUSAL)
+                    count += _fuse(context, layer, counts_queries)
                 except Refusal as refusal:
                     context.refuse(node, str(refusal))
         return count
@@ -119,7 +129,15 @@ class _Layer:
         return cls(node, q, keys, values, mask)
 
 
-def _fuse(context: Context, layer: _Layer, any_batch: bool) -> int:
+def _need_release(context: Context, release: Release | None, needed: Release) -> None:
+    if release is not None and release < needed:
+        old, new = (f"{major}.{minor}" for major, minor in (release, needed))
+        reason = f"attention copies its cache in onnxruntime {old}; from {new} it need not"
+        context.note(reason)
+        raise Refusal(reason)
+
+
+def _fuse(context: Context, layer: _Layer, counts_queries: bool) -> int:
     caches = layer.keys, layer.values
     readers = {node: cache for cache in caches for node in _size_readers(cache.whole, layer.node)}
     count = sum(
@@ -131,7 +149,7 @@ def _fuse(context: Context, layer: _Layer, any_batch: bool) -> int:
         context.refuse(layer.node, "another node reads the cache that Attention is to append to")
         return count
     presents: list[Value] = []
-    build = functools.partial(_build, layer, any_batch, presents)
+    build = functools.partial(_build, layer, counts_queries, presents)
     if not context.rewrite(layer.node, build, rounds=True):
         return count
     for cache, present in zip(caches, presents):
@@ -174,16 +192,13 @@ def _size(op: Builder, x: Value, axis: int) -> Value:
     return op.constant([size]) if isinstance(size, int) else op.Gather(op.Shape(x), [axis])
 
 
-def _build(layer: _Layer, any_batch: bool, presents: list[Value], op: Builder) -> Value:
+def _build(layer: _Layer, counts_queries: bool, presents: list[Value], op: Builder) -> Value:
     keys, values = layer.keys, layer.values
     heads, groups = static_size(layer.q, 1), static_size(keys.new, 1)
     q, k, v = (merge_heads(op, each) for each in (layer.q, keys.new, values.new))
     bias, hidden = _bias_and_hidden_rows(op, layer)
     batch, new = _size(op, q, 0), _size(op, q, 1)
     total = op.Add(_size(op, keys.past, 2), new) if bias is None else _size(op, bias, 3)
-    # The kernel takes several new tokens after a past in a batch only with `query_seqlens`,
-    # and takes that only if it is causal.
-    counts_queries = any_batch and 1 not in shape(q)[:2]
     need(bias or not counts_queries, "Attention has no mask, and may get a batch of several tokens")
     is_causal = bool(hidden and layer.mask and hides_future(layer.mask, shape(q)[1]))
     length = op.Cast(total, to=ir.DataType.INT32)
