@@ -48,6 +48,9 @@ class LoopVerifier:
         try:
             for loop in loops:
                 self._check(loop, is_main=loop == loops[0])
+                self._results.close()  # or else all of a folder's decoders fill the memory
+                for name in loop.first, loop.later:
+                    self._originals.unload(name)
         except _Differs as difference:
             return self._verification("different", f"{loop.later}: {difference}")
         except (RuntimeFailure, UsageError) as error:
