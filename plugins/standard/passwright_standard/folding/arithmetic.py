@@ -11,6 +11,7 @@ from passwright import (
     Const,
     Refusal,
     RulePass,
+    Trait,
     Value,
     attr,
     const,
@@ -20,6 +21,7 @@ from passwright import (
     rank,
     rule,
     static_size,
+    traits,
 )
 from passwright_standard._common.numerics import (
     MAX_SHIFT,
@@ -30,9 +32,11 @@ from passwright_standard._common.numerics import (
     term_of,
     wide,
 )
+from passwright_standard._common.patterns import any_with
 from passwright_standard._common.runtime_limits import need_portable_where
 from passwright_standard._common.views import BINARY, UNARY
 
+_COPIES = any_with(Trait.MOVES_DATA, but=["Concat", "Identity", "Split"])
 _FILL_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 
 
@@ -141,13 +145,16 @@ class SimplifyArithmetic(
         need(result.dtype in _FILL_TYPES, f"not every runtime fills a tensor with {result.dtype}")
         return op.ConstantOfShape(sizes, value=result.numpy().reshape(1))
 
-    @rule("node = Cast(Expand(c, sizes), **_)")
-    def cast_of_expanded(self, op: Builder, node: ir.Node, c: Const, sizes: Value) -> Value:
-        """Cast(Expand(c, sizes)) → Expand(Cast(c), sizes), for a constant c"""
-        need(dtype(node.outputs[0]) in _FILL_TYPES, "not every runtime expands Cast's type")
-        cast = op.remake(node, c)
-        need(const(cast), "Cast cannot be computed safely")
-        return op.Expand(cast, sizes)
+    @rule(f"node = Cast(copy := {_COPIES}(x, *rest, **_), **_)")
+    def cast_of_copy(
+        self, op: Builder, node: ir.Node, copy: ir.Node, x: Value, rest: list[Value | None]
+    ) -> Value:
+        """Cast(Expand(c, sizes)) → Expand(Cast(c), sizes), and the like for any copy of a fill"""
+        need(dtype(node.outputs[0]) in _FILL_TYPES, "not every runtime copies Cast's type")
+        need(_repeats_constant(copy) or _is_fill(x), f"{copy.op_type} does not copy a fill")
+        cast = op.remake(node, x)
+        need(const(cast) or not const(x), "Cast cannot be computed safely")
+        return op.remake(copy, cast, *rest)
 
     @rule(
         "mul = (Mul | Div)(total := ReduceSum(x, axes, keepdims=keep, noop_with_empty_axes=_), c)",
@@ -199,6 +206,21 @@ class SimplifyArithmetic(
     def negated_factor(self, op: Builder, x: Value, c: Const) -> Value:
         """Neg(x) * c → x * -c"""
         return op.Mul(x, op.Neg(c))
+
+
+def _repeats_constant(node: ir.Node) -> bool:
+    return node.op_type in ("Expand", "Tile") and const(node.inputs[0]) is not None
+
+
+def _is_fill(value: Value) -> bool:
+    """Whether a value repeats one number or a constant, through nodes that only it needs."""
+    source = value.producer()
+    if source is None or source.domain or source.op_type in ("Concat", "Split"):
+        return False
+    if source.op_type == "ConstantOfShape" or _repeats_constant(source):
+        return True
+    is_copy = Trait.MOVES_DATA in traits(source) and len(value.uses()) == 1
+    return is_copy and source.inputs[0] is not None and _is_fill(source.inputs[0])
 
 
 def _fit(*constants: Const) -> bool:
