@@ -27,6 +27,7 @@ _STANDARD = [
     "recognize_layer_normalization",
     "recognize_rms_normalization",
     "recognize_gelu",
+    "skip_unread_padding",
 ]
 _IN_TARGET = [
     opset.RaiseOpset,

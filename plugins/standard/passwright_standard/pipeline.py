@@ -37,6 +37,7 @@ from passwright_standard.legalize.legalization import CheckLegality, Legalize
 from passwright_standard.opset.choice import ChooseOpset
 from passwright_standard.opset.conversion import ConvertOpset
 from passwright_standard.opset.ir_version import LowerIrVersion
+from passwright_standard.skip_padding.passes import SkipPadding, SkipUnreadPadding
 from passwright_standard.transformers import (
     attention,
     elementwise,
@@ -149,6 +150,8 @@ OPTIONAL: list[type[Pass]] = [
     elementwise.RecognizeGelu,
     elementwise.RecognizeLayerNormalization,
     elementwise.RecognizeRmsNormalization,
+    SkipPadding,
+    SkipUnreadPadding,
     residuals.SumResiduals,
     Legalize,
     ConvertToFloat16,
