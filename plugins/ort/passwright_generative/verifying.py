@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -43,6 +44,7 @@ class LoopVerifier:
         self._kl: list[Array] = []
         self._same_top: list[Array] = []
         self._largest = 0.0
+        self._placement = ""
 
     def verdict(self, loops: Sequence[Loop]) -> Verification:
         try:
@@ -62,29 +64,22 @@ class LoopVerifier:
             f"with the same top token for {same_top.mean():.1%}",
         )
 
-    def _verification(self, verdict: str, reason: str) -> Verification:
+    def _verification(self, verdict: Literal["equal", "different"], reason: str) -> Verification:
+        reason += f" ({self._placement})" if self._placement else ""
         allowed = f"a relative error of {self._tolerance:.2g} in each token's logits"
         if self._max_kl is not None:
             allowed = f"a mean KL divergence of {self._max_kl:g}"
-        errors = {LOGITS: self._largest}
-        return Verification(
-            "equal" if verdict == "equal" else "different", reason, errors, None, allowed
-        )
+        return Verification(verdict, reason, {LOGITS: self._largest}, tolerance=allowed)
 
     def _check(self, loop: Loop, *, is_main: bool) -> None:
         original = self._originals.loop(loop)
         result = LoadedLoop(loop, self._results.loaded, self._originals.config)
-        models = [
-            each[name]
-            for each in (self._folder.models, self._results.models)
-            for name in loop.names
-        ]
-        self._tolerance = self._error + (_COARSE if any(map(_is_coarse, models)) else _EXACT)
         starts = prompts.spread(self._originals.starts, _PROMPTS)
         texts = []
         for number, start in enumerate(starts, 1):
             self._folder.progress(f"verifying {loop.later}, text {number} of {len(starts)}")
             texts.append(original.greedy(start, _NEW_TOKENS))
+        self._choose_tolerance(loop)
         pairs = [self._stepwise(original, result, text) for text, _ in texts]
         if loop.encoder is None and len(texts) > 1:
             pairs += self._padded_batch(original, result, [text for text, _ in texts])
@@ -93,6 +88,15 @@ class LoopVerifier:
             self._check_bound(self._max_kl, loop, result)
         if is_main:
             self._describe(result, starts[0], *texts[0])
+
+    def _choose_tolerance(self, loop: Loop) -> None:
+        with _blaming_result():
+            placements = [self._results.loaded(name).session.placement for name in loop.names]
+        self._placement = str(placements[-1])
+        models = [self._folder.models[name] for name in loop.names]
+        models += [self._results.models[name] for name in loop.names]
+        is_coarse = any(map(_is_coarse, models)) or any(p.is_half_precision for p in placements)
+        self._tolerance = self._error + (_COARSE if is_coarse else _EXACT)
 
     def _stepwise(
         self, original: LoadedLoop, result: LoadedLoop, text: Text
