@@ -14,6 +14,7 @@ NEED_CONDITIONS = {
     ("legalize", name)
     for name in ("convolution_1d", "pool_1d", "explicit_broadcast", "fewer_axes", *WIDE_WINDOWS)
 }
+NEED_CONDITIONS.add(("fuse_pad_into_pool", "counted"))  # in standard/test_portability.py
 # These serve the runtimes' targets, and fire in the tests of runtimes/.
 FOR_RUNTIMES = {("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS}
 

@@ -66,9 +66,7 @@ class Runner:
         self._workspace = open_workspace(model, plan.operators(), journal)
         self._workspace.supports = plan.supports()
         self._workspace.portability = portability_of(self.target, plan.default_target())
-        self._workspace.portable_passes = {
-            each.name for each in plan if info_of(each).declared.pack == plan.catalog.standard_pack
-        }
+        self._workspace.portable_passes = set(plan.default_target().add)
         self._workspace.listeners = [each.on_rewrite for each in instruments]
         self._workspace.context = Context(self._workspace, "", self)
         self.kernel_rules = [r for each in self.target.members for r in kernels_of(each).rules]

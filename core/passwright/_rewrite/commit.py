@@ -166,7 +166,10 @@ def _check_portability(new: Replacement, old_nodes: Sequence[ir.Node]) -> None:
     workspace = new.workspace
     if any(walk.operator_name(node) in workspace.portability.conditions for node in new.nodes):
         legality = Legality([workspace.portability], workspace.editor, workspace.sealed)
-        if harm := legality.harm(old_nodes, new.nodes):
+        # A fault that the old nodes had is no excuse for another, which may be another runtime's.
+        known = {None, *map(legality.objection, old_nodes)}
+        harms = (why for why in map(legality.objection, new.nodes) if why not in known)
+        if (harm := next(harms, None)) and not any(map(legality.is_placeholder, old_nodes)):
             raise Refusal(harm)
 
 

@@ -62,6 +62,12 @@ class CombinedTarget:
         return isinstance(self._runtime, OnnxRuntime | None) and not self.is_device
 
     @property
+    def is_portable(self) -> bool:
+        """Whether the default's portability holds. A runtime's target may have its own instead."""
+        silent = [each for each in self.members if each.portability is None]
+        return len(silent) == len(self.members) or any(t.runtime or t.is_device for t in silent)
+
+    @property
     def opsets(self) -> OpsetRange:
         """The lowest and the highest opset that all targets take. None is no limit."""
         return inheritance.common_opsets(self.members)
@@ -88,9 +94,7 @@ class CombinedTarget:
 
 
 def portability_of(target: CombinedTarget, default: Target) -> Support:
-    """The default's conditions hold, unless each target that says where it runs has its own."""
     tables = [each.portability for each in target.members if each.portability is not None]
-    silent = (each for each in target.members if each.portability is None)
-    if not tables or any(each.runtime or each.is_device for each in silent):
+    if target.is_portable:
         tables.append(default.portability or {})
     return Support(default.name, conditions=by_operator(tables))

@@ -31,6 +31,12 @@ def _arithmetic() -> Cases:
     yield "Mul by a large integer", graph("int64[8] x", floats(1), nodes, factor)
     nodes = "s = Sin(x)  t = Cast<to = 9>(s)  y = Cast<to = 1>(t)"
     yield "Cast to bool and back", graph(_CUBE, floats(3), nodes)
+    for op, node in ("ConstantOfShape", "<value = int16[1] {3}>(s)"), ("Expand", "(k, s)"):
+        nodes = f"s = Shape(x)  c = {op}{node}  i = Cast<to = 5>(x)  t = Concat<axis = 0>(c, i)"
+        nodes += "  y = Cast<to = 1>(t)"
+        yield f"{op} of int16", graph("float[N,3] x", floats(2), nodes, "int16 k = {3}")
+    inputs = "float16[3,3] x, float16[3] b"
+    yield "Gemm of float16", graph(inputs, "float16[3,3]", "Gemm(x, x, b)")
     yield "square of integers", graph("int64[8] x", "int64[8]", "Mul(x, x)")
     yield "DFT", graph("float[1,8,2] x", floats(3), "DFT(x)")
     constants = "int64 step = {4}", "int64 n = {8}"

@@ -15,6 +15,7 @@ TARGET = passwright.Target(
     opsets=(20, None),
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
+    portability={},
 )
 
 

@@ -76,6 +76,13 @@ def plain_cast(node: Node) -> None:
     need(not is_test, "MNN takes a Cast to bool for one to int32")
 
 
+def wide_fill(node: Node) -> None:
+    known = fact(node.outputs[0]).dtype
+    is_narrow = known is not None and known.bitwidth < 32 and known != DataType.BOOL
+    is_fill = node.op_type == "ConstantOfShape" or const(node.inputs[0])
+    need(not (is_narrow and is_fill), "MNN fills no tensor with numbers of 8 or 16 bits")
+
+
 def full_last_choice(node: Node) -> None:
     _, first, last = (fact(x).shape for x in _given(node))
     is_single = any(sizes is not None and all(n == 1 for n in sizes) for sizes in (first, last))
@@ -190,6 +197,7 @@ CONDITIONS = {
     "Add | Sub | Mul | Div | Mod": small_constants,
     "Less | Greater | LessOrEqual | GreaterOrEqual": plain_comparison,
     "Cast": plain_cast,
+    "ConstantOfShape | Expand": wide_fill,
     "Where": full_last_choice,
     "PRelu": slope_by_channel,
     "Conv | ConvTranspose": plain_convolution,

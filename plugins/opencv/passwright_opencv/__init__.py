@@ -14,6 +14,7 @@ TARGET = passwright.Target(
     opsets=(20, None),
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
+    # It keeps the default's portability, which also knows the faults of OpenCV 4.
 )
 
 

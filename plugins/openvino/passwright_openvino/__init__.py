@@ -13,6 +13,7 @@ TARGET = passwright.Target(
     # Opset 14 has HardSwish, which OpenVINO fuses into a Conv, unlike HardSigmoid and Mul.
     opsets=(14, None),
     conditions=faults.CONDITIONS,
+    portability={},
 )
 
 

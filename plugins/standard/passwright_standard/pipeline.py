@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from passwright import Pass, Target
+from passwright_standard import portability
 from passwright_standard.cleanup import (
     ambiguous_sizes,
     common_subexpressions,
@@ -172,6 +173,7 @@ def targets(names: Mapping[type[Pass], str]) -> list[Target]:
             "Every portable pass that pays",
             add=[names[each] for each in DEFAULT],
             settings={"inline_functions.may_grow": False},
+            portability=portability.CONDITIONS,
         ),
         Target(
             "opset",

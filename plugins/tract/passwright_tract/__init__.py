@@ -15,6 +15,7 @@ TARGET = passwright.Target(
     opsets=(14, None),  # which has HardSwish
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
+    portability={},
 )
 
 

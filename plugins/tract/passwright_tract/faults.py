@@ -37,6 +37,12 @@ def indices_from_front(node: Node) -> None:
     need(min(bounds(indices) or [-1]) >= 0, f"tract's {node.op_type} has no negative indices")
 
 
+def plain_in_float16(node: Node) -> None:
+    is_plain = len(inputs(node)) == 2 and attr(node, "alpha") == 1
+    is_half = fact(node.outputs[0]).dtype == DataType.FLOAT16
+    need(is_plain or not is_half, "tract refuses a float16 Gemm with a bias or a factor")
+
+
 def no_square_of_longs(node: Node) -> None:
     a, b = filter(None, inputs(node))
     is_square = a is b if node.op_type == "Mul" else fact(b).span == (2, 2)
@@ -65,6 +71,7 @@ CONDITIONS = {
     "DequantizeLinear": constant_scale,
     "Pad": plain_pad,
     "GatherND | ScatterND": indices_from_front,
+    "Gemm": plain_in_float16,
     "Mul | Pow": no_square_of_longs,
     "Resize": corners_by_sizes,
 }

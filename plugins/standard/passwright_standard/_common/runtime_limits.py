@@ -1,28 +1,6 @@
-"""Valid forms that some runtime gets wrong or runs worse, and that several rules could make."""
+"""Forms that runtimes recognize and run faster, and that several rules could break up."""
 
-from passwright import Trait, Value, dtype, fact, need, traits
-
-
-def is_single(value: Value) -> bool:
-    """Whether a value is known to have one element."""
-    sizes = fact(value).shape
-    return sizes is not None and all(size == 1 for size in sizes)
-
-
-def need_portable_where(if_true: Value, if_false: Value, result: Value) -> None:
-    """MNN 3.6 gives garbage for a Where that broadcasts its last input against a tensor."""
-    sizes = fact(if_false).shape
-    is_full = sizes is not None and sizes == fact(result).shape
-    need(
-        is_full or is_single(if_true) or is_single(if_false),
-        "Where would broadcast its last input, which MNN gets wrong",
-    )
-
-
-def need_gemm_with_bias(x: Value) -> None:
-    """Refuse to give a bias to a Gemm of `x` where a runtime would then not load it."""
-    need(dtype(x).kind == "f", "runtimes have Gemm only for floats")
-    need(dtype(x).itemsize > 2, "tract does not load a float16 Gemm that has a bias")
+from passwright import Trait, Value, need, traits
 
 
 def is_dequantized(*values: Value | None) -> bool:

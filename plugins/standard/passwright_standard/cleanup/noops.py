@@ -285,9 +285,6 @@ class EliminateNopWithUnit(_Nop, name="eliminate_nop_with_unit"):
         bias_and_lengths, states, peepholes = rest[:2], rest[2:4], rest[4:]
         zeros = [state for state in states if state is not None and is_zeros(state)]
         need(zeros, f"no initial state of {node.op_type} is all zeros")
-        if node.op_type == "GRU":
-            is_static = all(isinstance(size, int) for size in shape(zeros[0]))
-            need(not is_static, "OpenCV 4 loads a GRU of fixed sizes only with its initial state")
         kept = [None if state in zeros else state for state in states]
         return op.remake(
             node, x, w, r, *bias_and_lengths, *kept, *peepholes, outputs=len(node.outputs)

@@ -43,7 +43,7 @@ class ConvertToFloat16(
             require_ir_version(model, 4)
         context.refresh()
         editor.tidy()
-        for node in precision.halved:
+        for node in precision.halved if context.target.is_portable else ():
             if node.op_type == "Gemm" and not node.domain and node.graph is not None:
                 context.rewrite(node, functools.partial(_with_separate_bias, node))
         if editor.count:

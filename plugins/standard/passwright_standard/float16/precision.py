@@ -12,6 +12,7 @@ from passwright_standard.float16.measuring import Measurements
 from passwright_standard.float16.offsets import has_large_offset
 from passwright_standard.float16.risks import Risks, stored
 from passwright_standard.float16.sensitivity import EXACT_INPUTS, sensitive_nodes
+from passwright_standard.portability import stays_float32
 
 _TINY_EPSILON = 1e-6
 _QUANTIZATION = Trait.QUANTIZES | Trait.DEQUANTIZES | Trait.QUANTIZED
@@ -118,8 +119,7 @@ class Precision:
         # Runtimes recognize a quantized operator by the nodes right beside it.
         if any(map(_is_quantization, [node, *node.predecessors(), *node.successors()])):
             return False
-        # tract scales a Gemm in float32, and then refuses the result's type.
-        if op == "Gemm" and (context.attr(node, "alpha"), context.attr(node, "beta")) != (1, 1):
+        if stays_float32(node, context):
             return False
         # onnxruntime loads a Scatter that reduces in float16, and then fails to run it.
         return not op.startswith("Scatter") or context.attr(node, "reduction") in (None, "none")

@@ -33,11 +33,10 @@ from passwright_standard._common.numerics import (
     wide,
 )
 from passwright_standard._common.patterns import any_with
-from passwright_standard._common.runtime_limits import need_portable_where
 from passwright_standard._common.views import BINARY, UNARY
+from passwright_standard.portability import need_common_fill
 
 _COPIES = any_with(Trait.MOVES_DATA, but=["Concat", "Identity", "Split"])
-_FILL_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 
 
 class SimplifyArithmetic(
@@ -142,7 +141,7 @@ class SimplifyArithmetic(
         result = const(op.remake(node, *before, op.constant(number), *after))
         if result is None:
             raise Refusal(f"{node.op_type} cannot be computed safely")
-        need(result.dtype in _FILL_TYPES, f"not every runtime fills a tensor with {result.dtype}")
+        need_common_fill(result.value)
         return op.ConstantOfShape(sizes, value=result.numpy().reshape(1))
 
     @rule(f"node = Cast(copy := {_COPIES}(x, *rest, **_), **_)")
@@ -150,7 +149,7 @@ class SimplifyArithmetic(
         self, op: Builder, node: ir.Node, copy: ir.Node, x: Value, rest: list[Value | None]
     ) -> Value:
         """Cast(Expand(c, sizes)) → Expand(Cast(c), sizes), and the like for any copy of a fill"""
-        need(dtype(node.outputs[0]) in _FILL_TYPES, "not every runtime copies Cast's type")
+        need_common_fill(node.outputs[0])
         need(_repeats_constant(copy) or _is_fill(x), f"{copy.op_type} does not copy a fill")
         cast = op.remake(node, x)
         need(const(cast) or not const(x), "Cast cannot be computed safely")
@@ -236,8 +235,7 @@ class RewriteWhere(
 ):
     """Swap the branches of a Where instead of negating its condition."""
 
-    @rule("y = Where(Not(condition), a, b)")
-    def swap(self, op: Builder, y: Value, condition: Value, a: Value, b: Value) -> Value:
+    @rule("Where(Not(condition), a, b)")
+    def swap(self, op: Builder, condition: Value, a: Value, b: Value) -> Value:
         """Where(Not(c), a, b) → Where(c, b, a)"""
-        need_portable_where(b, a, y)
         return op.Where(condition, b, a)

@@ -16,7 +16,7 @@ from passwright_standard._common.numerics import (
     term_of,
     wide,
 )
-from passwright_standard._common.runtime_limits import need_gemm_with_bias, need_no_gelu
+from passwright_standard._common.runtime_limits import need_no_gelu
 from passwright_standard.folding.tied_weights import may_be_tied
 
 _TIED = "MatMul's weights are an embedding's, which is stored once"
@@ -60,8 +60,7 @@ def _followed_by(
         weights = scaled(op, w, factor.reshape(factor.shape + (1,) * (w.ndim - 2)))
         bias = None if bias is None else bias * scale
     if shift is not None:
-        if b is None and layer.op_type in ("Gemm", "MatMul"):
-            need_gemm_with_bias(w.value)
+        need(w.dtype.kind == "f", "runtimes have Gemm only for floats")
         bias = shift if bias is None else bias + shift
     operands = x, weights, None if bias is None else narrow(bias, w)
     if layer.op_type == "MatMul":

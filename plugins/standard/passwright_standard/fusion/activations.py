@@ -9,7 +9,6 @@ from passwright import (
     Builder,
     Const,
     RulePass,
-    Trait,
     Value,
     axis,
     dtype,
@@ -17,8 +16,8 @@ from passwright import (
     need,
     rank,
     rule,
-    traits,
 )
+from passwright_standard.portability import need_to_gate_only
 
 # Exporters round their constants in several ways, all far below what single precision shows.
 ROUNDING = 1e-6
@@ -92,7 +91,7 @@ class FuseHardSigmoid(
     def hard_sigmoid(self, op: Builder, gate: Value, x: Value) -> Value:
         """Clip(x + 3, 0, 6) / 6 → HardSigmoid(x)"""
         need_single_or_half(x)
-        _need_to_gate_only(gate, x)
+        need_to_gate_only(gate, x)
         return op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
     @rule(
@@ -112,7 +111,7 @@ class FuseHardSigmoid(
         need_single_or_half(x)
         need(is_scalar(alpha, x) and is_scalar(beta, x), "a constant is not one number")
         if math.isclose(alpha.item(), 1 / 6, rel_tol=1e-3):
-            _need_to_gate_only(gate, x)
+            need_to_gate_only(gate, x)
         return op.HardSigmoid(x, alpha=alpha.item(), beta=beta.item())
 
     @rule(f"Mul(x, HardSigmoid(x, alpha={1 / 6}, beta=0.5))", tolerance=1e-5, rounds=True)
@@ -129,19 +128,6 @@ class FuseHardSigmoid(
         """x * HardSigmoid(x) → HardSigmoid(x) * x, which Qualcomm's NPU computes correctly"""
         need(mul.inputs[0] is x, "the gate is Mul's first operand already")
         return op.Mul(gate, x)
-
-
-def _need_to_gate_only(gate: Value, x: Value) -> None:
-    """OpenCV takes any Mul of HardSigmoid(x, alpha=1/6) for HardSwish(x), even one by y."""
-    pending = [gate]
-    while pending:
-        value = pending.pop()
-        for user, index in value.uses():
-            is_other_product = user.op_type == "Mul" and x not in user.inputs
-            need(not is_other_product, "OpenCV would take the gate of another value for HardSwish")
-            # Later passes may remove a node that only moves the gate.
-            if index == 0 and Trait.MOVES_DATA in traits(user):
-                pending += user.outputs
 
 
 def _halved(gate: str) -> str:

@@ -20,7 +20,7 @@ from passwright import (
     rule,
     shape,
 )
-from passwright_standard._common.runtime_limits import is_dequantized, need_gemm_with_bias
+from passwright_standard._common.runtime_limits import is_dequantized
 from passwright_standard._common.views import VIEW, viewed
 
 # An equation such as bij,bjk->bik. The second operand may lack the batch.
@@ -53,14 +53,9 @@ class FuseMatmulAddBiasIntoGemm(
 
 def _need_bias(product: Value, b: Value) -> None:
     """Refuse unless Gemm can add `b` to this product."""
-    need_gemm_with_bias(product)
+    need(dtype(product).kind == "f", "runtimes have Gemm only for floats")
     fits = all(size in (1, full) for size, full in zip(shape(b)[::-1], shape(product)[::-1]))
     need(rank(b) <= 2 and fits, "the bias may be larger than the product")
-    # OpenCV 4 gives wrong values where Gemm broadcasts a matrix that is not constant.
-    need(
-        const(b) or rank(b) < 2 or shape(b) == shape(product),
-        "Gemm would broadcast a computed matrix",
-    )
 
 
 class FuseTransposeIntoGemm(

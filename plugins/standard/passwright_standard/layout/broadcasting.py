@@ -4,10 +4,8 @@ import onnx_ir as ir
 
 from passwright import Builder, RulePass, Trait, Value, dtype, fact, need, rule, shape
 from passwright_standard._common.patterns import any_with
-from passwright_standard._common.runtime_limits import is_single, need_portable_where
 
-# PRelu broadcasts only its slope, and MNN 3.6 gets a Sum or a Mean that broadcasts wrong.
-_BROADCASTS = any_with(Trait.ELEMENTWISE, but=["PRelu", "Sum", "Mean"])
+_BROADCASTS = any_with(Trait.ELEMENTWISE, but=["PRelu"])  # which broadcasts only its slope
 _MAY_BE_UNIFORM = """(ConstantOfShape | Expand | Where | Cast | Unsqueeze | Not | And
     | Equal | Less | LessOrEqual | Greater | GreaterOrEqual)"""
 
@@ -26,8 +24,6 @@ class EliminateExpandBeforeBroadcast(
         self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
     ) -> Value:
         """Add(Expand(x), y) → Add(x, y), and the like for every operator that broadcasts"""
-        if node.op_type == "Where" and before:
-            need(is_single(x), "Where would broadcast a branch, which MNN may get wrong")
         return _remade(op, node, [*before, x, *after])
 
     @rule(
@@ -49,11 +45,4 @@ def _remade(op: Builder, node: ir.Node, operands: list[Value]) -> Value:
     """The node on smaller operands, if it still gives the same shape."""
     result: Value = op.remake(node, *operands)
     need(shape(result) == shape(node.outputs[0]), "the other operands do not give the full shape")
-    if node.op_type == "Where":
-        need_portable_where(operands[1], operands[2], result)
-    else:
-        need(
-            len(operands) <= 2,
-            f"{node.op_type} would broadcast three operands, which MNN gets wrong",
-        )
     return result

@@ -47,10 +47,32 @@ class FusePadIntoConv(
 class FusePadIntoPool(
     RulePass, name="fuse_pad_into_pool", stage="simplify", kind="fuse", improves="both"
 ):
-    """Let a MaxPool do the padding that precedes it.
+    """Let a pool do the padding that precedes it. An AveragePool needs a runtime's target."""
 
-    An AveragePool keeps its Pad: OpenCV 4 and MNN get one that counts its own padding wrong.
-    """
+    @rule(
+        """
+        pool = AveragePool(Pad(x, pads, fill, axes), kernel_shape=kernel, strides=_, pads=own,
+                           auto_pad=auto, count_include_pad=counts)
+        """
+    )
+    def counted(
+        self,
+        op: Builder,
+        pool: ir.Node,
+        x: Value,
+        pads: list[int],
+        fill: float | None,
+        axes: list[int] | None,
+        kernel: list[int],
+        own: list[int] | None,
+        auto: str,
+        counts: int,
+    ) -> Value:
+        """AveragePool(Pad(x, zeros)) → AveragePool(x, pads, count_include_pad=1)"""
+        need(not fill, "Pad's value is not 0")
+        need(counts or not any(own or ()), "AveragePool has padding that it does not count")
+        total = _pool_pads(x, kernel, _total_pads(x, pads, axes, own, auto))
+        return op.remake(pool, x, pads=total, auto_pad=None, count_include_pad=1)
 
     @rule(
         """
@@ -74,11 +96,7 @@ class FusePadIntoPool(
     ) -> Value:
         """MaxPool(Pad(x, a value that is never the maximum)) → MaxPool(x, pads)"""
         _need_only_windows(padded)
-        total = _total_pads(x, pads, axes, own, auto)
-        need(
-            all(pad < size for pad, size in zip(total, kernel * 2)), "a window would be all padding"
-        )
-        need(all(at_least(size, 1) for size in shape(x)[1:]), "Pad's input may be empty")
+        total = _pool_pads(x, kernel, _total_pads(x, pads, axes, own, auto))
         source = x.producer()
         is_rectified = source is not None and (source.domain, source.op_type) == ("", "Relu")
         need(
@@ -87,6 +105,12 @@ class FusePadIntoPool(
         )
         need(len(pool.outputs) == 1, "MaxPool's indices would change")
         return op.remake(pool, x, pads=total, auto_pad=None)
+
+
+def _pool_pads(x: Value, kernel: list[int], pads: list[int]) -> list[int]:
+    need(all(pad < size for pad, size in zip(pads, kernel * 2)), "a window would be all padding")
+    need(all(at_least(size, 1) for size in shape(x)[1:]), "Pad's input may be empty")
+    return pads
 
 
 def _need_only_windows(padded: Value) -> None:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from passwright import (
     Builder,
+    Const,
     Value,
     attr,
     axis,
@@ -187,6 +188,15 @@ def scalar_condition(op: Builder, node: ir.Node, condition: Value) -> Sequence[V
     return op.If(reshaped(op, condition, []), **branches, outputs=len(node.outputs))
 
 
+@rule("Expand(numbers, sizes)")
+def wide_fill(op: Builder, numbers: Const, sizes: Value) -> Value:
+    """Expand(a constant of 8 or 16 bits) → Cast(Expand(the same in 32 bits))"""
+    _need_operator(op, "Expand")
+    need(numbers.dtype.kind in "fiu" and numbers.dtype.itemsize < 4, "Expand's type is not narrow")
+    wide = numbers.numpy().astype(np.float32 if numbers.dtype.kind == "f" else np.int32)
+    return op.Cast(op.Expand(wide, sizes), to=numbers.dtype)
+
+
 @rule("Mul(x, x)")
 def integer_square(op: Builder, x: Value) -> Value:
     """x * x → x * (x + 1) - x, for integers"""
@@ -208,6 +218,7 @@ DECOMPOSITIONS = [
     one_hot,
     nonzero_test,
     last_extreme,
+    wide_fill,
     scalar_condition,
     integer_square,
 ]
