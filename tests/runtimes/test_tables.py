@@ -1,9 +1,7 @@
 """Each entry of a target's tables stands for a fault that the real runtime shows."""
 
-import ast
 import functools
 import importlib
-import inspect
 import re
 
 import onnx_ir as ir
@@ -18,6 +16,7 @@ from passwright._run.legality import Legality
 from passwright._runtime.process import process_for
 from passwright._targets.support import support_of
 from passwright.testing import probe, probe_cases
+from tools import runtime_reference
 
 pytestmark = pytest.mark.slow
 
@@ -98,7 +97,7 @@ REPLACED = {
 REFUSED = {
     "openvino": ["Mul by a large integer"],
     "opencv": [],
-    "tract": [],
+    "tract": [f"{op} to sizes from the data" for op in ("Reshape", "Expand", "ConstantOfShape")],
     "mnn": [
         *("BitwiseAnd(x, n) of integers", "Mod of floats", "Mul by a large integer"),
         "MaxPool with strides and dilations = [2, 2]",
@@ -131,12 +130,14 @@ def objections(name, target):
 
 def stated_reasons(module):
     """A regular expression for the reason in each call of `need`."""
-    for call in ast.walk(ast.parse(inspect.getsource(module))):
-        if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "need":
-            parts = getattr(call.args[1], "values", [call.args[1]])
-            yield "".join(
-                re.escape(p.value) if isinstance(p, ast.Constant) else r"\w+" for p in parts
-            )
+    return [
+        re.escape(why).replace("BLANK", r"\w+")
+        for why in runtime_reference.reasons(module, "BLANK")
+    ]
+
+
+def test_the_page_of_faults_is_fresh():
+    assert runtime_reference.PAGE.read_text(encoding="utf-8") == runtime_reference.render()
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

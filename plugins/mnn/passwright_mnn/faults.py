@@ -142,7 +142,7 @@ def plain_resize(node: Node) -> None:
     is_centred = "half_pixel" in (attr(node, "coordinate_transformation_mode") or "")
     if mode == "nearest":
         is_right = "ceil" not in rounding and not (is_centred and rounding == "floor")
-        need(is_right, f"MNN rounds otherwise than Resize's nearest_mode {rounding}")
+        need(is_right, "MNN rounds otherwise than some values of nearest_mode ask")
     need(mode != "cubic" or not is_centred, "MNN's cubic Resize shifts the pixels")
     is_usual = attr(node, "cubic_coeff_a") == -0.75 and not attr(node, "exclude_outside")
     need(mode != "cubic" or is_usual, "MNN ignores cubic_coeff_a and exclude_outside")

@@ -37,6 +37,20 @@ def indices_from_front(node: Node) -> None:
     need(min(bounds(indices) or [-1]) >= 0, f"tract's {node.op_type} has no negative indices")
 
 
+def sizes_from_shapes(node: Node) -> None:
+    pending, seen = [node.inputs[-1]], set()
+    while pending:
+        value = pending.pop()
+        if value is None or value in seen or const(value) or fact(value).content:
+            continue
+        seen.add(value)
+        source = value.producer()
+        is_data = source is None and fact(value).dtype  # a function's input may be a shape
+        need(not is_data, f"tract's {node.op_type} takes no sizes that depend on the data")
+        if source is not None and source.op_type not in ("Shape", "Size"):
+            pending += source.inputs
+
+
 def plain_in_float16(node: Node) -> None:
     is_plain = len(inputs(node)) == 2 and attr(node, "alpha") == 1
     is_half = fact(node.outputs[0]).dtype == DataType.FLOAT16
@@ -72,6 +86,7 @@ CONDITIONS = {
     "Pad": plain_pad,
     "GatherND | ScatterND": indices_from_front,
     "Gemm": plain_in_float16,
+    "Reshape | Expand | ConstantOfShape": sizes_from_shapes,
     "Mul | Pow": no_square_of_longs,
     "Resize": corners_by_sizes,
 }
