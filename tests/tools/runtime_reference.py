@@ -15,7 +15,7 @@ exact conditions.
 """
 
 
-def reasons(code, blank="operator"):
+def reasons(code, blank):
     """The reason in each call of `need`, with `blank` for the parts that are computed."""
     for call in ast.walk(ast.parse(inspect.getsource(code))):
         if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "need":
@@ -28,7 +28,8 @@ def render():
     for name, title in RUNTIMES.items():
         target = importlib.import_module(f"passwright_{name}").TARGET
         rows = {key: [reason] for key, reason in target.avoids.items()}
-        rows |= {key: list(reasons(check)) for key, check in target.conditions.items()}
+        for key, check in target.conditions.items():
+            rows[key] = list(reasons(check, "node" if "|" in key else key))
         lines += [f"## {title}\n", "| Operators | Fault |", "|---|---|"]
         lines += [
             f"| {key.replace(' | ', ', ')} | {'. '.join(rows[key])} |" for key in sorted(rows)

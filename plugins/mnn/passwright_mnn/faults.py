@@ -166,7 +166,7 @@ def stated_axis(node: Node) -> None:
 
 
 def axes_as_attribute(node: Node) -> None:
-    need("axes" in node.attributes, f"MNN reads {node.op_type}'s axes only from an attribute")
+    need("axes" in node.attributes, f"MNN reads a {node.op_type}'s axes only as an attribute")
 
 
 def plain_pad(node: Node) -> None:
@@ -184,7 +184,7 @@ def equal_or_stated_parts(node: Node) -> None:
 
 def plain_indices(node: Node) -> None:
     x, indices, *_ = _given(node)
-    need(attr(node, "reduction") in (None, "none"), f"MNN ignores {node.op_type}'s reduction")
+    need(attr(node, "reduction") in (None, "none"), f"MNN ignores a {node.op_type}'s reduction")
     need(min(bounds(indices) or [-1]) >= 0, f"MNN's {node.op_type} has no negative indices")
     if node.op_type == "ScatterND":
         depth = shape(indices)[-1]

@@ -37,9 +37,12 @@ def covering_indices(node: Node) -> None:
 
 def plain_loop(node: Node) -> None:
     body = attr(node, "body")
-    need(len(node.outputs) == len(body.inputs) - 2, "OpenCV stacks a Loop's results wrongly")
-    copies = [n for n in body if n.op_type == "Identity" and n.inputs[0] in body.inputs]
-    need(not copies, "OpenCV refuses a Loop whose body passes an input on")
+    (counter, _, *state), test = body.inputs, body.outputs[0].producer()
+    counts = any(user is not test for user in counter.consumers())
+    need(not (counts and node.outputs[len(state) :]), "OpenCV gives a Loop's counter two axes")
+    is_counted = test is None or not any(x and x.producer() for x in test.inputs)
+    is_output = any(y.is_graph_output() for y in node.outputs[: len(state)])
+    need(not (is_counted and is_output), "OpenCV refuses a counted Loop whose state is an output")
 
 
 def of_image_or_view(node: Node) -> None:
