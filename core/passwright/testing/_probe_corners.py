@@ -35,10 +35,11 @@ def _arithmetic() -> Cases:
         nodes = f"s = Shape(x)  c = {op}{node}  i = Cast<to = 5>(x)  t = Concat<axis = 0>(c, i)"
         nodes += "  y = Cast<to = 1>(t)"
         yield f"{op} of int16", graph("float[N,3] x", floats(2), nodes, "int16 k = {3}")
-    sizes = "t = Cast<to = 7>(flag)  n = Max(t, k)"
     for op, operands in ("Reshape", "x, n"), ("Expand", "x, n"), ("ConstantOfShape", "n"):
-        inputs, nodes = "float[4] x, bool[1] flag", f"{sizes}  y = {op}({operands})"
-        yield f"{op} to sizes from the data", graph(inputs, floats(1), nodes, ints("k", 4))
+        nodes = f"n = Where(flag, k, other)  y = {op}({operands})"
+        constants = ints("k", 4), ints("other", -1 if op == "Reshape" else 1)
+        model = graph("float[4] x, bool[1] flag", floats(1), nodes, *constants)
+        yield f"{op} to sizes from the data", model
     inputs = "float16[3,3] x, float16[3] b"
     yield "Gemm of float16", graph(inputs, "float16[3,3]", "Gemm(x, x, b)")
     yield "square of integers", graph("int64[8] x", "int64[8]", "Mul(x, x)")
