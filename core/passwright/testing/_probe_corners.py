@@ -37,8 +37,8 @@ def _arithmetic() -> Cases:
         yield f"{op} of int16", graph("float[N,3] x", floats(2), nodes, "int16 k = {3}")
     for op, operands in ("Reshape", "x, n"), ("Expand", "x, n"), ("ConstantOfShape", "n"):
         nodes = f"n = Where(flag, k, other)  y = {op}({operands})"
-        constants = ints("k", 4), ints("other", -1 if op == "Reshape" else 1)
-        model = graph("float[4] x, bool[1] flag", floats(1), nodes, *constants)
+        constants = ints("k", 1, 4), ints("other", 2, 2 if op == "Reshape" else 4)
+        model = graph("float[4] x, bool[1] flag", floats(2), nodes, *constants)
         yield f"{op} to sizes from the data", model
     inputs = "float16[3,3] x, float16[3] b"
     yield "Gemm of float16", graph(inputs, "float16[3,3]", "Gemm(x, x, b)")

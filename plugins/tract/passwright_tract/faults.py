@@ -41,7 +41,7 @@ def sizes_from_shapes(node: Node) -> None:
     pending, seen = [node.inputs[-1]], set()
     while pending:
         value = pending.pop()
-        if value is None or value in seen or const(value) or fact(value).content:
+        if value is None or value in seen or const(value):
             continue
         seen.add(value)
         source = value.producer()
