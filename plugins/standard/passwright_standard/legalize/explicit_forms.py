@@ -12,7 +12,6 @@ from passwright import (
     Const,
     Value,
     attr,
-    axis,
     dtype,
     inputs,
     need,
@@ -105,17 +104,6 @@ def pad_of_all_axes(op: Builder, node: ir.Node, axes: Value) -> Value:
     return layout.pad(op, SourceNode.matched(node, op.opset))
 
 
-@rule("GatherElements(x, indices, axis=along)")
-def gather_from_part(op: Builder, x: Value, indices: Value, along: int) -> Value:
-    """GatherElements(x, fewer indices) → GatherElements(the part of x that they cover)"""
-    _need_operator(op, "GatherElements")
-    others = [i for i in range(rank(x)) if i != axis(x, along) and shape(x)[i] != shape(indices)[i]]
-    need(others, "GatherElements' indices cover its input")
-    for index in others:  # OpenVINO would remove a Slice here, and then refuse the node
-        x = op.Gather(x, np.arange(static_size(indices, index)), axis=index)
-    return op.GatherElements(x, indices, axis=along)
-
-
 @rule("node = ScatterND(x, indices, updates, **_)")
 def scatter_grid(op: Builder, node: ir.Node, x: Value, indices: Value, updates: Value) -> Value:
     """ScatterND → the same, with its updates in a grid of as many axes as it indexes"""
@@ -123,17 +111,6 @@ def scatter_grid(op: Builder, node: ir.Node, x: Value, indices: Value, updates: 
     added = list(range(static_size(indices, -1) - (rank(indices) - 1)))
     need(added, "ScatterND's updates have an axis for each that it indexes")
     return op.remake(node, x, op.Unsqueeze(indices, added), op.Unsqueeze(updates, added))
-
-
-@rule("node = Split(x, *_, axis=along, **_)")
-def split_without_empty_parts(op: Builder, node: ir.Node, x: Value, along: int) -> list[Value]:
-    """Split(x) → the same without its empty parts, which become Slices"""
-    _need_operator(op, node.op_type)
-    sizes = [shape(part)[along] for part in node.outputs]
-    kept = [size for size in sizes if size != 0]
-    need(0 < len(kept) < len(sizes), "Split has no empty part, or no other")
-    parts = iter(op.Split(x, kept, axis=along, outputs=len(kept)) if kept[1:] else [x])
-    return [op.Slice(x, [0], [0], [along]) if size == 0 else next(parts) for size in sizes]
 
 
 @rule("MatMul(a, b)")
@@ -211,10 +188,8 @@ DECOMPOSITIONS = [
     stated_pool,
     padded_average,
     pad_of_all_axes,
-    gather_from_part,
     scatter_grid,
     one_way_product,
-    split_without_empty_parts,
     one_hot,
     nonzero_test,
     last_extreme,

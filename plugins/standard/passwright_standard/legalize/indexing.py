@@ -128,7 +128,7 @@ def _assigned(
 @rule("node = Split(x, *_, axis=along, **_)")
 def split(op: Builder, node: ir.Node, x: Value, along: int) -> list[Value]:
     """Split(x) → a Slice for each part"""
-    lengths = [static_size(part, along) for part in node.outputs]
+    lengths = [0 if shape(y)[along] == 0 else static_size(y, along) for y in node.outputs]
     edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return [op.Slice(x, [start], [end], [along]) for start, end in edges]
 

@@ -11,7 +11,6 @@ from passwright import (
     Builder,
     Const,
     Value,
-    axis,
     const,
     dtype,
     fact,
@@ -122,23 +121,6 @@ def dynamic_quantization(op: Builder, x: Value) -> list[Value]:
     return [op.Cast(codes, to=ir.DataType.UINT8), scale, op.Cast(zero, to=ir.DataType.UINT8)]
 
 
-@rule("codes = QuantizeLinear(x, scale, zero, axis=along)")
-def quantization(
-    op: Builder, x: Value, codes: Value, scale: Value, zero: Value | None, along: int | None
-) -> Value:
-    """QuantizeLinear(x) → Cast(Clip(Round(x / scale) + zero point))"""
-    need(dtype(codes).kind in "iu", "the quantized numbers are not integers of 8 bits or more")
-    need(dtype(x) == dtype(scale) == np.float32, "QuantizeLinear's input is not float32")
-    trailing_axes = rank(x) - 1 - axis(x, 1 if along is None else along) if rank(scale) else 0
-    whole = op.Round(op.Div(x, _along_axis(op, scale, trailing_axes)))
-    if zero is not None:
-        whole = op.Add(whole, _along_axis(op, op.Cast(zero, to=_FLOAT), trailing_axes))
-    limits = np.iinfo(dtype(codes))
-    if limits.bits > 8:
-        need_float32("codes of 16 bits")
-    return op.Cast(op.Clip(whole, limits.min, limits.max), to=dtype(codes))
-
-
 @rule("node = (QLinearConv | QLinearMatMul)(x, sx, zx, w, sw, zw, sy, zy, *biases, **attrs)")
 def quantized_layer(
     op: Builder,
@@ -181,7 +163,6 @@ def running_count(
 
 
 DECOMPOSITIONS = [
-    quantization,
     quantized_layer,
     running_count,
     dynamic_quantization,

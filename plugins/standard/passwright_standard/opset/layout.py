@@ -15,11 +15,6 @@ _END = 2**63 - 1
 _NEEDS_ALLOWZERO = "Reshape makes an empty tensor, which needs opset 14's allowzero"
 
 
-def _sizes_of(op: Builder, x: Value, start: int, end: int | None) -> Value:
-    """Part of a shape, in a form that every opset has."""
-    return op.Slice(op.Shape(x), [start], [_END if end is None else end])
-
-
 def _reshaped(op: Builder, x: Value, like: Value) -> Value:
     if op.opset >= 14:
         return op.Reshape(x, op.Shape(like), allowzero=1)
@@ -123,7 +118,9 @@ def reshape(op: Builder, old: SourceNode) -> Any:
 def part_of_shape(op: Builder, old: SourceNode) -> Any:
     """Shape(x, start, end) → Slice(Shape(x), start, end)"""
     start, end = old.attrs.get("start") or 0, old.attrs.get("end")
-    return None if (start, end) == (0, None) else _sizes_of(op, old.inputs[0], start, end)
+    if (start, end) == (0, None):
+        return None
+    return op.Slice(op.Shape(old.inputs[0]), [start], [_END if end is None else end])
 
 
 def pad(op: Builder, old: SourceNode) -> Any:

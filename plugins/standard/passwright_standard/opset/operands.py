@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from passwright import Builder, Value, const, dtype, fact, need, static_size
+from passwright import Builder, Refusal, Value, const, dtype, fact, static_size
 from passwright_standard.opset.source import SourceNode
 
 NONEMPTY = "no dimension is empty"
@@ -19,9 +19,8 @@ def fixed(op: Builder, value: Value | None) -> Value | None:
 
 
 def numbers(op: Builder, value: Value | None, what: str) -> list[Any]:
-    found = const(fixed(op, value))
-    need(found, f"{what} must be constant to convert the node")
-    assert found is not None
+    if (found := const(fixed(op, value))) is None:
+        raise Refusal(f"{what} must be constant to convert the node")
     return found.numpy().reshape(-1).tolist()
 
 
