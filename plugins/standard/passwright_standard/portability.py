@@ -64,6 +64,12 @@ def _is_portable(model: ir.Model, context: Context) -> bool:
     return context.target.is_portable
 
 
+def need_single_branch(x: Value) -> None:
+    """Refuse to leave it to a Where to broadcast `x`."""
+    is_safe = _is_single(x) or not analysis(_is_portable)
+    need(is_safe, "Where would broadcast a branch, which MNN may get wrong")
+
+
 def need_common_fill(x: Value) -> None:
     """Refuse to fill a tensor, or to copy a fill, in the type of `x`."""
     need(dtype(x).kind in "fiub", f"runtimes fill no tensor with {dtype(x)}")

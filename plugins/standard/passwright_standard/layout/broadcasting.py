@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from passwright import Builder, RulePass, Trait, Value, dtype, fact, need, rule, shape
 from passwright_standard._common.patterns import any_with
+from passwright_standard.portability import need_single_branch
 
 _BROADCASTS = any_with(Trait.ELEMENTWISE, but=["PRelu"])  # which broadcasts only its slope
 _MAY_BE_UNIFORM = """(ConstantOfShape | Expand | Where | Cast | Unsqueeze | Not | And
@@ -24,6 +25,8 @@ class EliminateExpandBeforeBroadcast(
         self, op: Builder, node: ir.Node, before: list[Value], x: Value, after: list[Value]
     ) -> Value:
         """Add(Expand(x), y) → Add(x, y), and the like for every operator that broadcasts"""
+        if node.op_type == "Where" and before:
+            need_single_branch(x)
         return _remade(op, node, [*before, x, *after])
 
     @rule(
