@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import passwright
+from passwright.testing import probe_cases
 from passwright_openvino.runtime import OpenVino
 from support import command, normal, operators, proto
 
@@ -47,6 +48,12 @@ def test_a_target_verifies_in_its_own_runtime(runtime, tmp_path):
 def test_a_second_run_changes_nothing(runtime):
     once = passwright.optimize(encoder_layer(), target=runtime)
     assert passwright.optimize(once, target=runtime) == once
+
+
+@pytest.mark.parametrize("choice", [{"opset": 13}, {"avoid": "Gelu"}], ids=str)
+def test_opencv_gets_a_gelu_that_it_loads_without_the_operator(choice):
+    source = proto(probe_cases()["Gelu spelled out"], ir_version=8)
+    assert "Tanh" in operators(passwright.optimize(source, target="opencv", verify=True, **choice))
 
 
 def test_mnn_gets_convolutions_around_a_gelu():

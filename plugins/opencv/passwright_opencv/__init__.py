@@ -10,7 +10,9 @@ TARGET = passwright.Target(
     "opencv",
     "What OpenCV runs correctly and fastest",
     runtime="opencv",
-    # Opset 20 has Gelu. OpenCV crashes as it fuses some spelled-out ones itself.
+    # OpenCV crashes as it fuses some decomposed forms of Gelu. Opset 20 has the operator, and at
+    # an older one a recognized Gelu is written again in a form that OpenCV takes.
+    add=["recognize_gelu"],
     opsets=(20, None),
     avoids=faults.AVOIDS,
     conditions=faults.CONDITIONS,
