@@ -79,7 +79,7 @@ def test_every_recipe_is_close_to_its_layer(kind, tmp_path):
                 found[recipe.name, scheme.signed] = written(context, {layer: recipe}, known, scheme.signed)  # fmt: skip
 
     with_context(source, [{"x": x}], try_all)
-    assert len(found) == 28
+    assert len(found) == 29
     for (name, _), result in found.items():
         error = relative(run(result, x=x)[0], expected)
         assert 1e-4 < error < (0.1 if "blocks4" in name else 0.025), name

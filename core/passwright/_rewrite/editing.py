@@ -43,6 +43,7 @@ class Edit:
         if source is not None:
             self._successors.update(zip(_items(source), _items(self.model), strict=True))
         self._stored: dict[Hashable, ir.Value] = {}
+        self._carrier = Carrier(workspace, self.at_end, self._successors)
         self._graphs = set(walk.graphs(self.model))
         self._latest: Sequence[ir.Node] = ()  # the nodes of the last builder
 
@@ -127,8 +128,7 @@ class Edit:
 
         For a value inside If, Loop or Scan, that is a list with an array for each time it existed.
         """
-        carrier = Carrier(self._workspace, self.at_end, self._successors)
-        return carrier.watch(self._resolve(value), name)
+        return self._carrier.watch(self._resolve(value), name)
 
     def keep_outputs(self, watches: Iterable[Watch]) -> None:
         """Remove all other outputs, and the nodes that only they needed."""

@@ -51,6 +51,7 @@ class Carrier:
     workspace: Workspace
     at_end: Callable[[ir.Graph], contextlib.AbstractContextManager[Builder]]
     successors: MutableMapping[Any, Any]
+    owners: dict[ir.Graph, ir.Node] = dataclasses.field(default_factory=dict)
 
     def watch(self, value: ir.Value, name: str) -> Watch:
         main = self.workspace.model.graph
@@ -71,8 +72,9 @@ class Carrier:
         main = self.workspace.model.graph
         ways = {"If": self._out_of_if, "Loop": self._out_of_loop, "Scan": self._out_of_scan}
         while graph is not main:
-            owners = (node for node in walk.nodes_under(main) if graph in walk.subgraphs(node))
-            owner = next(owners, None)
+            if graph not in self.owners or self.owners[graph].graph is None:
+                self.owners |= {g: n for n in walk.nodes_under(main) for g in walk.subgraphs(n)}
+            owner = self.owners.get(graph)
             if owner is None or walk.operator_name(owner) not in ways:
                 raise ValueError("only values of the main graph, If, Loop and Scan can be watched")
             outer = walk.graph_of(owner)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,9 @@ class Option:
     def error(self) -> float:
         return math.sqrt(self.squared_error)
 
+    def priced(self, price: float) -> float:
+        return self.cost + price * self.squared_error
+
     def __add__(self, other: Option) -> Option:
         error, cost = self.squared_error + other.squared_error, self.cost + other.cost
         return Option(self.choice | other.choice, error, cost)
@@ -53,8 +57,13 @@ class Knapsack:
         times: Times,
         usage: Usage,
         fine: float,
+        slack: float = 0,
     ) -> None:
-        """`fine` is the cost of a squared error in class scores."""
+        """`fine` is the cost of a squared error in class scores.
+
+        `slack` is what more exact recipes for the chosen layers may cost, however small the error.
+        """
+        self._slack = slack
         self._found, self._times, self._fine = found, times, fine
         weights = {each.first.weight.value: each.first.weight.nbytes for each in found.outputs}
         self._byte_cost = _SIZE / sum(weights.values())
@@ -112,8 +121,20 @@ class Knapsack:
                 else:
                     low = middle
             self._fill(picks, error**2 - _squared_error(picks), least_price)
+        picks = self._more_exact(picks, least_price) if self._slack else picks
         edges = Option(cost=sum(self._conversion(value, picks) for value in self._sides))
         return sum(picks.values(), edges)
+
+    def _more_exact(self, picks: _Picks, price: float) -> _Picks:
+        limit = sum(option.cost for option in picks.values()) + self._slack
+        for _ in range(24):
+            price *= 1.5
+            priced = functools.partial(Option.priced, price=price)
+            tried = {family: min(self._options[family], key=priced) for family in picks}
+            if sum(option.cost for option in tried.values()) > limit:
+                break
+            picks = min(picks, tried, key=_squared_error)
+        return picks
 
     def _fill(self, picks: _Picks, left: float, price: float) -> None:
         """Spend what is left when the next step of the price would be too large a one."""
@@ -130,9 +151,7 @@ class Knapsack:
                 picks[family], left = option, left - spent
 
     def _at(self, price: float) -> _Picks:
-        def priced(option: Option) -> float:
-            return option.cost + price * option.squared_error
-
+        priced = functools.partial(Option.priced, price=price)
         best = {family: min(each, key=priced) for family, each in self._options.items() if each}
         picks = {family: option for family, option in best.items() if priced(option) < 0}
         # A convolution also pays for each edge between bytes and floats, so neighbours confer.

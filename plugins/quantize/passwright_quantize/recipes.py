@@ -53,6 +53,7 @@ _DYNAMIC = [
     Recipe("uint8", balanced=True, rotated=True, rows=True),
     Recipe("blocks8"),
     Recipe("blocks8", balanced=True),
+    Recipe("blocks8", balanced=True, rotated=True),
 ]
 _STATIC = [Recipe("qdq"), Recipe("qdq", balanced=True)]
 _BLOCKWISE = [

@@ -28,6 +28,7 @@ from passwright_quantize.recipes import FLOAT, TABLE, WEIGHT_BLOCK, Recipe, Sche
 from passwright_quantize.trials import LEAST_PRICE, Trial, Trials
 
 _SCORES_PRICE = 8.0  # class scores that are 10% off must save 8% of the time
+_SLACK_FOR_TEXT = 0.03  # of the time: any error changes some texts, which 8 bits need hardly do
 _NOISE = 1.02  # of a ratio of times; tables alone leave the time as it is, but for this
 _CLEARLY_SMALLER = 0.9
 
@@ -190,9 +191,10 @@ class _Search:
         reason = "no recipe is faster than float on this machine"
         # Relative L2 flatters logits, so what could change their order has a price of its own.
         fine = min(_SCORES_PRICE, LEAST_PRICE / self._goal.budget**2) * (self._goal.metric is None)
+        slack = _SLACK_FOR_TEXT if self._context.decoding and self._goal.scheme.bits == 8 else 0
 
         def attempt(families: Sequence[Family]) -> Trial | None:
-            knapsack = Knapsack(families, found, times, self._usage, fine)
+            knapsack = Knapsack(families, found, times, self._usage, fine, slack)
             return trials.within_budget(knapsack, is_custom=self._goal.metric is not None)
 
         for number, families in enumerate(_retreats(list(found.outputs))):

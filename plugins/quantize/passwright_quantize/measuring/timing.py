@@ -31,7 +31,7 @@ _INTEGER_KERNEL = {"uint8": 0.62, "blocks8": 1.3}  # the others take half
 _PASS_OVER_ELEMENT = 8
 _READING_A_BYTE = 3
 _STARTING_A_NODE = 120_000
-_ZERO_POINTS = 1.03  # on top of their bytes
+_ZERO_POINTS, _UNSIGNED = 1.03, 1.5  # how much longer such a kernel takes for each byte
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,12 +103,13 @@ def _shares(
 
 
 def _first_row(layer: Product, recipe: Recipe | None) -> float:
-    nodes = 0
-    if recipe is not None:
-        balancing = recipe.balanced * (layer.head is None) * (1 if recipe.block_bits else 2)
-        nodes = balancing + 3 * recipe.rotated + 6 * recipe.rows + (not recipe.block_bits)
-    extra = _ZERO_POINTS if recipe and recipe.zeros else 1
-    return _READING_A_BYTE * stored_bytes(layer, recipe) * extra + _STARTING_A_NODE * nodes
+    reading = _READING_A_BYTE * stored_bytes(layer, recipe)
+    if recipe is None:
+        return reading
+    balancing = recipe.balanced * (layer.head is None) * (1 if recipe.block_bits else 2)
+    nodes = balancing + 3 * recipe.rotated + 6 * recipe.rows + (not recipe.block_bits)
+    slowdown = _UNSIGNED if recipe.kernel == "uint8" else _ZERO_POINTS if recipe.zeros else 1
+    return reading * slowdown + _STARTING_A_NODE * nodes
 
 
 def _row(layer: Product, recipe: Recipe | None) -> float:

@@ -17,6 +17,7 @@ from passwright_quantize.layers import Array, Convolution, Layer, Product, Table
 from passwright_quantize.measuring.accuracy import Gauge
 
 _MULTIPLY_ADDS_A_SECOND = 2.5e10
+_LEAST_ROWS = 8  # fewer take as long, since the weights must be read
 
 
 def occurrences(evaluated: Any) -> list[Array]:
@@ -51,6 +52,7 @@ class Usage:
             if len(self._reached) == len(layers):
                 break
         self.seconds *= statistics.mean(sizes.values()) / max(sizes.values())
+        self.seconds *= len(gauge.feeds(places[0]))
 
     def _add(
         self, number: int, place: int | None, shapes: dict[ir.Value, list[tuple[int, ...]]]
@@ -69,7 +71,8 @@ class Usage:
                 self.places += [place] * (place not in self.places)
             if not isinstance(layer, Table):
                 width = layer.width if isinstance(layer, Product) else layer.weight.shape[0]
-                work += sum(map(math.prod, results)) * layer.weight.size / width
+                rows = sum(max(math.prod(shape) / width, _LEAST_ROWS) for shape in results)
+                work += rows * layer.weight.size
         self.seconds = max(self.seconds, work / _MULTIPLY_ADDS_A_SECOND)
 
     def reaches(self, layer: Layer) -> bool:
