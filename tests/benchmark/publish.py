@@ -13,6 +13,7 @@ import device
 import generation
 import mutation
 import quantization
+import rule_mutation
 from chart import chart
 from results import PEERS, RIVALS, TOOLS, Results, known
 from tables import table
@@ -120,7 +121,7 @@ if __name__ == "__main__":
     results = Results(Path(sys.argv[1]))
     ours = summary, by_model, faults, growth, large, machine, headline
     texts = {each.__name__: each(results) for each in ours}
-    for module in (device, generation, mutation, quantization, runtimes):
+    for module in (device, generation, mutation, quantization, rule_mutation, runtimes):
         texts |= module.sections(results.lines)
     for name in ("README.md", "docs/benchmarks.md"):
         fill(ROOT / name, texts)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx.numpy_helper import to_array
 from onnx.reference import ReferenceEvaluator
 
 from passwright._analysis.custom_ops import Operator
@@ -78,7 +79,7 @@ class Comparison:
             for feed, is_exact in self._feeds():
                 with contextlib.suppress(RuntimeFailure):  # of the first model
                     if problem := self._problem(first.run, second.run, feed, is_exact):
-                        self._ask_onnx(result, feed, is_exact)
+                        self._ask_onnx(result, second.run, feed, is_exact)
                         return Mismatch(problem, feed)
         return None
 
@@ -154,16 +155,21 @@ class Comparison:
         with np.errstate(all="ignore"):
             return np.asarray(is_finite & ~(abs(x - y) <= allowed + _NOISE_MARGIN * noise))
 
-    def _ask_onnx(self, result: ir.Model, feed: Feed, is_exact: bool) -> None:
-        """A rule that is right by ONNX's own evaluator is not to blame for onnxruntime's faults."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                first, second = _evaluator(self.instance.model), _evaluator(result)
-                agrees = self._problem(first, second, feed, is_exact) is None
-        except Exception:  # it lacks many operators and forms
-            return
-        if agrees:
-            raise Inconclusive("onnxruntime and ONNX's own evaluator disagree on the rule")
+    def _ask_onnx(self, result: ir.Model, run_result: Run, feed: Feed, is_exact: bool) -> None:
+        """A rule is not to blame for onnxruntime's faults, or for being the more accurate."""
+        model = self.instance.model
+        pairs = {
+            "onnxruntime and ONNX's own evaluator disagree": (_by_onnx(model), _by_onnx(result)),
+            "the generated model rounds too much": (_by_onnx(model, precise=True), run_result),
+        }
+        for doubt, (first, second) in pairs.items():
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    agrees = self._problem(first, second, feed, is_exact) is None
+            except Exception:  # it lacks many operators and forms
+                continue
+            if agrees:
+                raise Inconclusive(doubt)
 
 
 def declare_outputs(model: ir.Model, outputs: Mapping[str, Any]) -> None:
@@ -181,9 +187,25 @@ def _is_standard(model: ir.Model) -> bool:
     return not any(model.opset_imports)  # the standard domain is ""
 
 
-def _evaluator(model: ir.Model) -> Run:
-    evaluator = ReferenceEvaluator(protos.to_proto(model))
-    return lambda feed: dict(zip(evaluator.output_names, evaluator.run(None, dict(feed))))
+def _by_onnx(model: ir.Model, *, precise: bool = False) -> Run:
+    """With `precise`, it computes in float64 wherever the model's own numbers are float32."""
+
+    def widened(array: Array) -> Array:
+        return _wide(array) if precise and array.dtype == np.float32 else array
+
+    def run(feed: Feed) -> Mapping[str, Any]:
+        proto = protos.to_proto(model)
+        constants = {each.name: to_array(each) for each in proto.graph.initializer}
+        given = {name: widened(array) for name, array in {**constants, **feed}.items()}
+        outputs = zip(model.graph.outputs, ReferenceEvaluator(proto).run(None, given))
+        return {
+            value.name or "": np.asarray(data, value.dtype.numpy())
+            if precise and value.dtype
+            else data
+            for value, data in outputs
+        }
+
+    return run
 
 
 def _wide(array: Array) -> Array:

@@ -13,13 +13,18 @@ _RANGE = 1 << 20
 class Draws:
     """Each choice has a key. Its first option is the simplest, and without `rng` it is taken."""
 
-    def __init__(self, rng: random.Random | None, numbers: Mapping[Hashable, int] = {}) -> None:
-        self._rng, self._numbers = rng, dict(numbers)
+    def __init__(
+        self, rng: random.Random | None, numbers: Mapping[Hashable, int] = {}, plainness: float = 0
+    ) -> None:
+        """`plainness` is the share of the choices that are left at their simplest."""
+        self._rng, self._numbers, self._plainness = rng, dict(numbers), plainness
         self._used: dict[Hashable, int] = {}  # each key, with the option that was taken
 
     def number(self, key: Hashable, count: int = _RANGE) -> int:
         if key not in self._numbers:
-            self._numbers[key] = self._rng.randrange(_RANGE) if self._rng else 0
+            self._numbers[key] = 0
+            if self._rng and self._rng.random() >= self._plainness:
+                self._numbers[key] = self._rng.randrange(_RANGE)
         self._used[key] = self._numbers[key] % count
         return self._used[key]
 

@@ -62,7 +62,7 @@ class Search:
     def run(self, effort: float) -> Counterexample | None:
         attempts, comparisons, runs = round(_ATTEMPTS * effort), round(_COMPARISONS * effort), 0
         for attempt in range(attempts * _PATIENCE):
-            if attempt >= attempts and len(self.passed) >= comparisons / 4:
+            if attempt >= attempts and len(self.passed) >= comparisons / 2:
                 break
             draws = self._next_draws()
             if (found := self._fire(draws)) is None:
@@ -89,7 +89,7 @@ class Search:
 
     def _next_draws(self) -> Draws:
         if not self._kept or self._rng.random() < 0.2:
-            return Draws(self._rng)
+            return Draws(self._rng, plainness=self._rng.choice([0, 0, 0.5, 0.8]))
         contenders = self._rng.choices(self._kept, k=self._rng.choice([1, 3, 6]))
         return max(contenders, key=lambda each: each[0])[1].mutated(self._rng)
 

@@ -32,6 +32,9 @@ _ANY_OPERATOR = (
 class Site:
     def __init__(self, draft: Draft, call: Call, want: Want, outputs: int) -> None:
         self._draft, self._call = draft, call
+        # Many rules want the nodes of one operator to agree, which they seldom would by chance.
+        is_alike = draft.draws.pick("alike", (False, False, True))
+        self._owner = call.operators if is_alike else call
         self.op, self.vocabulary = draft.op, draft.generator.vocabulary
         self.operator = self.pick("operator", call.operators or _ANY_OPERATOR)
         self.name = self.operator.rpartition("::")[2]
@@ -52,7 +55,7 @@ class Site:
         return versions[max(versions)] if versions else None
 
     def pick(self, key: Hashable, options: Sequence[_T]) -> _T:
-        return self._draft.draws.pick((self._call, key), options)
+        return self._draft.draws.pick((self._owner, key), options)
 
     def flag(self, key: Hashable) -> bool:
         return self.pick(key, (False, True))

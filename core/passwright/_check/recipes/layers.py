@@ -31,7 +31,7 @@ def _product_operands(site: Site, types: Sequence[object], place: int) -> int:
     a = left or site.operand(0, (*front, depth), types[0])
     site.operands[0], depth = a, a.shape[-1]
     batch = site.pick(
-        "batch", [(), a.shape[:-2], a.shape[:-2], (), (1,) * len(a.shape[:-2]), (2, *a.shape[:-2])]
+        "batch", [a.shape[:-2], (), a.shape[:-2], (), (1,) * len(a.shape[:-2]), (2, *a.shape[:-2])]
     )
     is_vector = site.pick("vector", [False] * 9 + [True])
     shape = (depth,) if is_vector else (*batch, depth, columns)

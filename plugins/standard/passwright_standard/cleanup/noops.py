@@ -10,6 +10,7 @@ from passwright import (
     Const,
     RulePass,
     Value,
+    assume,
     axis,
     dtype,
     fact,
@@ -316,13 +317,17 @@ class EliminateNopMonotoneArgmax(_Nop, name="eliminate_nop_monotone_argmax"):
     those then wins, where without it the true extreme does.
     """
 
+    _NO_TIES = "the function before an ArgMax or ArgMin rounds no two candidates to one value"
+
     @rule("node = (ArgMax | ArgMin)((Exp | Sigmoid | Tanh)(x), **_)")
     def increasing(self, op: Builder, node: ir.Node, x: Value) -> Value:
         """ArgMax(Exp(x)) → ArgMax(x), and the like for Sigmoid and Tanh"""
+        assume(self._NO_TIES)
         return op.remake(node, x)
 
     @rule("node = (ArgMax | ArgMin)((Softmax | LogSoftmax)(x, axis=over), axis=along, **_)")
     def softmax(self, op: Builder, node: ir.Node, x: Value, over: int, along: int) -> Value:
         """ArgMax(Softmax(x)) → ArgMax(x)"""
         need(axis(x, over) == axis(x, along), f"Softmax's and {node.op_type}'s axes differ")
+        assume(self._NO_TIES)
         return op.remake(node, x)
