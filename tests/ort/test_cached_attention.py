@@ -209,3 +209,31 @@ def test_a_mask_of_the_new_tokens_alone_does_not_tell_the_length_of_the_past():
     )
     feeds = feeds_with(lambda batch, new, total: {"mask": normal(batch, new)})
     assert IN_PLACE not in metadata(optimized(original, feeds, target="ort"))
+
+
+def test_one_input_for_keys_and_values_may_start_empty():
+    original = proto(
+        """g (float[B,2,S,8] x, float[2,B,2,P,8] past) => (float[B,2,S,8] y, bool is_first)
+        <int64 zero = {0}, int64 one = {1}, int64 three = {3}>
+        { past_k = Gather(past, zero)  past_v = Gather(past, one)
+          k = Concat<axis=2>(past_k, x)  v = Concat<axis=2>(past_v, x)
+          turned = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(x, turned)  p = Softmax(s)
+          y = MatMul(p, v)  sizes = Shape(past)  n = Gather(sizes, three)  is_first = Equal(n, zero) }"""
+    )
+    feeds = [{"x": normal(2, 2, 3, 8), "past": normal(2, 2, 2, past, 8)} for past in (0, 4)]
+    optimized(original, feeds, target="ort")
+
+
+@pytest.mark.parametrize(
+    ("release", "any_batch", "kernel"),
+    [
+        ("1.23.2", False, "MultiHeadAttention"),
+        ("1.31", True, "MultiHeadAttention"),
+        ("1.30", False, "GroupQueryAttention"),
+    ],
+)
+def test_the_result_suits_the_release_that_is_to_run_it(release, any_batch, kernel):
+    settings = {"release": release, "any_batch": any_batch}
+    settings = {f"ort.fuse_cached_attention.{name}": value for name, value in settings.items()}
+    original = Block("guarded", shared=2, cache=True).proto()
+    assert kernel in operators(passwright.optimize(original, target="ort", settings=settings))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from passwright._ir import walk
+from passwright._ir.traits import Trait, known_traits
+from passwright._shapes.inference import Shapes
 
 DECLARED_STATE = "passwright.state"  # in `graph.meta`
 _COPIES = ("Identity", "Cast", "CastLike")
@@ -25,11 +27,11 @@ class State(NamedTuple):
 
     input: str
     output: str | None
-    """None if the caller puts the next step's input together itself."""
+    """None if no single output is known to hold it."""
     axis: int
 
 
-def state_of(model: ir.Model) -> Sequence[State]:
+def state_of(model: ir.Model, shapes: Callable[[], Shapes]) -> Sequence[State]:
     """What the folder's conventions declare, and every other input that the model appends to."""
     inputs = {value.name: value for value in model.graph.inputs}
     outputs = {value.name for value in model.graph.outputs}
@@ -45,6 +47,8 @@ def state_of(model: ir.Model) -> Sequence[State]:
             for longer, axis in _appended(value):
                 output = next(_outputs_holding(longer, model.graph, holders), None)
                 state.append(State(name, output, axis % len(value.shape)))
+            if not state or state[-1].input != name:
+                state += [State(name, None, axis) for axis in _growing_in_parts(value, shapes)]
     return list(dict.fromkeys(state))
 
 
@@ -60,6 +64,23 @@ def _appended(value: ir.Value) -> Iterator[tuple[ir.Value | None, int]]:
                 yield node.outputs[0], axis
             elif (place := _CACHES.get(name, {}).get(index)) is not None:
                 yield (node.outputs[place] if place < len(node.outputs) else None), _CACHE_AXIS
+
+
+def _growing_in_parts(value: ir.Value, shapes: Callable[[], Shapes]) -> Iterator[int]:
+    """The dynamic axes along which parts of it grow, as when one input holds keys and values."""
+    pending, seen = [value], {value}
+    while pending:
+        part = pending.pop()
+        for node, index in part.uses():
+            name = walk.operator_name(node)
+            if name == "Concat" and (axis := node.attributes.get_int("axis")) is not None:
+                lengths = (shapes()[part].shape or ())[axis:][:1]
+                for place, size in enumerate(shapes()[value].shape or ()):
+                    if not isinstance(size, int) and size in lengths:
+                        yield place
+            elif index == 0 and (name in _COPIES or Trait.MOVES_DATA in known_traits(name)):
+                pending += [each for each in node.outputs if each not in seen]
+                seen.update(node.outputs)
 
 
 def _outputs_holding(

@@ -223,7 +223,7 @@ class SizeChooser:
         outputs = {value.name: self._shape(value) for value in graph.outputs}
         grown = [
             dim
-            for state in state_of(self._workspace.model)
+            for state in state_of(self._workspace.model, lambda: self._workspace.shapes)
             for dim in outputs.get(state.output, ())[state.axis : state.axis + 1]
             if not isinstance(dim, int) and dims.symbols_in(dim) <= others
         ]

@@ -246,7 +246,7 @@ class Context:
     @property
     def state(self) -> Sequence[State]:
         """The inputs that the model's outputs feed at the next step, such as a key/value cache."""
-        return state_of(self._workspace.model)
+        return state_of(self._workspace.model, lambda: self._workspace.shapes)
 
     @property
     def decoding(self) -> Decoding | None:
