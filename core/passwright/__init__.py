@@ -23,10 +23,13 @@ from passwright._api.verification_error import VerificationError
 from passwright._debug.bisection import Blame
 from passwright._debug.explanation import Finding
 from passwright._device_ops.declaration import kernel
-from passwright._device_ops.signature import NHWC, Attrs
+from passwright._device_ops.groups import QDQ, group
+from passwright._device_ops.layouts import NHWC, Blocked
+from passwright._device_ops.signature import Attrs
 from passwright._folding.evaluation import FOLDED_FROM_KEY
 from passwright._io.loading import load
 from passwright._io.saving import save
+from passwright._io.side_files import SideFile
 from passwright._ir.axes import Axes
 from passwright._ir.const import Const
 from passwright._ir.traits import Trait, operators_with
@@ -92,9 +95,11 @@ __version__ = "0.3.0"
 __all__ = [
     "FOLDED_FROM_KEY",
     "NHWC",
+    "QDQ",
     "Attrs",
     "Axes",
     "Blame",
+    "Blocked",
     "Builder",
     "CombinedTarget",
     "Const",
@@ -131,6 +136,7 @@ __all__ = [
     "Runtime",
     "RuntimeFailure",
     "Session",
+    "SideFile",
     "State",
     "Target",
     "Trait",
@@ -162,6 +168,7 @@ __all__ = [
     "fact",
     "fold_constants",
     "fold_constants_ir",
+    "group",
     "hookimpl",
     "inline",
     "inputs",

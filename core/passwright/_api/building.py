@@ -92,6 +92,7 @@ def _implied(target: CombinedTarget, avoids: bool) -> list[str]:
         "legalize": avoids or any(map(support_of, target.members)),
         "select_kernels": any(kernels_of(each).rules for each in target.members),
         "partition": target.partitions,
+        "compile_partitions": target.compile is not None,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
 

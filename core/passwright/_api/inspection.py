@@ -57,7 +57,9 @@ def inspect(model: ModelSource, *, find: str | None = None, target: Names = ()) 
     if find is not None:
         found["values"] = inspection.values_named(workspace, find)
     if target:
-        workspace.supports = plan_of(build_pipeline(target=target)).supports()
+        workspace.supports = [
+            each.with_faults() for each in plan_of(build_pipeline(target=target)).supports()
+        ]
         workspace.sealed = walk.partitions(workspace.model)
         found["unsupported"] = inspection.unsupported(workspace)
     return found

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator, OperatorDefinition
 from passwright._device_ops.bodies import BodyBuilder, check_buildable
-from passwright._device_ops.signature import QUANTIZED, TO_NCHW, TO_NHWC, Signature
+from passwright._device_ops.signature import QUANTIZED, Signature
 from passwright._ir.traits import NO_TRAITS
 from passwright._rewrite import patterns
 from passwright._rewrite.builder import Builder
@@ -23,9 +23,13 @@ class Variant:
     """One `@kernel` line: a pattern, and the attributes that a node made from it gets."""
 
     text: str
-    pattern: patterns.Pattern
+    results: Sequence[patterns.Pattern]
     attrs: Mapping[str, Any]
     tolerance: float
+
+    @property
+    def names(self) -> set[str]:
+        return {each.name for result in self.results for each in patterns.names_in(result)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,24 +38,26 @@ class KernelDefinition:
     signature: Signature
     variants: Sequence[Variant]
 
-    def body(self, op: Builder, *inputs: ir.Value | None, **attrs: Any) -> ir.Value:
+    def body(self, op: Builder, *inputs: ir.Value | None, **attrs: Any) -> Any:
         """What the kernel computes, in the operators of the pattern that it was made from."""
         tensors, count = self.signature.inputs, len(self.signature.inputs)
-        padded = [*inputs, *[None] * (3 * count + 2 - len(inputs))]
+        layouts = self.signature.results
+        padded = [*inputs, *[None] * (3 * count + 2 * len(layouts) - len(inputs))]
         is_quantized = attrs.pop(QUANTIZED, False)
         arguments: dict[str, Any] = {}
         for index, tensor in enumerate(tensors):
             value, (scale, zero) = padded[index], padded[count + 2 * index :][:2]
             axis = attrs.pop(f"{tensor.name}_axis", None) if is_quantized else None
-            if value is not None and tensor.is_nhwc:
-                value = op.Transpose(value, perm=TO_NCHW)
+            if value is not None and tensor.layout:
+                value = tensor.layout.leave(op, value)
             if scale is not None:
                 value = op.DequantizeLinear(value, scale, zero, axis=axis)
             arguments[tensor.name] = value
-        result: ir.Value = self._of_variant(op, arguments, attrs)
+        results = self._of_variant(op, arguments, attrs)
         if is_quantized:
-            result = op.QuantizeLinear(result, *padded[-2:])
-        return op.Transpose(result, perm=TO_NHWC) if self.signature.gives_nhwc else result
+            scales, zeros = padded[3 * count :: 2], padded[3 * count + 1 :: 2]
+            results = list(map(op.QuantizeLinear, results, scales, zeros))
+        return [layout.enter(op, y) if layout else y for layout, y in zip(layouts, results)]
 
     def _of_variant(self, op: Builder, tensors: Mapping[str, Any], attrs: dict[str, Any]) -> Any:
         keys = {key for variant in self.variants for key in variant.attrs}
@@ -59,10 +65,9 @@ class KernelDefinition:
         arguments = {**tensors, **self.signature.unflattened(attrs)}
         refusal = Refusal(f"{self.signature.label} has no pattern for {choice}")
         for variant in (each for each in self.variants if _is_choice(each.attrs, choice)):
-            mentioned = {each.name for each in patterns.names_in(variant.pattern)}
-            if all(value is None or name in mentioned for name, value in tensors.items()):
+            if all(value is None or name in variant.names for name, value in tensors.items()):
                 try:
-                    return BodyBuilder(op, arguments).build(variant.pattern)
+                    return list(map(BodyBuilder(op, arguments).build, variant.results))
                 except Refusal as error:
                     refusal = error
         raise refusal
@@ -83,7 +88,9 @@ class Kernel(Operator):
 
     def __init__(self, definition: KernelDefinition, domain: str) -> None:
         name = definition.conditions.__name__
-        super().__init__(OperatorDefinition(definition.body, domain, name, 1, NO_TRAITS))
+        operator = OperatorDefinition(definition.body, domain, name, 1, NO_TRAITS)
+        operator.output_count = len(definition.signature.results)
+        super().__init__(operator)
         self._kernel = definition
         self.__doc__ = inspect.getdoc(definition.conditions)
 
@@ -105,8 +112,6 @@ def kernel(
         raise UsageError('@kernel takes a pattern, as in @kernel("Relu(Conv(x, w, b, **conv))")')
     text = inspect.cleandoc(pattern).strip()
     results = patterns.parse(text)
-    if len(results) != 1:
-        raise UsageError(f"a kernel's pattern has one result, and {text!r} has {len(results)}")
 
     def decorate(below: Callable[..., Any]) -> Operator:
         if isinstance(below, Kernel):
@@ -114,13 +119,18 @@ def kernel(
         else:
             definition = KernelDefinition(below, Signature(below), ())
             default = below.__module__.partition(".")[0].removeprefix("passwright_").strip("_")
-        signature = definition.signature
-        check_buildable(results[0], signature.names, signature.label)
-        mentioned = {each.name for each in patterns.names_in(results[0])}
+        signature, variant = definition.signature, Variant(text, results, attrs, tolerance)
+        if len(results) != len(signature.results):
+            raise UsageError(
+                f"{signature.label}: {text!r} has {len(results)} result(s), and the return "
+                f"annotation {len(signature.results)}; write several as tuple[Value, NHWC]"
+            )
+        for result in results:
+            check_buildable(result, signature.names, signature.label)
         for each in signature.inputs:
-            if not each.is_optional and each.name not in mentioned:
+            if not each.is_optional and each.name not in variant.names:
                 raise UsageError(f"{signature.label}: {text!r} has no {each.name!r}")
-        variants = [Variant(text, results[0], attrs, tolerance), *definition.variants]
+        variants = [variant, *definition.variants]
         return Kernel(dataclasses.replace(definition, variants=variants), domain or default)
 
     return decorate

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from passwright._device_ops.declaration import Kernel, Variant, kernel_definition
-from passwright._device_ops.signature import QUANTIZED, TO_NCHW, TO_NHWC, Input
+from passwright._device_ops.layouts import Layout
+from passwright._device_ops.signature import QUANTIZED, Input
 from passwright._ir import walk
 from passwright._ir.const import Const
-from passwright._rewrite import patterns
 from passwright._rewrite.builder import Builder
 from passwright._rewrite.matching import Matcher
-from passwright._rewrite.queries import const, dtype, need, rank
+from passwright._rewrite.queries import const, dtype, need
 from passwright._rewrite.rules import CompiledRule
 from passwright._run.legality import ask
 from passwright._run.workspace import Workspace
 from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal
 
-_SCALE, _ZERO = "result_scale_", "result_zero_point_"  # names that no author's pattern has
+_SCALE, _ZERO = "result_scale_{}_", "result_zero_point_{}_"  # names that no author's pattern has
 
 
 class _Codes(NamedTuple):
@@ -56,10 +56,11 @@ class KernelSet:
         return self._alone.keys()
 
     @property
-    def changes_layout(self) -> bool:
-        """Whether a kernel gets Transposes around it."""
+    def layouts(self) -> set[Layout]:
+        """Those for which a kernel gets Transposes around it."""
         signatures = [kernel_definition(each.kernel).signature for each in self._float]
-        return any(s.gives_nhwc or any(each.is_nhwc for each in s.inputs) for s in signatures)
+        found = [[*s.results, *(each.layout for each in s.inputs)] for s in signatures]
+        return {layout for layouts in found for layout in layouts if layout}
 
     def check_alone(self, node: ir.Node) -> None:
         """Refuse unless some kernel could take this node, with no other."""
@@ -82,7 +83,7 @@ class _Selector:
         definition = kernel_definition(kernel)
         self._signature, self._conditions = definition.signature, definition.conditions
 
-        def replace(op: Builder, **arguments: Any) -> ir.Value:
+        def replace(op: Builder, **arguments: Any) -> list[ir.Value]:
             return self._replace(op, arguments)
 
         types = dict(self._parameter_types())
@@ -104,10 +105,9 @@ class _Selector:
             for each in signature.inputs
         }
         types |= signature.numbers | dict.fromkeys(signature.dictionaries, dict)
-        mentioned = {each.name for each in patterns.names_in(self.variant.pattern)}
-        yield from ((name, kind) for name, kind in types.items() if name in mentioned)
-        if self._quantized:
-            yield from ((_SCALE, Const), (_ZERO, Const | None))
+        yield from ((name, kind) for name, kind in types.items() if name in self.variant.names)
+        for index in range(len(signature.results) if self._quantized else 0):
+            yield from ((_SCALE.format(index), Const), (_ZERO.format(index), Const | None))
 
     def check(self, matched: Mapping[str, Any]) -> None:
         """Refuse unless the kernel's own conditions hold."""
@@ -119,11 +119,11 @@ class _Selector:
                 codes = _codes_of(value)
                 arguments[each.name] = const(value if codes is None else codes.data)
                 need(arguments[each.name], f"{self.kernel.name} needs a constant for {each.name}")
-            elif each.is_nhwc:
-                need(rank(value) == 4, f"{self.kernel.name} takes only 4 axes for {each.name}")
+            elif each.layout:
+                each.layout.check(value, f"{self.kernel.name} takes {each.name}")
         ask(self._conditions, **arguments)
 
-    def _replace(self, op: Builder, matched: dict[str, Any]) -> ir.Value:
+    def _replace(self, op: Builder, matched: dict[str, Any]) -> list[ir.Value]:
         self.check(matched)
         signature = self._signature
         attrs = {
@@ -139,17 +139,18 @@ class _Selector:
                 if codes is not None:
                     tensors[index] = codes.data
                     attrs |= {f"{each.name}_axis": codes.axis} if codes.scale.size > 1 else {}
-            extras += self._quantized_result(matched[_SCALE], matched[_ZERO])
+            for index in range(len(signature.results)):
+                scale, zero = matched[_SCALE.format(index)], matched[_ZERO.format(index)]
+                extras += self._quantized_result(scale, zero)
             attrs[QUANTIZED] = 1
         for index, each in enumerate(signature.inputs):
-            if each.is_nhwc and tensors[index] is not None:
-                tensors[index] = op.Transpose(tensors[index], perm=TO_NHWC)
-        result: ir.Value = op.call(self.kernel, *tensors, *extras, **attrs)
-        node = result.producer()
-        assert node is not None
-        if objection := Workspace.active().legality.objection(node):
+            if each.layout and (tensor := tensors[index]) is not None:
+                tensors[index] = each.layout.enter(op, tensor)
+        layouts = signature.results
+        results = op.call(self.kernel, *tensors, *extras, outputs=len(layouts), **attrs)
+        if objection := Workspace.active().legality.objection(results[0].producer()):
             raise Refusal(objection)
-        return op.Transpose(result, perm=TO_NCHW) if signature.gives_nhwc else result
+        return [layout.leave(op, y) if layout else y for layout, y in zip(layouts, results)]
 
     def _quantized_input(self, parameter: Input, value: ir.Value | None) -> _Codes | None:
         """None for an input that is left out, and for a bias or a mask that stays in floats."""
@@ -183,10 +184,15 @@ def _codes_of(value: ir.Value) -> _Codes | None:
 
 
 def _before_quantizer(text: str) -> str:
-    """The pattern with a QuantizeLinear after its result."""
+    """The pattern with a QuantizeLinear after each result."""
     *earlier, last = ast.parse(text).body
     statements = [ast.unparse(each) for each in earlier]
     if isinstance(last, ast.Assign):
         statements.append(ast.unparse(last))
-    result = ast.unparse(last.targets[0] if isinstance(last, ast.Assign) else last)
-    return "\n".join([*statements, f"QuantizeLinear(({result}), {_SCALE}, {_ZERO}, axis=_)"])
+    assert isinstance(last, ast.Assign | ast.Expr)
+    result = last.targets[0] if isinstance(last, ast.Assign) else last.value
+    quantizers = [
+        f"QuantizeLinear(({ast.unparse(each)}), {_SCALE.format(i)}, {_ZERO.format(i)}, axis=_)"
+        for i, each in enumerate(result.elts if isinstance(result, ast.Tuple) else [result])
+    ]
+    return "\n".join([*statements, ", ".join(quantizers)])

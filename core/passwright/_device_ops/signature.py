@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from passwright._device_ops.layouts import Layout, layout_of
 from passwright._ir.const import Const
 from passwright._support import attributes
 from passwright._support.errors import UsageError
 
-
-class _Layout(enum.Enum):
-    CHANNELS_LAST = "NHWC"
-
-
-NHWC = Annotated[ir.Value, _Layout.CHANNELS_LAST]
-"""An image that the kernel takes or gives with its channels last."""
 Attrs = dict[str, Any]
 """The attributes that `**name` in a pattern stands for."""
 
-TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 QUANTIZED = "quantized"  # an attribute: the scale and zero point of each tensor follow the inputs
 
 
 class Input(NamedTuple):
     name: str
     is_constant: bool
-    is_nhwc: bool
+    layout: Layout | None
     is_optional: bool
 
 
@@ -50,12 +42,14 @@ class Signature:
             kind, *others = attributes.alternatives(types[name])
             if kind in (ir.Value, Const):
                 is_optional = type(None) in others
-                self.inputs.append(Input(name, kind is Const, _is_nhwc(types[name]), is_optional))
+                self.inputs.append(Input(name, kind is Const, layout_of(types[name]), is_optional))
             elif dict in (kind, typing.get_origin(kind)):
                 self.dictionaries.append(name)
             else:
                 self.numbers[name] = types[name]
-        self.gives_nhwc = _is_nhwc(types.get("return"))
+        returned = types.get("return")
+        results = typing.get_args(returned) if typing.get_origin(returned) is tuple else [returned]
+        self.results = [layout_of(each) for each in results]
 
     @property
     def names(self) -> list[str]:
@@ -79,7 +73,3 @@ class Signature:
 
     def _prefix(self, dictionary: str) -> str:
         return f"{dictionary}_" if len(self.dictionaries) > 1 else ""
-
-
-def _is_nhwc(annotation: Any) -> bool:
-    return annotation == NHWC or NHWC in typing.get_args(annotation)

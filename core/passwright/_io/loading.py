@@ -12,6 +12,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from passwright._io import checksums, neighbours, protos, text, wire
+from passwright._io.side_files import attach_side_files
 from passwright._ir.validation import MAX_NESTING
 from passwright._support.argument_checks import PATH, accepts
 from passwright._support.errors import ModelError, cause_of
@@ -76,6 +77,7 @@ def _load(path: Path) -> ir.Model:
         if not own.is_at(path):
             raise ModelError("it has changed while it was read")
     model.graph.meta[HAS_CHECKSUMS] = has_checksums
+    attach_side_files(model, path.parent)
     model.graph.meta[MODEL_FILE] = neighbours.entry(path)
     model.graph.meta[DATA_FILES] = frozenset(data_files)
     return model

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from passwright._io import checksums, destinations, neighbours, protos, text, wire
 from passwright._io.atomic import write_atomically, write_pair
 from passwright._io.loading import DATA_FILES, HAS_CHECKSUMS, MODEL_FILE
+from passwright._io.side_files import write_side_files
 from passwright._ir import walk
 from passwright._support.argument_checks import FLAG, MODEL, PATH, accepts
 from passwright._support.errors import ModelError, UsageError, cause_of
@@ -40,7 +41,9 @@ def save(
         model = protos.from_proto(model)
     try:
         inputs = input_files(model, neighbours.entry(path))
-        return _save(model, destinations.for_model(path, inputs), inputs, external_data)
+        target = destinations.for_model(path, inputs)
+        side_files = write_side_files(model, target.parent)
+        return [*_save(model, target, inputs, external_data), *side_files]
     except OSError as error:
         raise UsageError(f"cannot write {os.fspath(path)}: {cause_of(error)}") from None
 

@@ -64,10 +64,28 @@ class LegalityWatch:
             )
         self._culprits.clear()
 
+    def refuse_faults(self) -> None:
+        """Raise if the lowering has left a node that a target's runtime gets wrong."""
+        workspace = self._workspace
+        owners = [each.owner for each in workspace.supports if each.faults]
+        with workspace.activated():
+            nodes = walk.nodes(workspace.model) if owners else ()
+            wrong = {node: why for node in nodes if (why := workspace.legality.fault(node))}
+        if wrong:
+            reason = next(iter(wrong.values()))
+            alike = [walk.describe(node) for node in wrong if wrong[node] == reason]
+            raise UsageError(
+                f"cannot convert for {' and '.join(owners)}: {reason}, "
+                f"and nothing can replace {some_of(alike)}"
+            )
+
     def _illegal(self) -> dict[ir.Node, None]:
         workspace = self._workspace
         with workspace.activated():
             legality, placed = workspace.legality, walk.partitions(workspace.model)
+            for function in workspace.model.functions.values():
+                if workspace.operators.versions(function.domain, function.name):
+                    placed.add(function.graph)  # the target runs the operator, and not its body
             nodes = (node for node in walk.nodes(workspace.model) if node.graph not in placed)
             return dict.fromkeys(filter(legality.objection, nodes))
 

@@ -139,12 +139,14 @@ class Runner:
         self._workspace.enforces_legality = True
         self._workspace.sealed = walk.partitions(self._model)
         self._optimize()
+        self._workspace.supports = [each.with_faults() for each in self._workspace.supports]
         lowering = self._groups["lower"]
         for index, group in enumerate(lowering):
             self._lower(group, [each for each in lowering[:index] if _repeats(each)])
         self._workspace.supports = [
             dataclasses.replace(each, has_selected=True) for each in self._workspace.supports
         ]
+        self._watch.refuse_faults()
         self._workspace.forget_removed()  # `finish` must see just what a second run would
         for group in self._groups["finish"]:
             self._run_once(group)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,6 +17,10 @@ from passwright._shapes.dims import Undecided
 from passwright._support.errors import Refusal, UsageError, one_line
 
 INTERMEDIATE_DOMAIN = "passwright"  # of operators that exist only during a run
+# In the `meta` of each compiled node: the partition, as the model that the compiler was given.
+COMPILED_FROM = "passwright.compiled_from"
+
+GroupFinder = Callable[[ir.Node], Sequence[ir.Node]]  # the whole group around a node, or a refusal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +38,17 @@ class Support:
     """The operators that are legal only until kernels are chosen, each with its condition."""
     has_selected: bool = False
     """Whether the kernels have been chosen. From then on, `by_kernels` makes no node legal."""
+    groups: Mapping[str, Sequence[GroupFinder]] = dataclasses.field(default_factory=dict)
+    """The operators that are also legal among certain other nodes."""
+    faults: Mapping[str, Sequence[Callable[[ir.Node], object]]] = dataclasses.field(
+        default_factory=dict
+    )
+    """Conditions that bind only from the lowering on, since one fusion may lead to the next."""
+
+    def with_faults(self) -> Support:
+        names = {*self.conditions, *self.faults}
+        joined = {n: [*self.conditions.get(n, ()), *self.faults.get(n, ())] for n in names}
+        return dataclasses.replace(self, conditions=joined)
 
     def runs_itself(self, operator: str) -> bool:
         return self.runs is None or operator in self.runs
@@ -56,6 +72,50 @@ class Legality:
 
     def objection(self, node: ir.Node) -> str | None:
         """Why a target cannot run the node, or None if all can."""
+        objection = self._objection_alone(node)
+        if objection is None or not any(each.groups for each in self._supports):
+            return objection
+        for support in self._supports:
+            singly = Legality([dataclasses.replace(support, groups={})], self._editor, self._sealed)
+            if objection := singly.objection(node):
+                try:
+                    self._group(support, node, objection)
+                except (Refusal, Undecided) as refusal:
+                    return str(refusal)
+        return None
+
+    def fault(self, node: ir.Node) -> str | None:
+        """What a target would get wrong in the node, if it takes the node's tensors."""
+        operator = walk.operator_name(node)
+        checks = [check for each in self._supports for check in each.faults.get(operator, ())]
+        if not checks or self._is_exempt(node) or self._objection_to_tensors(node):
+            return None
+        return _first_refusal(checks, [node])
+
+    def group_of(self, node: ir.Node) -> Sequence[ir.Node]:
+        """The nodes that a target runs together with `node`, which is among them; or none."""
+        for support in self._supports:
+            if walk.operator_name(node) in support.groups:
+                with contextlib.suppress(Refusal, Undecided):
+                    return self._group(support, node)
+        return ()
+
+    def _group(self, support: Support, node: ir.Node, objection: str = "") -> Sequence[ir.Node]:
+        """Refuses with `objection`, unless only a group could have made the node legal."""
+        operator = walk.operator_name(node)
+        for find in support.groups.get(operator, ()):
+            try:
+                members = find(node)
+            except (Refusal, Undecided) as refusal:
+                objection = objection if support.runs_itself(operator) else str(refusal)
+                continue
+            tensors = [value for each in members for value in self._tensors(each)]
+            if misfit := _first_refusal([support.tensors] if support.tensors else [], tensors):
+                raise Refusal(misfit)
+            return members
+        raise Refusal(objection)
+
+    def _objection_alone(self, node: ir.Node) -> str | None:
         objection = self.objection_to_operator(node)
         if objection is None:
             return self._objection_to_tensors(node)
@@ -92,15 +152,23 @@ class Legality:
         checks = [each.tensors for each in self._supports if each.tensors]
         if not checks or self._is_exempt(node):
             return None
+        return _first_refusal(checks, self._tensors(node))
+
+    def _tensors(self, node: ir.Node) -> list[ir.Value]:
         inputs = [value for value in node.inputs if value and not self._editor.const(value)]
-        return _first_refusal(checks, [*inputs, *(v for v in node.outputs if v.name != "")])
+        return [*inputs, *(value for value in node.outputs if value.name != "")]
 
     def _is_exempt(self, node: ir.Node) -> bool:
-        is_constant = walk.operator_name(node) == "Constant"
-        return is_constant or node.graph in self._sealed or self.is_placeholder(node)
+        if walk.operator_name(node) == "Constant" or (node.domain and COMPILED_FROM in node.meta):
+            return True
+        return node.graph in self._sealed or self.is_placeholder(node)
 
     def harm(self, old: Sequence[ir.Node], new: Sequence[ir.Node]) -> str | None:
         """Why replacing `old` by `new` would leave the targets less that they can run."""
+        for members in map(self.group_of, old):
+            left = [node for node in members if node not in old]
+            if stranded := next(filter(self._objection_alone, left), None):
+                return f"{stranded.op_type} would lose the group in which it runs"
         illegal = {node: why for node in new if (why := self.objection(node))}
         if not illegal or any(map(self.is_placeholder, old)):
             return None

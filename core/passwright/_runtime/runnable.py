@@ -21,6 +21,7 @@ from passwright._rewrite.queries import fact
 from passwright._run.workspace import Workspace
 from passwright._runtime.backend import Backend
 from passwright._runtime.runtime import Unsupported
+from passwright._runtime.uncompiling import uncompile
 from passwright._support.errors import Refusal
 
 _DRAWS = 65_521  # a prime, so that rows of any width differ
@@ -41,6 +42,7 @@ def runnable(
 ) -> ir.Model:
     """`known` names the results of another model's random nodes, to pair ours with them."""
     model = model.clone()
+    uncompile(model, backend)
     workspace = open_workspace(model, operators)
     with workspace.activated():
         _expand_bodies(workspace, backend)

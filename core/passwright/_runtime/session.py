@@ -16,7 +16,7 @@ import onnx_ir as ir
 from passwright._io.saving import save
 from passwright._runtime.backend import Backend
 from passwright._runtime.process import process_for
-from passwright._runtime.runtime import DeviceUnused, Feed, Placement, RuntimeFailure
+from passwright._runtime.runtime import DeviceUnused, Feed, Placement, Runtime, RuntimeFailure
 
 
 class Session:
@@ -27,11 +27,15 @@ class Session:
     def __init__(
         self,
         model: ir.Model,
-        backend: Backend,
+        backend: Backend | Runtime,
         *,
         optimize: bool = True,
         threads: int | None = None,
+        settings: Mapping[str, str] | None = None,
     ) -> None:
+        """`settings` are those of `--runtime-option`, for a `Runtime` that is given itself."""
+        if isinstance(backend, Runtime):
+            backend = Backend(backend, settings=settings or {})
         self._runtime, self._process = backend.runtime, process_for(backend.runtime)
         self._options = backend.load_options(threads=threads, optimize=optimize)
         self._inputs = {value.name: value for value in model.graph.inputs}

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import onnx_ir as ir
+
+from passwright._device_ops.groups import QDQ
 from passwright._run.legality import Support
 from passwright._runtime.onnx_runtime import OnnxRuntime
 from passwright._runtime.runtime import Runtime
 from passwright._support.errors import UsageError
 from passwright._targets import inheritance
 from passwright._targets.support import by_operator
-from passwright._targets.target import OpsetRange, Target
+from passwright._targets.target import OpsetRange, Target, kernels_of, qdq_of, single_operators
 
 DEFAULT = "default"  # the target that gives the default passes
 
@@ -81,6 +84,28 @@ class CombinedTarget:
     def quantized(self) -> tuple[str, ...]:
         """The integer types in which it computes, or none if no target says."""
         return inheritance.common_types(self.members, "quantized")
+
+    @property
+    def qdq(self) -> Mapping[str, QDQ]:
+        """The operators that the device runs in whole Q/DQ groups, each with its limits.
+
+        A device with `quantized` types but no `QDQ` runs all its operators so, unless it has
+        kernels, which take in the Q and DQ around them themselves.
+        """
+        found: dict[str, QDQ] = {}
+        for each in self.members:
+            found |= qdq_of(each)
+            if each.quantized and not (qdq_of(each) or kernels_of(each).rules):
+                found |= {name: QDQ(name, per_channel=True) for name in single_operators(each)}
+        return found
+
+    @property
+    def partition_bytes(self) -> int | None:
+        return min(filter(None, (each.partition_bytes for each in self.members)), default=None)
+
+    @property
+    def compile(self) -> Callable[[ir.Model], Iterable[ir.Node]] | None:
+        return next((each.compile for each in self.members if each.compile), None)
 
     def inherited_passes(self, name: str) -> list[str]:
         """The passes that the target `name` adds, and that no chosen target asks for itself."""

@@ -10,7 +10,7 @@ from typing import Any
 from passwright._run.legality import ask
 from passwright._support.errors import UsageError
 from passwright._targets.support import by_operator
-from passwright._targets.target import OpsetRange, Target, operator_names
+from passwright._targets.target import Conditions, OpsetRange, Target, operator_names
 
 Lookup = Callable[[str], Target]
 
@@ -49,8 +49,6 @@ def flattened(target: Target, lookup: Lookup) -> Target:
         for name in operator_names([key])
         if name not in own_runs
     }
-    conditions = by_operator(parent.conditions for parent in parents)
-    conditions |= by_operator([target.conditions])
     tensors = [each.tensors for each in parents if each.tensors]
     runs = [each for member in family for each in member.runs or ()]
     lowest, highest = common_opsets(parents)
@@ -62,7 +60,8 @@ def flattened(target: Target, lookup: Lookup) -> Target:
         "runtime": target.runtime or next((each.runtime for each in parents if each.runtime), None),
         "runs": list(dict.fromkeys(runs)) if any(each.is_device for each in family) else None,
         "avoids": inherited_avoids | dict(target.avoids),
-        "conditions": {name: _all_of(checks) for name, checks in conditions.items()},
+        "conditions": _merged(target.conditions, [parent.conditions for parent in parents]),
+        "faults": _merged(target.faults, [parent.faults for parent in parents]),
         "tensors": target.tensors or (_all_of(tensors) if tensors else None),
         "opsets": (target.opsets[0] or lowest, target.opsets[1] or highest),
         "dtypes": target.dtypes or common_types(parents, "dtypes"),
@@ -79,6 +78,11 @@ def flattened(target: Target, lookup: Lookup) -> Target:
             values = (getattr(parent, field.name) for parent in parents)
             changes[field.name] = next((value for value in values if value is not None), None)
     return dataclasses.replace(target, **changes)
+
+
+def _merged(own: Conditions, inherited: Iterable[Conditions]) -> Conditions:
+    found = by_operator(inherited) | by_operator([own])
+    return {name: _all_of(checks) for name, checks in found.items()}
 
 
 def _joined(
@@ -129,6 +133,8 @@ def _conflict(first: Target, second: Target, decided: Collection[str]) -> str | 
         ours, theirs = getattr(first, field), getattr(second, field)
         if ours and theirs and not {*ours} & {*theirs}:
             return f"one computes in {', '.join(ours)}, and the other in {', '.join(theirs)}"
+    if first.compile and second.compile and first.compile is not second.compile:
+        return "each has its own compiler"
     if first.runs is not None and second.runs is not None:
         ours, theirs = operator_names(first.runs), operator_names(second.runs)
         if own := next((name for name in ours if "::" in name and name not in theirs), None):

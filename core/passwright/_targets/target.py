@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator
 from passwright._device_ops.declaration import Kernel
+from passwright._device_ops.groups import QDQ, Group
 from passwright._device_ops.selection import KernelSet
 from passwright._ir.canonical_ops import suggest_operator
 from passwright._support.class_keywords import CLASS_KEYWORDS
@@ -38,7 +39,13 @@ class Target:
     to the reasons. `conditions` maps operators (`"Add | Sub"`) to a function of the node, and
     `tensors` is a function of each tensor that is not constant; both refuse with `need`.
     A target that lists what it `runs` is a device, and its nodes are grouped into functions unless
-    `partitions` is False.
+    `partitions` is False. `runs` may also hold kernels, groups and `QDQ`s.
+
+    `faults` has the form of `conditions`, for nodes that the runtime takes and then gets wrong, so
+    that they cannot be left to the CPU. `legalize` replaces them, or else the run fails.
+
+    `partition_bytes` limits a partition's weights together with the tensors that are alive at once.
+    `compile` gets each partition as a model of its own, and returns the nodes that stand for it.
 
     `opsets` is the lowest and the highest opset that it takes, with None for no limit. `dtypes`
     lists the float types in which it computes, and `quantized` the integer types.
@@ -56,15 +63,18 @@ class Target:
     includes: Sequence[str] = ()
     flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     runtime: str | None = None
-    runs: Sequence[str | Operator] | None = None
+    runs: Sequence[str | Operator | Group | QDQ] | None = None
     avoids: Mapping[str, str] = dataclasses.field(default_factory=dict)
     conditions: Conditions = dataclasses.field(default_factory=dict)
+    faults: Conditions = dataclasses.field(default_factory=dict)
     tensors: Callable[[ir.Value], object] | None = None
     portability: Conditions | None = None
     opsets: OpsetRange = (None, None)
     dtypes: Sequence[str] = ()
     quantized: Sequence[str] = ()
     partitions: bool = True
+    partition_bytes: int | None = None
+    compile: Callable[[ir.Model], Iterable[ir.Node]] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.doc, str) or isinstance(self.add, str) or isinstance(self.skip, str):
@@ -80,7 +90,9 @@ class Target:
         if isinstance(self.includes, str) or not all(isinstance(n, str) for n in self.includes):
             raise self._mistake('includes lists the names of targets, as in includes=["ort"]')
         self._check_types_and_opsets()
-        conditions = [*self.conditions.items(), *(self.portability or {}).items()]
+        self._check_device_fields()
+        tables = self.conditions, self.faults, self.portability or {}
+        conditions = [entry for table in tables for entry in table.items()]
         if not all(callable(check) for _, check in [*conditions, ("", self.tensors or callable)]):
             raise self._mistake("conditions and tensors take functions that call need(...)")
         for name in operator_names([*(self.runs or ()), *self.avoids, *dict(conditions)]):
@@ -90,6 +102,17 @@ class Target:
     @property
     def is_device(self) -> bool:
         return self.runs is not None
+
+    def _check_device_fields(self) -> None:
+        if not (self.is_device or self.includes) and (self.compile or self.partition_bytes):
+            raise self._mistake("compile and partition_bytes are for a target that lists its runs")
+        if self.compile is not None and not callable(self.compile):
+            raise self._mistake("compile takes a function of a model")
+        limit = self.partition_bytes
+        if limit is not None and not (isinstance(limit, int) and limit > 0):
+            raise self._mistake("partition_bytes is a whole number above 0")
+        if qdq_of(self) and not (self.quantized or self.includes):
+            raise self._mistake('a QDQ needs its types, as in quantized=["uint8"]')
 
     def _check_types_and_opsets(self) -> None:
         for field, known in (("dtypes", _FLOAT_TYPES), ("quantized", _QUANTIZED_TYPES)):
@@ -113,14 +136,27 @@ class Target:
         return UsageError(f"target {self.name!r}: {what}")
 
 
-def operator_names(entries: Iterable[str | Operator]) -> list[str]:
+def operator_names(entries: Iterable[str | Operator | Group | QDQ]) -> list[str]:
     names = []
     for entry in entries:
         if isinstance(entry, Operator):
             names.append(f"{entry.domain}::{entry.name}")
+        elif isinstance(entry, Group):
+            names += sorted(entry.operators)
         else:
-            names += [name.strip() for name in str(entry).split("|")]
+            text = entry.operators if isinstance(entry, QDQ) else str(entry)
+            names += [name.strip() for name in text.split("|")]
     return names
+
+
+def single_operators(target: Target) -> list[str]:
+    """Those that it runs whatever stands around them."""
+    return operator_names(each for each in target.runs or () if not isinstance(each, Group | QDQ))
+
+
+def qdq_of(target: Target) -> dict[str, QDQ]:
+    entries = (each for each in target.runs or () if isinstance(each, QDQ))
+    return {name: each for each in entries for name in operator_names([each])}
 
 
 def check_operator(name: str, owner: str) -> None:

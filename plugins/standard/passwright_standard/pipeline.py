@@ -14,6 +14,7 @@ from passwright_standard.cleanup import (
     sequences,
     stored_shapes,
 )
+from passwright_standard.devices.compilation import CompilePartitions
 from passwright_standard.devices.partition import Partition
 from passwright_standard.devices.select_kernels import SelectKernels
 from passwright_standard.embed_bodies import EmbedOperatorBodies
@@ -159,6 +160,7 @@ OPTIONAL: list[type[Pass]] = [
     SelectKernels,
     CheckLegality,
     Partition,
+    CompilePartitions,
     EmbedOperatorBodies,
 ]
 

@@ -109,7 +109,7 @@ def test_a_quantized_kernel_takes_in_its_neighbours(codes, takes_in):
         ("Add(x, other)", "'other' must be a parameter"),
         ("Reshape(x, _)", "give each input of the pattern a name"),
         ("(Relu | Tanh)(x)", "could be several operators"),
-        ("Relu(x), Tanh(x)", "has one result"),
+        ("Relu(x), Tanh(x)", "has 2 result"),
     ],
 )
 def test_a_pattern_that_could_not_be_built_again_is_refused(pattern, message):

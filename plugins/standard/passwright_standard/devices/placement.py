@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from passwright import Context, Value, estimate
 from passwright_standard._common.messages import listed
-from passwright_standard._common.partitions import is_partition
+from passwright_standard._common.partitions import is_partition, is_partition_of
+from passwright_standard.devices.memory import memory_of
 
 _TOO_SMALL = "the device could run it, but its group does too little to pay for the transfers"
 
@@ -20,6 +21,9 @@ def obstacle(model: ir.Model, context: Context, node: ir.Node) -> str | None:
         return "control flow stays on the CPU"
     if node.op_identifier() in model.functions:
         return f"the function {node.op_type} was not inlined"
+    limit = context.target.partition_bytes
+    if limit and (needed := memory_of(context, context.group_of(node) or [node])) > limit:
+        return f"{node.op_type} needs {needed} bytes, and a partition may have {limit}"
     return None
 
 
@@ -31,14 +35,15 @@ def flops_of(context: Context, node: ir.Node) -> int:
 
 def report_placement(model: ir.Model, context: Context, device: str) -> None:
     nodes = list(context.nodes(model.graph))
-    calls = [node for node in nodes if is_partition(node)]
+    calls = [node for node in nodes if is_partition_of(node, device)]
+    foreign = [node for node in nodes if is_partition(node) and node not in calls]
     reasons = {
         node: obstacle(model, context, node) or _TOO_SMALL
         for node in nodes
         if not is_partition(node)
     }
-    on_device, on_cpu = (sum(flops_of(context, n) for n in each) for each in (calls, reasons))
-    share = on_device / (on_device + on_cpu) if on_device + on_cpu else float(bool(calls))
+    on_device, total = (sum(flops_of(context, n) for n in each) for each in (calls, nodes))
+    share = on_device / total if total else float(bool(calls))
     for node, reason in reasons.items():
         context.refuse(node, reason)
     cpu_nodes = [
@@ -49,6 +54,9 @@ def report_placement(model: ir.Model, context: Context, device: str) -> None:
         "placement", {"partitions": len(calls), "device_share": share, "cpu_nodes": cpu_nodes}
     )
     context.note(f"{device} runs {_summary(len(calls), share, reasons)}")
+    if foreign:
+        names = listed([node.op_type for node in foreign])
+        context.warn(f"{names} stay with the device that an earlier run has placed them on")
     if any(_is_dynamic(context, value) for value in model.graph.inputs) and any(
         reason != _TOO_SMALL and any(_is_dynamic(context, value) for value in node.outputs)
         for node, reason in reasons.items()

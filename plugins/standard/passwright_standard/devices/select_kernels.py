@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from passwright import Builder, Const, Context, Pass, Value, attr, axis, const, need, rule
+from passwright_standard.devices.blocked_layouts import keep_blocked
 
 
 class SelectKernels(
@@ -22,7 +23,8 @@ class SelectKernels(
     """
 
     def run(self, model: ir.Model, context: Context) -> int:
-        return context.select_kernels() + context.apply([transposed_weights])
+        count = context.select_kernels()
+        return count + context.apply([transposed_weights]) + keep_blocked(context)
 
 
 @rule("Transpose(node := DequantizeLinear(w, scale, zero, **_), perm=perm)")
