@@ -45,11 +45,11 @@ def test_without_the_target_the_memory_must_be_given():
 
 
 @pytest.mark.parametrize("extra", [[], ["embed_operator_bodies"]])
-def test_unsupported_nodes_are_handed_on(extra):
+def test_the_sizes_of_the_weights_are_handed_on(extra):
     model = parse(CLASSIFIER)
     report = passwright.build_pipeline(target="npu", add=extra).run(model)
-    assert model.graph.meta["npu.unsupported"] == {"ReduceMean": ["pooled"], "Softmax": ["y"]}
-    assert report.warnings[-1] == "the NPU leaves these to the CPU: 1 ReduceMean, 1 Softmax"
+    assert model.graph.meta["npu.weight_bytes"] == [32]
+    assert "the largest weights take 32 bytes on the chip" in report.notes
 
 
 def test_the_standard_passes_add_no_unsupported_node():
@@ -67,18 +67,9 @@ def test_the_fusion_needs_a_type_that_the_device_has():
     assert operators(passwright.optimize(model, target="npu"))[:2] == ["Conv", "Relu"]
 
 
-def test_a_known_operator_on_another_type_is_unsupported():
-    model = parse("""
-        <ir_version: 10, opset_import: ["" : 21]>
-        g (float[2] x, int64[2] n) => (float[2] y, int64[2] m) { y = Add(x, x)  m = Add(n, n) }
-    """)
-    passwright.optimize(model, passes="npu.find_unsupported")
-    assert model.graph.meta["npu.unsupported"] == {"Add": ["m"]}
-
-
 def test_the_report_needs_the_list():
-    with pytest.raises(passwright.UsageError, match=r"graph attribute 'npu\.unsupported'"):
-        passwright.optimize(parse(CLASSIFIER), passes="npu.report_fallback")
+    with pytest.raises(passwright.UsageError, match=r"graph attribute 'npu\.weight_bytes'"):
+        passwright.optimize(parse(CLASSIFIER), passes="npu.report_memory")
 
 
 def test_shapes_are_known_behind_the_operator():
