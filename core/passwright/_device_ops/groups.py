@@ -100,14 +100,18 @@ class QDQ:
 
     The activations of one node all have the same of the target's `quantized` types. The weights of
     a convolution or a product have one of `weights`, with a scale for each output channel only if
-    `per_channel`. `costs` maps a type, or `"float"`, to the factor by which it slows a node down.
-    By default that is its number of bytes, and 4 for floats.
+    `per_channel`. `second_operand` is the type of the second of two activations in a product, if
+    it is not that of the first.
+
+    `costs` maps a type, or `"float"`, to the factor by which it slows a node down. By default
+    that is its number of bytes, and 4 for floats.
     """
 
     operators: str
     _: dataclasses.KW_ONLY
     weights: Sequence[str] = ("int8",)
     per_channel: bool = False
+    second_operand: str | None = None
     costs: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -176,7 +180,9 @@ class QuantizedGroups:
                 self._check_weights(name, place, source)
             else:
                 need(_size(scale) == 1, f"an operand of {name} has several scales")
-                activations += [] if const(codes) else [codes]
+                own_type = self._by_operator[name].second_operand if place == 1 else None
+                if codes is not None and not const(codes) and dtype(codes).name != own_type:
+                    activations.append(codes)
         self._check_activations(name, activations)
         return [*dict.fromkeys(sources.values()), node, *quantizers]
 

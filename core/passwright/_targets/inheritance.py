@@ -39,7 +39,7 @@ def flattened(target: Target, lookup: Lookup) -> Target:
     parents = independent(map(lookup, target.includes), lookup)
     if not parents:
         return target
-    refuse_conflicts(parents, decided={*target.add, *target.skip, *target.settings})
+    refuse_conflicts(parents, lookup, decided={*target.add, *target.skip, *target.settings})
     family = [*parents, target]
     own_runs = operator_names(target.runs or ())
     inherited_avoids = {
@@ -111,10 +111,13 @@ def common_types(targets: Sequence[Target], field: str) -> tuple[str, ...]:
     return tuple(name for name in next(iter(stated), ()) if all(name in each for each in stated))
 
 
-def refuse_conflicts(targets: Sequence[Target], decided: Collection[str]) -> None:
+def refuse_conflicts(targets: Sequence[Target], lookup: Lookup, decided: Collection[str]) -> None:
     """`decided` holds the passes and settings on which someone with the last word has chosen."""
     for first, second in itertools.permutations(targets, 2):
-        if conflict := _conflict(first, second, decided):
+        # A pass that both inherit is one that the second has chosen to do without.
+        shared = ancestors(first, lookup).keys() & ancestors(second, lookup).keys()
+        inherited = {name for each in shared for name in lookup(each).add}
+        if conflict := _conflict(first, second, {*decided, *inherited}):
             raise UsageError(f"targets {first.name} and {second.name} conflict: {conflict}")
 
 

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from passwright._device_ops.groups import Group, QuantizedGroups
 from passwright._device_ops.layouts import Blocked
-from passwright._rewrite.queries import attr, need, rank
+from passwright._rewrite.queries import attr, const, need, rank, traits
+from passwright._ir.traits import Trait
 from passwright._run.legality import Support
 from passwright._targets.target import (
     Conditions,
@@ -69,6 +70,8 @@ def support_of(target: Target) -> Support | None:
 
 def _may_be_quantized(node: ir.Node) -> None:
     """Until the lowering ends, a node in floats is legal if it would be so in a Q/DQ group."""
+    has_bias = Trait.LAYER in traits(node) and any(node.inputs[2:])
+    need(not has_bias or const(node.inputs[2]), f"{node.op_type}'s bias is not constant")
 
 
 def _need_layout_change(target: Target, node: ir.Node) -> None:

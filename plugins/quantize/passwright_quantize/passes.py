@@ -31,6 +31,7 @@ _REQUEST = "quantize.request"  # the graph attribute that takes it from one pass
 _DEFAULT_ERROR = 0.02
 _DEFAULT_KL = {8: 0.005, 4: 0.25}
 _OPSET = 13  # the first with a scale for each channel
+_WIDE_OPSET = 21  # the first with 16-bit levels
 
 
 class Settings(
@@ -92,9 +93,9 @@ class Settings(
             if budget is not None and budget < request.max_error:
                 raise UsageError(f"the plan is for {flag} {request.max_error:g}, not {budget:g}")
         context.graph_attrs[_REQUEST] = request
-        context.graph_attrs["lowest_opset"] = max(
-            context.graph_attrs.get("lowest_opset", 0), _OPSET
-        )
+        is_wide = any(name.endswith("16") for name in context.target.quantized)
+        opset = _WIDE_OPSET if is_wide else _OPSET
+        context.graph_attrs["lowest_opset"] = max(context.graph_attrs.get("lowest_opset", 0), opset)
         return 0
 
     def _budget(self, context: Context) -> tuple[str, float | None]:

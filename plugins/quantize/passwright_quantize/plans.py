@@ -59,7 +59,7 @@ class QuantizationPlan(msgspec.Struct, kw_only=True):
 
     version: int = VERSION
     bits: Literal[4, 8]
-    form: Literal["onnxruntime", "qdq"]
+    form: Literal["onnxruntime", "qdq", "groups"]
     signed: bool = False
     max_error: float
     metric: str = L2
@@ -77,7 +77,7 @@ class QuantizationPlan(msgspec.Struct, kw_only=True):
 
     @property
     def scheme(self) -> Scheme:
-        return Scheme(self.bits, self.form == "qdq", self.signed)
+        return Scheme(self.bits, self.form != "onnxruntime", self.signed)
 
     @property
     def quantized(self) -> list[Step]:

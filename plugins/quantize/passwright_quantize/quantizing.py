@@ -5,6 +5,8 @@ import onnx_ir as ir
 
 from passwright import Context
 from passwright_quantize import plans
+from passwright_quantize.devices.plans import carry_out as write_groups
+from passwright_quantize.devices.search import search as search_groups
 from passwright_quantize.search import Goal, search
 
 _NAMED = 3  # of the most sensitive layers
@@ -12,12 +14,13 @@ _NAMED = 3  # of the most sensitive layers
 
 def quantize(model: ir.Model, context: Context, request: Goal | plans.QuantizationPlan) -> int:
     """Returns the number of layers that it has quantized."""
-    plan = search(model, context, request) if isinstance(request, Goal) else request
+    find_plan = search_groups if context.target.qdq else search
+    plan = find_plan(model, context, request) if isinstance(request, Goal) else request
     context.report(plans.KEY, msgspec.to_builtins(plan))
     if not plan.quantized:
         context.warn(_why_float(plan))
         return 0
-    plans.carry_out(plan, model, context)
+    (write_groups if plan.form == "groups" else plans.carry_out)(plan, model, context)
     if context.decoding:
         context.decoding.declare_kl(plan.declared_error)
     else:
@@ -56,6 +59,9 @@ def _summary(plan: plans.QuantizationPlan) -> str:
     facts += [f"{plan.time_ratio:.2f} of the time"] if plan.time_ratio else []
     facts += [f"{plan.size_ratio:.2f} of the weights' size"]
     layers = f"{len(plan.quantized)} of {len(plan.layers)} layers"
+    if plan.form == "groups":
+        wide = sum("16" in step.recipe for step in plan.layers)
+        layers = f"{len(plan.quantized)} of {len(plan.layers)} nodes, {wide} of them to 16 bits"
     if plan.bits == 4:
         layers += f", {sum('blocks4' in step.recipe for step in plan.layers)} of them to 4 bits"
     return f"quantized {layers}: {', '.join(facts)}"

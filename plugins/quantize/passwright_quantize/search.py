@@ -19,7 +19,7 @@ from passwright_quantize.keeping import Keeper
 from passwright_quantize.knapsack import Choice, Knapsack
 from passwright_quantize.layers import Array, Convolution, Layer, Product, Table, find_layers
 from passwright_quantize.measuring import accuracy, timing
-from passwright_quantize.measuring.accuracy import Gauge, Metric, OutputGauge, TextGauge
+from passwright_quantize.measuring.accuracy import Gauge, Metric, OutputGauge, Reading, TextGauge
 from passwright_quantize.measuring.sensitivity import Prober, Sensitivity
 from passwright_quantize.measuring.statistics import Statistics
 from passwright_quantize.measuring.usage import Usage
@@ -42,10 +42,9 @@ class Goal:
     is_timed: bool
 
 
-def search(model: ir.Model, context: Context, goal: Goal) -> QuantizationPlan:
-    """The model is left as it was."""
+def empty_plan(context: Context, goal: Goal) -> QuantizationPlan:
     scheme = goal.scheme
-    plan = QuantizationPlan(
+    return QuantizationPlan(
         bits=4 if scheme.bits == 4 else 8,
         form="qdq" if scheme.qdq else "onnxruntime",
         signed=scheme.signed,
@@ -53,6 +52,37 @@ def search(model: ir.Model, context: Context, goal: Goal) -> QuantizationPlan:
         keep_float=goal.keeper.patterns,
         metric=plans.KL if context.decoding else plans.L2 if goal.metric is None else "custom",
     )
+
+
+def gauge_for(model: ir.Model, context: Context, goal: Goal, products: Sequence[ir.Value]) -> Gauge:
+    if context.decoding:
+        return TextGauge(context, context.decoding, goal.budget)
+    return OutputGauge(context, model, goal.budget, goal.metric, products)
+
+
+def record_errors(
+    plan: QuantizationPlan, goal: Goal, unseen: Sequence[Reading], seen: Sequence[Reading]
+) -> None:
+    """From readings on samples that the model was not calibrated on, and on those that it was."""
+    power = 2 if plan.metric == plans.KL else 1
+    plan.error = accuracy.worst(unseen) ** power
+    plan.calibration_error = accuracy.worst(seen) ** power if seen else None
+    plan.declared_error = goal.budget
+    if goal.metric is not None:
+        plan.declared_error = max(accuracy.bound(each, "outputs") for each in (unseen, seen))
+    parts = accuracy.pooled(each.outputs for each in unseen)
+    scores = accuracy.pooled(each.scores for each in unseen)
+    for (name, _), part in parts.items():
+        output = plan.outputs.setdefault(name, plans.Output())
+        output.error = max(output.error, part.error**power)
+        if (counted := scores.get((name, ""), part)).predictions:
+            output.top1 = counted.agreed / counted.predictions
+            output.predictions = counted.predictions
+
+
+def search(model: ir.Model, context: Context, goal: Goal) -> QuantizationPlan:
+    """The model is left as it was."""
+    scheme, plan = goal.scheme, empty_plan(context, goal)
     layers = find_layers(model.graph, context)
     kept = goal.keeper.nodes(context)
     free = {each.node for each in layers if scheme.recipes(each) and kept.isdisjoint(each.nodes)}
@@ -95,12 +125,8 @@ class _Search:
     ) -> None:
         """`folder` takes statistics that are too large to keep in memory."""
         self._model, self._context, self._goal, self._folder = model, context, goal, folder
-        self._gauge: Gauge
-        if context.decoding:
-            self._gauge = TextGauge(context, context.decoding, goal.budget)
-        else:
-            products = [layer.output for layer in layers if isinstance(layer, Product)]
-            self._gauge = OutputGauge(context, model, goal.budget, goal.metric, products)
+        products = [layer.output for layer in layers if isinstance(layer, Product)]
+        self._gauge = gauge_for(model, context, goal, products)
         self._checksums = {layer.node: layer.checksum for layer in layers}
         self._factors: dict[str, Array] = {}
         self._rounder = Rounder(goal.scheme.signed, context.progress)
@@ -259,24 +285,9 @@ class _Search:
         return list(steps.values())
 
     def _record(self, plan: QuantizationPlan, trial: Trial) -> None:
-        power = 2 if self._context.decoding else 1
-        plan.error = accuracy.worst(trial.unseen) ** power
-        plan.calibration_error = accuracy.worst(trial.seen) ** power if trial.seen else None
+        record_errors(plan, self._goal, trial.unseen, trial.seen)
         plan.time_ratio, plan.size_ratio = trial.time_ratio, self._size_ratio(trial.choice)
-        plan.declared_error = self._goal.budget
-        if self._goal.metric is not None:
-            plan.declared_error = max(
-                accuracy.bound(r, "outputs") for r in (trial.unseen, trial.seen)
-            )
         plan.channel_factors = plans.encoded(self._factors)
-        parts = accuracy.pooled(each.outputs for each in trial.unseen)
-        scores = accuracy.pooled(each.scores for each in trial.unseen)
-        for (name, _), part in parts.items():
-            output = plan.outputs.setdefault(name, plans.Output())
-            output.error = max(output.error, part.error**power)
-            if (counted := scores.get((name, ""), part)).predictions:
-                output.top1 = counted.agreed / counted.predictions
-                output.predictions = counted.predictions
 
 
 def _common(scheme: Scheme, family: Family) -> list[Recipe]:

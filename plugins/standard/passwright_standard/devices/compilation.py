@@ -74,7 +74,7 @@ def _put_in_place(
         for value in node.outputs:
             like = wanted.get(value.name, value)
             name = value.name if value.name in wanted else context.fresh_name("compiled")
-            made[value] = Value(name=name, type=like.type, shape=like.shape)
+            made[value] = Value(name=name, type=like.type, shape=value.shape or like.shape)
         outputs, attributes = [made[v] for v in node.outputs], node.attributes.values()
         copy = ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs)
         copy.name = node.name or call.name
