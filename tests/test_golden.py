@@ -5,6 +5,8 @@ import passwright
 from legalizing import RUNTIME_DECOMPOSITIONS, WIDE_WINDOWS
 from passwright._passes.node_passes import rules_of
 from passwright.testing import golden_cases
+from passwright_qnn import replacements as qnn
+from passwright_webgpu import replacements as webgpu
 from support import ROOT
 
 FOLDERS = sorted([*ROOT.glob("tests/**/golden"), *ROOT.glob("plugins/*/tests/golden")])
@@ -17,6 +19,11 @@ NEED_CONDITIONS = {
 NEED_CONDITIONS.add(("fuse_pad_into_pool", "counted"))  # in standard/test_portability.py
 # These serve the runtimes' targets, and fire in the tests of runtimes/.
 FOR_RUNTIMES = {("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS}
+# These replace what a real provider gets wrong, and fire in the tests of qnn/ and webgpu/.
+FOR_PROVIDERS = {
+    ("qnn.group_lookups", "lookup_in_a_group"),
+    *(("legalize", rule.name) for rule in (*qnn.DECOMPOSITIONS, *webgpu.DECOMPOSITIONS)),
+}
 
 
 def all_rules():
@@ -45,7 +52,7 @@ def test_every_rule_of_every_pack_fires_in_some_case():
         unseen -= {
             (p["name"], r["name"]) for p in report.passes for r in p["rules"] if r["changes"]
         }
-    assert not unseen - NEED_CONDITIONS - FOR_RUNTIMES
+    assert not unseen - NEED_CONDITIONS - FOR_RUNTIMES - FOR_PROVIDERS
 
 
 def test_every_rule_says_what_it_does():

@@ -9,6 +9,8 @@ _FOLDERS = {
     "opencv": '".[verify]" "./plugins/opencv[headless]"',
     "openvino": '".[verify]" ./plugins/openvino',
     "tract": '".[verify]" ./plugins/tract',
+    "qnn": '. "./plugins/qnn[provider]"',
+    "webgpu": '".[verify]" ./plugins/ort ./plugins/webgpu',
     "npu": "./plugins/npu_example",
     "npu-nhwc": "./plugins/npu_example",
 }

@@ -44,8 +44,14 @@ def second_types(context: Context, node: ir.Node) -> Sequence[str | None]:
     """Those that the node's second operand may have. None stands for that of the first."""
     limits = context.target.qdq[node.op_type]
     if weight_of(context, node):
-        return limits.weights
+        return [*limits.weights, *(["int16"] if splits_weights(context, node) else [])]
     return [limits.second_operand if Trait.LAYER in traits(node) else None]
+
+
+def splits_weights(context: Context, node: ir.Node) -> bool:
+    """Whether 16-bit weights must be the sum of two layers, each with one byte of them."""
+    qdq = context.target.qdq
+    return "int16" not in qdq[node.op_type].weights and "Add" in qdq
 
 
 def activations_of(context: Context, node: ir.Node) -> Iterator[ir.Value]:

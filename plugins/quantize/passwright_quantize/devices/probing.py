@@ -115,7 +115,7 @@ def _round_activations(
     for node in block.nodes:
         found = ranges.around(node, "uint8")
         for place, x in enumerate(node.inputs):
-            if x in found and x not in masks.values and x.producer() not in block.nodes:
+            if x and x in found and x not in masks.values and x.producer() not in block.nodes:
                 row = int(is_narrow and node is block.layer and place == 1)
                 with edit.before(node) as op:
                     operand = rounded(x, found[x], op, row)

@@ -167,7 +167,8 @@ class _Search:
             edit = self._context.edit(copy=True)
             others = [place for place in places if place not in fold]
             Writer(self._context, self._groups(choice, others)).write(edit)
-            with self._gauge.reader(edit.model, reference=True) as read:
+            # onnxruntime would fuse some groups into kernels that round more than the device's.
+            with self._gauge.reader(edit.model, reference=True, optimize=False) as read:
                 readings += [read(place, fully=True) for place in fold]
         return readings
 

@@ -12,14 +12,15 @@ import numpy as np
 import onnx_ir as ir
 
 from passwright import QDQ, Builder, Const, Context, Edit, Trait, traits
-from passwright_quantize.devices.blocks import Types, bits_of, weight_of
+from passwright_quantize.devices.blocks import Types, bits_of, splits_weights, weight_of
 from passwright_quantize.devices.ranges import Range, is_saturation
 from passwright_quantize.forms import rounding
 from passwright_quantize.layers import Array
 
 _LARGEST_BIAS = 2**30  # in int32, beside the sum of the products
 # From a sum to the result's levels. Kernels hold it in fixed point, where a dead channel's is 0.
-_LEAST_MULTIPLIER = 2.0**-26
+_LEAST_MULTIPLIER = 2.0**-12  # over the number of the weights' levels
+_MARGIN = 0.05  # of a range: a sum's coarse part must not saturate where the sum does not
 _NORMALIZATIONS = ("LayerNormalization", "InstanceNormalization")
 _KEEPING_LEVELS = Trait.RESHAPES | Trait.MOVES_DATA
 _JOINING = ("Concat", "Pad")  # they move data, but from several sources
@@ -39,7 +40,7 @@ class Grid(NamedTuple):
         )
 
     def codes(self, array: Array) -> Array:
-        levels = np.iinfo(self.zero.dtype)
+        levels = np.iinfo(self.zero.dtype.name)
         with np.errstate(over="ignore"):
             steps = np.rint(array / self.scale) + int(self.zero)
         return np.asarray(steps.clip(levels.min, levels.max), levels.dtype)
@@ -90,6 +91,7 @@ class Writer:
         self._axes = {
             n: channel_axis(context, n, w) for n in groups if (w := weight_of(context, n))
         }
+        self._splitting = {node for node in self._axes if splits_weights(context, node)}
         self._saturations = {node for node in groups if is_saturation(context, node)}
         self._copies = set(filter(keeps_levels, groups))
         self._codes: dict[tuple[ir.Value, Grid], ir.Value] = {}
@@ -100,6 +102,8 @@ class Writer:
             results = list(node.outputs)
             with edit.before(node) as op:
                 codes = self._write_group(op, edit[node], node, group)
+            if node not in self._saturations:
+                _source(codes[0][0]).name = node.name
             for result, (value, grid) in zip(results, codes):
                 self._codes[result, grid] = value
                 self._grids[result, group.types.activations] = grid
@@ -114,22 +118,19 @@ class Writer:
         inputs: list[Any] = list(self._reads[node])
         grids: dict[int, Grid] = {}
         for (place, x), ends in zip(operands.items(), group.ranges):
-            is_bias = place == 2 and (node in self._axes or node.op_type in _NORMALIZATIONS)
-            if place == 1 and node in self._axes:
-                inputs[1:] = self._weights(op, node, group, grids[0].scale, own[0].scale)
-                break
-            if is_bias and x in self._constants:
+            if place == 2 and node.op_type in _NORMALIZATIONS and x in self._constants:
                 inputs[2] = _bias(op, self._constants[x], grids[0].scale * grids[1].scale)
                 continue
             if ends is None:
                 ends = _range_of_constant(self._constants[x], node, group)
             codes, grids[place] = self._quantized(op, x, ends, group.types.of(place))
+            if node in self._axes:
+                return [self._layer(op, edited, node, group, (codes, grids[0]))]
             inputs[place] = _dequantized(codes, grids[place], op)
         if node in self._saturations and own == [grids[0]]:
             return [(codes, grids[0])]
         made = op.remake(edited, *inputs)
         results = made if isinstance(made, tuple) else (made,)
-        results[0].producer().name = node.name
         own = [grids[0]] * len(own) if node in self._copies else own
         return [(op.QuantizeLinear(y, *grid), grid) for y, grid in zip(results, own)]
 
@@ -146,24 +147,53 @@ class Writer:
                 self._codes[x, grid] = op.QuantizeLinear(x, *grid)
         return self._codes[x, grid], grid
 
-    def _weights(
-        self, op: Builder, node: ir.Node, group: Group, input_scale: np.float32, scale: np.float32
-    ) -> list[Any]:
-        """The layer's other operands. Its bias must have the product of the two scales."""
-        weight, bias = (*self._reads[node][1:], None)[:2]
-        axis, type_name = self._axes[node], group.types.weights or "int8"
-        array, offsets = self._constants[weight].numpy(), self._constants.get(bias)
-        finest = scale / input_scale * np.float32(_LEAST_MULTIPLIER)
-        scales = np.maximum(weight_scales(array, axis, type_name), finest)
-        if offsets is not None:
-            sizes = np.abs(offsets.numpy())
-            by_channel = sizes.size == scales.size
-            largest = sizes.reshape(scales.shape) if by_channel else sizes.max()
-            scales = np.maximum(scales, largest / input_scale / np.float32(_LARGEST_BIAS))
-        codes = np.rint(array / scales).astype(type_name)
-        scales = scales.reshape(() if axis is None else -1)
-        operand = op.DequantizeLinear(codes, scales, np.zeros(scales.shape, type_name), axis=axis)
-        return [operand, _bias(op, offsets, input_scale * scales) if offsets else bias]
+    def _layer(
+        self, op: Builder, edited: ir.Node, node: ir.Node, group: Group, x: tuple[ir.Value, Grid]
+    ) -> tuple[ir.Value, Grid]:
+        """A node with constant weights."""
+        weight, bias = (self._constants.get(each) for each in (*self._reads[node][1:], None)[:2])
+        assert weight is not None
+        types, axis, (low, high) = group.types, self._axes[node], group.ranges[-1] or (0, 0)
+
+        def product(array: Array, offsets: Const | None, kind: str, ends: Range) -> Any:
+            grid = Grid.covering(ends, types.activations)
+            operands, rest = _weights(op, array, offsets, axis, kind, (x[1].scale, grid.scale))
+            y = op.remake(edited, _dequantized(x[0], x[1], op), *operands)
+            return (op.QuantizeLinear(y, *grid), grid), rest
+
+        if types.weights != "int16" or node not in self._splitting:
+            return product(weight.numpy(), bias, types.weights or "int8", (low, high))[0]
+        margin = _MARGIN * (high - low)
+        coarse, rest = product(weight.numpy(), bias, "int8", (low - margin, high + margin))
+        fine, _ = product(rest, None, "int8", ((low - high) / 2, (high - low) / 2))
+        grid = Grid.covering((low, high), types.activations)
+        total = op.Add(*(_dequantized(codes, own, op) for codes, own in (coarse, fine)))
+        return op.QuantizeLinear(total, *grid), grid
+
+
+def _weights(
+    op: Builder,
+    array: Array,
+    bias: Const | None,
+    axis: int | None,
+    type_name: str,
+    around: tuple[np.float32, np.float32],
+) -> tuple[list[Any], Array]:
+    """A layer's other operands, and what rounding leaves of its weights.
+
+    `around` has the scales of its input and its result.
+    """
+    input_scale, result_scale = around
+    finest = result_scale / input_scale * np.float32(_LEAST_MULTIPLIER / 2 ** bits_of(type_name))
+    scales = np.maximum(weight_scales(array, axis, type_name), finest)
+    if bias is not None:  # it must have the product of the two scales, and fit into int32
+        sizes = np.abs(bias.numpy())
+        largest = sizes.reshape(scales.shape) if sizes.size == scales.size else sizes.max()
+        scales = np.maximum(scales, largest / input_scale / np.float32(_LARGEST_BIAS))
+    codes = np.rint(array / scales).astype(type_name)
+    rest, scales = array - codes * scales, scales.reshape(() if axis is None else -1)
+    operand = op.DequantizeLinear(codes, scales, np.zeros(scales.shape, type_name), axis=axis)
+    return [operand, bias and _bias(op, bias, input_scale * scales)], rest
 
 
 def _range_of_constant(constant: Const, node: ir.Node, group: Group) -> Range:
@@ -175,6 +205,13 @@ def _range_of_constant(constant: Const, node: ir.Node, group: Group) -> Range:
     if node.op_type in _NORMALIZATIONS and bits_of(group.types.activations) > 8:
         return -max(-low, high), max(-low, high)  # symmetric, as other wide weights are
     return low, high
+
+
+def _source(codes: ir.Value) -> ir.Node:
+    """The node whose result they are."""
+    quantizer = codes.producer()
+    assert quantizer is not None
+    return quantizer.predecessors()[0]
 
 
 def _dequantized(codes: ir.Value, grid: Grid, op: Builder) -> Any:

@@ -96,7 +96,7 @@ class Gauge(abc.ABC):
 
     @abc.abstractmethod
     def reader(
-        self, model: ir.Model, *, reference: bool = False
+        self, model: ir.Model, *, reference: bool = False, optimize: bool = True
     ) -> contextlib.AbstractContextManager[Reader]:
         """With `reference`, the model runs in onnxruntime, whatever the result is for."""
 
@@ -139,7 +139,9 @@ class OutputGauge(Gauge):
         return [self._context.samples[place]]
 
     @contextlib.contextmanager
-    def reader(self, model: ir.Model, *, reference: bool = False) -> Iterator[Reader]:
+    def reader(
+        self, model: ir.Model, *, reference: bool = False, optimize: bool = True
+    ) -> Iterator[Reader]:
         candidate = self._measure.candidate(model)
 
         def read(place: int, inputs: Feed | None = None, *, fully: bool = False) -> Reading:
@@ -164,7 +166,7 @@ class OutputGauge(Gauge):
 
             def load(chosen: ir.Model) -> Session:
                 return stack.enter_context(
-                    self._context.load(chosen, threads=1, reference=reference)
+                    self._context.load(chosen, optimize=optimize, threads=1, reference=reference)
                 )
 
             session, unforced = load(candidate.model), functools.cache(lambda: load(model))
@@ -189,7 +191,9 @@ class TextGauge(Gauge):
         return self._decoding.feeds(place)
 
     @contextlib.contextmanager
-    def reader(self, model: ir.Model, *, reference: bool = False) -> Iterator[Reader]:
+    def reader(
+        self, model: ir.Model, *, reference: bool = False, optimize: bool = True
+    ) -> Iterator[Reader]:
         def read(place: int, inputs: Feed | None = None, *, fully: bool = False) -> Reading:
             found = self._decoding.compare(
                 session, [place], stepwise=fully, inputs=inputs, alone=inputs is not None
@@ -199,7 +203,9 @@ class TextGauge(Gauge):
             parts = {("next token", ""): Deviation(lost, count, agreed=agreed, predictions=count)}
             return Reading(parts, parts)
 
-        with self._context.load(model, threads=1, reference=reference) as session:
+        with self._context.load(
+            model, optimize=optimize, threads=1, reference=reference
+        ) as session:
             yield read
 
 

@@ -110,7 +110,15 @@ class EliminateDuplicateInitializer(
 
 
 def _is_spoken_for(context: Context, value: Value) -> bool:
-    return context.is_exposed(value) or not value.uses()
+    """Qualcomm's provider gives all readers of one quantized constant the same scale."""
+    is_codes = any(n.op_type == "DequantizeLinear" and not place for n, place in value.uses())
+    return context.is_exposed(value) or not value.uses() or (is_codes and _is_small(context, value))
+
+
+def _is_small(context: Context, value: Value) -> bool:
+    """Large weights are equal because they are tied, and small ones by chance."""
+    const = context.const(value)
+    return const is not None and const.ndim < 2
 
 
 def _split(group: Iterable[Const], test: Callable[[Const], Hashable]) -> Iterable[list[Const]]:
