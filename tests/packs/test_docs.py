@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from typing import NamedTuple
 
 import onnx
@@ -112,10 +113,7 @@ assert node["reason"] == "Softmax is not over the last axis"
 
 def test_a_vendor_can_follow_the_pages(tmp_path):
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
-    for block in FILES:
-        path = tmp_path / "plugins" / "npu_example" / block.file
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(block.text, encoding="utf-8")
+    shutil.copytree(NPU_SOURCE, tmp_path / "plugins" / "npu_example")
     reader = Reader(tmp_path)
     said = "".join(map(reader.types, loose(DEVICES + EXTENDING, "sh").splitlines()))
     site = reader.site
@@ -126,7 +124,7 @@ def test_a_vendor_can_follow_the_pages(tmp_path):
     ]
     site.python("-c", loose(DEVICES, "python") + _USE_THE_CONDITION, cwd=tmp_path)
     printed = site.python("-c", loose(EXTENDING, "python"), cwd=tmp_path).stdout
-    assert printed.splitlines() == ["{'Tanh': ['y']}", "tanh_by_table: 1"]
+    assert printed.splitlines() == ["[4]", "tanh_by_table: 1"]
 
 
 def test_the_rules_of_the_reference_pass_its_golden_cases(tmp_path):
