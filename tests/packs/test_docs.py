@@ -124,7 +124,7 @@ def test_a_vendor_can_follow_the_pages(tmp_path):
     ]
     site.python("-c", loose(DEVICES, "python") + _USE_THE_CONDITION, cwd=tmp_path)
     printed = site.python("-c", loose(EXTENDING, "python"), cwd=tmp_path).stdout
-    assert printed.splitlines() == ["[4]", "tanh_by_table: 1"]
+    assert printed.splitlines() == ["[16]", "tanh_by_table: 1"]
 
 
 def test_the_rules_of_the_reference_pass_its_golden_cases(tmp_path):

@@ -2,6 +2,7 @@
 
 import passwright
 from passwright_webgpu import faults, kernels, replacements
+from passwright_webgpu.biases import SeparateBiases
 from passwright_webgpu.runtime import WebGpu
 
 PASSWRIGHT_API = 1
@@ -11,7 +12,7 @@ TARGET = passwright.Target(
     "webgpu",
     "What ONNX Runtime runs on a GPU through WebGPU, natively and in browsers",
     includes=["ort"],
-    add=["ort.fuse_skip_layer_normalization"],
+    add=["ort.fuse_skip_layer_normalization", "webgpu.separate_biases"],
     # They write Sum and FusedMatMul, which have no kernel, and GroupQueryAttention, which is wrong.
     skip=[
         "sum_residuals",
@@ -26,6 +27,11 @@ TARGET = passwright.Target(
     faults=faults.FAULTS,
     portability={},
 )
+
+
+@passwright.hookimpl
+def passwright_register_passes(registry: passwright.PassRegistry) -> None:
+    registry.add(SeparateBiases)
 
 
 @passwright.hookimpl

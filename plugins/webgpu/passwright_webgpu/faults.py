@@ -95,15 +95,10 @@ def only_for_decoding(node: Node) -> None:
     need(_is_short(node), _FLASH)
 
 
-def no_bias(node: Node) -> None:
-    need(not any(node.inputs[4:]), "onnxruntime-web's JavaScript MatMulNBits takes no bias")
-
-
 FAULTS = {
     "Conv": channels_in_fours,
     "Resize": no_antialias,
     "ReduceLogSumExp": overflows,
     "com.microsoft::Attention | com.microsoft::MultiHeadAttention": plain_attention,
     "com.microsoft::GroupQueryAttention": only_for_decoding,
-    "com.microsoft::MatMulNBits": no_bias,
 }

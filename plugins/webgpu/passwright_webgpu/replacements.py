@@ -4,7 +4,6 @@ import numpy as np
 from onnx_ir import Node
 
 from passwright import (
-    Attrs,
     Builder,
     Const,
     Value,
@@ -139,14 +138,6 @@ def _columns(op: Builder, x: Value, columns: np.ndarray) -> Value:
     return op.Gather(x, columns, axis=2)
 
 
-@rule("com.microsoft.MatMulNBits(x, w, scales, zeros, None, bias, **attrs)")
-def bias_apart(
-    op: Builder, x: Value, w: Value, scales: Value, zeros: Value | None, bias: Value, attrs: Attrs
-) -> Value:
-    """MatMulNBits(x, w, bias) → MatMulNBits(x, w) + bias"""
-    return op.Add(op.call("com.microsoft::MatMulNBits", x, w, scales, zeros, **attrs), bias)
-
-
 @rule("GatherElements(table, indices, axis=along)")
 def row_lookup(op: Builder, table: Const, indices: Value, along: int) -> Value:
     """GatherElements(a single row, indices) → Gather(that row, indices)"""
@@ -162,5 +153,4 @@ DECOMPOSITIONS = [
     projections_apart,
     bias_for_each_head,
     wider_values,
-    bias_apart,
 ]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from imaginary_devices import partitions, pipeline_for
-from legalizing import legalized
+from legalizing import legalized, legalizer
 from passwright import QDQ, Const, Target, UsageError, group, need
 from passwright.testing import check_pass
 from support import model, normal, operators
@@ -109,3 +109,11 @@ def test_mistakes_in_declaring_groups():
         Target("chip", runs=[QDQ("Ad")], quantized=["int8"])
     with pytest.raises(UsageError, match="must have one result"):
         group("Relu(x), Tanh(x)")(lambda: None)
+
+
+@pytest.mark.parametrize(("dtypes", "is_kept"), [(["float16"], True), ([], False)])
+def test_integer_products_do_not_become_floats_that_overflow(dtypes, is_kept):
+    text = "g (uint8[4,8] x) => (int32[4,8] y) { y = MatMulInteger(x, k) }"
+    result = model(text, k=CODES["k"])
+    legalizer(runs=["MatMul | Cast | Add | Sub | Mul"], dtypes=dtypes, partitions=False).run(result)
+    assert ("MatMulInteger" in operators(result)) == is_kept

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, UsageError
+from passwright import Context, Pass, Trait, UsageError, traits
 from passwright_standard._common.messages import with_reasons
 from passwright_standard.opset import kernels
 
@@ -40,6 +40,8 @@ class Legalize(
         return count
 
     def _decompose(self, node: ir.Node, model: ir.Model, context: Context) -> str | None:
+        if Trait.QUANTIZED in traits(node) and context.target.dtypes == ("float16",):
+            return "as floats, its sums of integers would overflow float16"
         opset = model.opset_imports.get("", 0)
         is_checked = self.needs_kernels and context.target.is_onnxruntime
         if is_checked and kernels.is_loaded(opset) and kernels.can_run(node, opset, context):
