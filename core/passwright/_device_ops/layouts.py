@@ -34,11 +34,14 @@ class Blocked:
     """`Annotated[Value, Blocked(8)]` is an image in the layout `[N, C / 8, H, W, 8]`."""
 
     channels: int
-    permutations = (TO_BLOCKED, FROM_BLOCKED)
 
     def __post_init__(self) -> None:
         if not isinstance(self.channels, int) or self.channels < 1:
             raise UsageError("Blocked takes the number of channels in a block, such as 8")
+
+
+class InBlocks(Blocked):
+    permutations = (TO_BLOCKED, FROM_BLOCKED)
 
     def check(self, x: ir.Value, owner: str) -> None:
         is_fixed = rank(x) == 4 and all(isinstance(size, int) for size in shape(x)[1:])
@@ -58,7 +61,7 @@ class Blocked:
         return op.Reshape(op.Transpose(x, perm=FROM_BLOCKED), sizes)
 
 
-Layout = ChannelsLast | Blocked
+Layout = ChannelsLast | InBlocks
 
 NHWC = Annotated[ir.Value, ChannelsLast()]
 """An image that the kernel takes or gives with its channels last."""
@@ -66,6 +69,8 @@ NHWC = Annotated[ir.Value, ChannelsLast()]
 
 def layout_of(annotation: Any) -> Layout | None:
     """The layout that an annotation states, also if it is optional."""
-    if isinstance(annotation, Layout):
+    if isinstance(annotation, Blocked):
+        return InBlocks(annotation.channels)
+    if isinstance(annotation, ChannelsLast):
         return annotation
     return next(filter(None, map(layout_of, typing.get_args(annotation))), None)

@@ -216,10 +216,6 @@ class Context:
         """Why a chosen target cannot run the node, or None if all of them can."""
         return self._workspace.legality.objection(node)
 
-    def group_of(self, node: ir.Node) -> Sequence[ir.Node]:
-        """The nodes of the target's group that `node` is in, or none."""
-        return self._workspace.legality.group_of(node)
-
     def decompose(
         self,
         node: ir.Node,

@@ -47,7 +47,9 @@ def choose(start: Plan, choices: Choices) -> Plan:
         raise UsageError(f"pass {both!r} is both asked for and skipped")
     own_settings = settings_by_pass(catalog, choices.settings)
     set_by_user = [f"{name}.{key}" for name, attrs in own_settings.items() for key in attrs]
-    refuse_conflicts(combined.members, catalog.target_named, decided={*added, *refused, *set_by_user})
+    refuse_conflicts(
+        combined.members, catalog.target_named, decided={*added, *refused, *set_by_user}
+    )
     targets = [*base, *combined.members]
     # A target may leave out a pass of a pack that is not installed, and the user overrules it.
     skipped = refused | {name for target in targets for name in target.skip} - set(added)

@@ -112,3 +112,8 @@ def traits(operator: ir.Node | str) -> Trait:
     if isinstance(operator, str):
         return known_traits(operator)
     return Workspace.active().traits(operator)
+
+
+def group_of(node: ir.Node) -> Sequence[ir.Node]:
+    """The nodes of the target's group that `node` is in, or none."""
+    return Workspace.active().legality.group_of(node)

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from passwright._device_ops.groups import Group, QuantizedGroups
 from passwright._device_ops.layouts import Blocked
-from passwright._rewrite.queries import attr, const, need, rank, traits
 from passwright._ir.traits import Trait
+from passwright._rewrite.queries import attr, const, need, rank, traits
 from passwright._run.legality import Support
 from passwright._targets.target import (
     Conditions,

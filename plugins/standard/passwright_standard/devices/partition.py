@@ -7,7 +7,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Value, estimate
+from passwright import Context, Pass, Value, estimate, group_of
 from passwright_standard._common.partitions import partition_stem
 from passwright_standard.devices.dataflow import boundary_of, values_read
 from passwright_standard.devices.grouping import Group, Sources, fewest_groups
@@ -58,7 +58,7 @@ def _unshare_dequantizers(context: Context) -> int:
     shared = [
         node
         for node in context.nodes()
-        if node.op_type == "DequantizeLinear" and node.successors()[1:] and context.group_of(node)
+        if node.op_type == "DequantizeLinear" and node.successors()[1:] and group_of(node)
     ]
     for node in shared:
         [result] = node.outputs
@@ -93,7 +93,7 @@ class _Grouper:
         self._units: dict[ir.Node, Group] = {}  # by their leaders
         for node in graph:
             if node not in self._preparing and node not in self._leader:
-                together = context.group_of(node)
+                together = group_of(node)
                 is_free = all(n in self._runnable and n not in self._leader for n in together)
                 self._units[node] = list(together) if together and is_free else [node]
                 self._leader |= dict.fromkeys(self._units[node], node)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from passwright import Context, Value, estimate
+from passwright import Context, Value, estimate, group_of
 from passwright_standard._common.messages import listed
 from passwright_standard._common.partitions import is_partition, is_partition_of
 from passwright_standard.devices.memory import memory_of
@@ -22,7 +22,7 @@ def obstacle(model: ir.Model, context: Context, node: ir.Node) -> str | None:
     if node.op_identifier() in model.functions:
         return f"the function {node.op_type} was not inlined"
     limit = context.target.partition_bytes
-    if limit and (needed := memory_of(context, context.group_of(node) or [node])) > limit:
+    if limit and (needed := memory_of(context, group_of(node) or [node])) > limit:
         return f"{node.op_type} needs {needed} bytes, and a partition may have {limit}"
     return None
 
