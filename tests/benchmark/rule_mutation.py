@@ -37,7 +37,7 @@ def edits(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and is_call_of(node.value, "need"):
             yield KINDS[0], node, lambda n=node: setattr(n, "value", ast.Constant(None))
-        elif is_call_of(node, "op."):
+        elif is_call_of(node, "op.") and isinstance(node.func, ast.Attribute):
             name = node.func.attr
             commutes = name in passwright.operators_with(passwright.Trait.COMMUTATIVE)
             if name[0].isupper() and len(node.args) > 1 and not commutes:

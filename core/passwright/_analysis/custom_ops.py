@@ -77,6 +77,8 @@ class OperatorDefinition:
             raise Refusal(str(error)) from None
 
     def _attribute(self, name: str, value: Any) -> ir.Attr:
+        if isinstance(value, bytes):  # onnx-ir would take it for a list of numbers
+            return ir.Attr(name, ir.AttributeType.STRING, value)
         if isinstance(value, np.dtype):
             value = ir.DataType.from_numpy(value)
         elif isinstance(value, np.ndarray | np.generic):

@@ -108,6 +108,8 @@ def parse(attribute: Attribute, owner: str, text: str) -> Any:
 
 def restore(attribute: Attribute, owner: str, stored: Any) -> Any:
     """The value that a pipeline file or a node holds in a plainer type."""
+    if isinstance(stored, str) and bytes in alternatives(attribute.type):
+        return stored.encode()  # bytes that happen to be UTF-8 are read as text
     try:
         is_flag = isinstance(kinds.type_info(attribute.type), kinds.BoolType)
         return msgspec.convert(stored, attribute.type, strict=not is_flag, dec_hook=_from_text)

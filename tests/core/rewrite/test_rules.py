@@ -202,3 +202,25 @@ def test_new_constants_under_ir_version_3():
 def test_bad_patterns(pattern, message):
     with pytest.raises(passwright.UsageError, match=message):
         rule(pattern)(lambda op, x: x)
+
+
+@pytest.mark.parametrize("code", [b"\xff\x00\x80", b"text"])
+def test_an_attribute_of_bytes_is_saved_and_read_as_those_bytes(code, tmp_path):
+    seen = set()
+
+    @passwright.operator("acme")
+    def Blob(op, x, *, code: bytes):
+        seen.add(code)
+        return op.Tanh(x)
+
+    @passwright.rule("Tanh(x)")
+    def compile_tanh(op, x):
+        return op.call(Blob, x, code=code)
+
+    text = '<ir_version: 10, opset_import: ["" : 21]> g (float[4] x) => (float[4] y) {y = Tanh(x)}'
+    result = ir.from_onnx_text(text)
+    passwright.Pipeline([compile_tanh]).run(result)
+    passwright.save(result, tmp_path / "blob.onnx")
+    assert onnx.load(tmp_path / "blob.onnx").graph.node[0].attribute[0].s == code
+    assert passwright.verify(ir.from_onnx_text(text), tmp_path / "blob.onnx", operators=[Blob])
+    assert seen == {code}
