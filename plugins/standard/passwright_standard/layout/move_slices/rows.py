@@ -56,9 +56,16 @@ def _need_worthwhile(node: ir.Node, axes: Axes, along: int, selection: Selection
     name, left = node.op_type, rank(node.outputs[0]) - selection.drops_axis
     need(not traits(node) & _QUANTIZATION, f"backends expect {name} as it is")
     need(left or standard_name(node) != "Transpose", "Transpose would have no axis left")
-    selects = standard_name(node) in ("Slice", "Gather", "GatherElements")
-    has_lists = axes.states_sizes or any(each.kind == "entries" for each in axes.settings)
-    need(not selects and not has_lists, f"{name} has settings of its own for the rows")
+    has_lists = standard_name(node) in (
+        "Slice",
+        "Gather",
+        "GatherElements",
+        "Pad",
+        "Tile",
+        "Resize",
+        "Upsample",
+    )
+    need(not has_lists and not axes.states_sizes, f"{name} has settings of its own for the rows")
     if standard_name(node) in ("MatMul", "Gemm"):
         # Products of two batches are left whole, since runtimes fuse those of attention.
         need(rank(operand(node, 1)) == 2, f"{name}'s second input is not one matrix")
