@@ -309,3 +309,8 @@ def test_samples_show_a_difference_that_cancels(parse, run):
     assert_same(
         run(model, x=NEAR_MEAN), ReferenceEvaluator(result).run(None, {"x": NEAR_MEAN}), 1e-2
     )
+
+
+def test_an_opset_that_is_left_alone_is_refused(parse):
+    with pytest.raises(passwright.UsageError, match="no Cast can be added at opset 6"):
+        halved(parse(ROWS + "{ y = Relu(x) }", 6))

@@ -35,6 +35,13 @@ class ConvertToFloat16(
         for name in self.keep_float32:
             if name not in known and not onnx.defs.has(name):
                 raise UsageError(f"no operator or node is called {name!r}{nearest(name, known)}")
+        if "" not in model.opset_imports:
+            return 0
+        with context.edit().at_end() as op:
+            if not op.has("Cast"):
+                raise UsageError(
+                    f"cannot convert to float16: no Cast can be added at opset {op.opset}"
+                )
         count = _reveal_types(model, context)
         precision = Precision(model, context, self.keep_float32, keeps_outputs=self.keep_io_types)
         editor = Retyping(precision, context)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context, UsageError, Value
+from passwright import Builder, Context, UsageError, Value
 from passwright_standard._common.messages import named
 from passwright_standard.float16.magnitudes import (
     HUGE,
@@ -16,7 +16,6 @@ from passwright_standard.float16.magnitudes import (
     LARGEST_OFFSET,
     SINGLE,
     TINY,
-    loses_integers,
 )
 
 _NEEDS_EVERY_ELEMENT = frozenset({"Log", "Reciprocal", "Sqrt"})
@@ -38,8 +37,8 @@ class Measurements:
         self._peaks: dict[Value | None, float] = collections.defaultdict(float)
         for arrays in _runs(values, context) if values else ():
             for value, found in zip(values, arrays):
-                for array in found if isinstance(found, list) else [found]:
-                    self._note(value, array)
+                for summary in found if isinstance(found, list) else [found]:
+                    self._note(value, *summary.tolist())
         self.cancelling = set(filter(self._cancels, nodes))
         unseen = {value.graph for value in values} - {v and v.graph for v in self._peaks}
         if values and not context.samples:
@@ -47,10 +46,10 @@ class Measurements:
         elif owners := [n for n in nodes if not unseen.isdisjoint(context.subgraphs(n))]:
             context.warn(f"no sample reaches a subgraph of {named(owners)}, {_ADVICE}")
 
-    def _note(self, value: Value, array: np.ndarray) -> None:
-        sizes = np.abs(array[np.isfinite(array) & (array != 0)])
-        self._peaks[value] = max(self._peaks[value], float(sizes.max(initial=0)))
-        if sizes.size and not _fits(value, sizes):
+    def _note(self, value: Value, largest: float, fraction: float, smallest: float = 0) -> None:
+        self._peaks[value] = max(self._peaks[value], largest)
+        has_ids = largest > LARGEST_COUNT and not fraction
+        if largest and (has_ids or not TINY <= (smallest or largest) <= largest <= HUGE):
             self.unfit.update(filter(None, (value.producer(), *value.consumers())))
 
     def _cancels(self, node: ir.Node) -> bool:
@@ -61,28 +60,42 @@ class Measurements:
 
 
 def _runs(values: list[Value], context: Context) -> Iterator[list[Any]]:
+    """For each run, a summary of each value. All of the values at once might not fit in memory."""
+    edit, summaries = context.edit(copy=True), []
+    for value in values:
+        readers = edit[value].uses()
+        with edit.after(value) as op:
+            summaries.append(_summary(op, value))
+            # onnxruntime would put off every summary to the end, unless the readers wait for it.
+            no_axes = op.Shape(op.ReduceMax(summaries[-1], keepdims=0))
+            later = op.Expand(value, no_axes) if op.has("Expand") else edit[value]
+        for reader, index in readers:
+            reader.replace_input_with(index, later)
     if context.samples:
-        yield from context.evaluate(values)
+        yield from context.evaluate(summaries, model=edit.model)
         return
-    feeds = context.generated_samples()
+    feeds = context.generated_samples(1)
     # A flag among the inputs mostly chooses a branch, which may not take the other inputs.
     flags = [name for name, x in (feeds[0] if feeds else {}).items() if _is_flag(x)]
     flipped: list[list[Any]] = [[{**feeds[0], name: ~feeds[0][name]}] for name in flags]
     for chosen in [feeds, *flipped] if feeds else ():
         with contextlib.suppress(UsageError):
-            yield from context.evaluate(values, chosen)
+            yield from context.evaluate(summaries, chosen, edit.model)
+
+
+def _summary(op: Builder, value: Value) -> Value:
+    """The largest size and the largest fraction, and if it matters the smallest size but 0."""
+    sizes = op.Abs(op.Concat(op.Reshape(value, [-1]), np.zeros(1, np.float32), axis=0))
+    found = [op.ReduceMax(sizes), op.ReduceMax(op.Sub(sizes, op.Floor(sizes)))]
+    # Small elements beside ordinary ones do no harm, unless something divides by them.
+    if any(
+        user.op_type in _NEEDS_EVERY_ELEMENT or (user.op_type, index) == ("Div", 1)
+        for user, index in value.uses()
+    ):
+        is_zero = op.Cast(op.Not(op.Greater(sizes, 0.0)), to=SINGLE)
+        found.append(op.ReduceMin(op.Add(sizes, op.Mul(is_zero, found[0]))))
+    return op.Concat(*found, axis=0)
 
 
 def _is_flag(given: Any) -> bool:
     return isinstance(given, np.ndarray) and given.dtype == bool and given.size == 1
-
-
-def _fits(value: Value, sizes: np.ndarray) -> bool:
-    is_magnified = any(
-        user.op_type in _NEEDS_EVERY_ELEMENT or (user.op_type, index) == ("Div", 1)
-        for user, index in value.uses()
-    )
-    # Small elements beside ordinary ones do no harm, unless something divides by them.
-    smallest, largest = sizes.min() if is_magnified else sizes.max(), sizes.max()
-    has_ids = largest > LARGEST_COUNT and loses_integers([sizes])
-    return bool(smallest >= TINY and largest <= HUGE and not has_ids)
