@@ -83,7 +83,7 @@ from passwright._runtime.runtime import (
 from passwright._runtime.session import Session
 from passwright._shapes.dims import Dim, at_least, estimate
 from passwright._shapes.facts import Fact
-from passwright._support.errors import ModelError, Refusal, UsageError
+from passwright._support.errors import ModelError, Refusal, UsageError, some_of, suggest
 from passwright._targets.combination import CombinedTarget
 from passwright._targets.target import Target
 from passwright._verify.deviation import Deviation
@@ -193,8 +193,10 @@ __all__ = [
     "rule",
     "save",
     "shape",
+    "some_of",
     "split_heads",
     "static_size",
+    "suggest",
     "traits",
     "verify",
 ]

@@ -1,22 +1,15 @@
-"""Naming nodes and values in messages."""
+"""Naming nodes in messages."""
 
 import collections
-import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
-_SHOWN = 5
-
-
-def listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
-    return ", ".join(items[:_SHOWN]) + more
+from passwright import describe, some_of
 
 
 def named(nodes: Iterable[ir.Node]) -> str:
-    """Each node by its operator and its own name, or else its result's."""
-    return listed([f"{node.op_type} {node.name or node.outputs[0].name!r}" for node in nodes])
+    return some_of([describe(node) for node in nodes])
 
 
 def with_reasons(reasons: Mapping[ir.Node, str]) -> str:
@@ -24,10 +17,4 @@ def with_reasons(reasons: Mapping[ir.Node, str]) -> str:
     by_reason = collections.defaultdict(list)
     for node, reason in reasons.items():
         by_reason[reason].append(node)
-    return "; ".join(f"{named(nodes)}: {why}" for why, nodes in list(by_reason.items())[:_SHOWN])
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about a name that is not among `known`."""
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    return some_of([f"{named(nodes)}: {why}" for why, nodes in by_reason.items()])

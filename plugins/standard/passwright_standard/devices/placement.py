@@ -5,8 +5,7 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from passwright import Context, Value, estimate, group_of
-from passwright_standard._common.messages import listed
+from passwright import Context, Value, estimate, group_of, some_of
 from passwright_standard._common.partitions import is_partition, is_partition_of
 from passwright_standard.devices.memory import memory_of
 
@@ -55,7 +54,7 @@ def report_placement(model: ir.Model, context: Context, device: str) -> None:
     )
     context.note(f"{device} runs {_summary(len(calls), share, reasons)}")
     if foreign:
-        names = listed([node.op_type for node in foreign])
+        names = some_of([node.op_type for node in foreign])
         context.warn(f"{names} stay with the device that an earlier run has placed them on")
     if any(_is_dynamic(context, value) for value in model.graph.inputs) and any(
         reason != _TOO_SMALL and any(_is_dynamic(context, value) for value in node.outputs)
@@ -69,7 +68,7 @@ def report_placement(model: ir.Model, context: Context, device: str) -> None:
 
 def _summary(partitions: int, share: float, cpu_nodes: Collection[ir.Node]) -> str:
     counts = collections.Counter(map(_operator, cpu_nodes))
-    left = listed([f"{count} {operator}" for operator, count in counts.most_common()])
+    left = some_of([f"{count} {operator}" for operator, count in counts.most_common()])
     unit = "partition" if partitions == 1 else "partitions"
     return f"{share:.1%} of the FLOPs, in {partitions} {unit}; the CPU runs {left or 'nothing'}"
 

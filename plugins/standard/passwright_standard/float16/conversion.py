@@ -6,8 +6,7 @@ from typing import Annotated
 import onnx
 import onnx_ir as ir
 
-from passwright import Builder, Context, Pass, UsageError, Value, attr, dtype, inputs, need
-from passwright_standard._common.messages import nearest
+from passwright import Builder, Context, Pass, UsageError, Value, attr, dtype, inputs, need, suggest
 from passwright_standard.cleanup.inlining import inline_all
 from passwright_standard.float16.precision import Precision
 from passwright_standard.float16.retyping import Retyping
@@ -34,7 +33,7 @@ class ConvertToFloat16(
         known = {name for node in context.nodes() for name in (node.op_type, node.name) if name}
         for name in self.keep_float32:
             if name not in known and not onnx.defs.has(name):
-                raise UsageError(f"no operator or node is called {name!r}{nearest(name, known)}")
+                raise UsageError(f"no operator or node is called {name!r}{suggest(name, known)}")
         if "" not in model.opset_imports:
             return 0
         with context.edit().at_end() as op:

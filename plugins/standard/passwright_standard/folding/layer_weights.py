@@ -16,7 +16,7 @@ from passwright_standard._common.numerics import (
     term_of,
     wide,
 )
-from passwright_standard._common.runtime_limits import need_no_gelu
+from passwright_standard._common.recognized_forms import need_no_gelu
 from passwright_standard.folding.tied_weights import may_be_tied
 
 _TIED = "MatMul's weights are an embedding's, which is stored once"

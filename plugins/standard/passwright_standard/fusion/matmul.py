@@ -20,7 +20,7 @@ from passwright import (
     rule,
     shape,
 )
-from passwright_standard._common.runtime_limits import is_dequantized
+from passwright_standard._common.recognized_forms import is_dequantized
 from passwright_standard._common.views import VIEW, viewed
 
 # An equation such as bij,bjk->bik. The second operand may lack the batch.

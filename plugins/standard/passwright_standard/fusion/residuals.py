@@ -3,7 +3,7 @@
 import numpy as np
 
 from passwright import Builder, Const, RulePass, Trait, Value, dtype, need, rank, rule, traits
-from passwright_standard._common.runtime_limits import is_dequantized
+from passwright_standard._common.recognized_forms import is_dequantized
 
 
 class SumResiduals(RulePass, name="sum_residuals", stage="lower", kind="fuse", improves="compute"):

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Dim, Pass, UsageError, Value
-from passwright_standard._common.messages import listed
+from passwright import Context, Dim, Pass, UsageError, Value, some_of
 from passwright_standard.interface.declared_shapes import (
     CUT_AT_UNKNOWN_RANK,
     declare,
@@ -66,7 +65,7 @@ def _other_inputs(
             raise UsageError(f"cannot cut at {value.name!r}: no output depends on it")
     others = [value for value in graph.inputs if value in needed and value not in starts]
     if starts and (fed := [repr(value.name) for value in others if not value.is_initializer()]):
-        context.warn(f"the outputs also depend on {listed(fed)}, kept among the inputs")
+        context.warn(f"the outputs also depend on {some_of(fed)}, kept among the inputs")
     return others
 
 

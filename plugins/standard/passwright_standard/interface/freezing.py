@@ -2,8 +2,7 @@
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Trait, Value, traits
-from passwright_standard._common.messages import listed
+from passwright import Context, Pass, Trait, Value, some_of, traits
 
 _AFFINE = ("BatchNormalization", "Add", "Sub", "Mul", "Div")
 _TAKE_SETTINGS = ("Reshape", "Expand", "Slice", "Pad", "Unsqueeze")
@@ -41,7 +40,7 @@ class SuggestFreezing(Pass, name="suggest_freezing", stage="finish", kind="immut
         ]
         if names:
             context.warn(
-                f"callers may override {listed(names)}, which holds back folding and fusion; "
+                f"callers may override {some_of(names)}, which holds back folding and fusion; "
                 "if they are only weights, use --add freeze_initializers"
             )
         return 0

@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
-from passwright import Context, Dim, UsageError, Value
-from passwright_standard._common.messages import listed
+from passwright import Context, Dim, UsageError, Value, some_of
 
 _MAX_SUGGESTIONS = 3
 _MIN_PART = 3  # letters, for one name to suggest another that contains it
@@ -26,7 +25,7 @@ def find_input(name: str, inputs: Mapping[str, Value]) -> Value:
     """The input of this name. The empty name stands for the only one that has no default."""
     if name in inputs:
         return inputs[name]
-    all_names = listed([repr(each) for each in inputs]) or "none"
+    all_names = some_of([repr(each) for each in inputs]) or "none"
     if name:
         hint = suggestion(name, inputs) or f"; it has {all_names}"
         raise UsageError(f"the model has no input {name!r}{hint}")
@@ -75,6 +74,6 @@ def no_such_value(name: str, known: Collection[str], model: ir.Model) -> UsageEr
     if node := next((node for node in model.graph if node.name == name), None):
         hint = f"; that is a node, whose result is {node.outputs[0].name!r}"
     else:
-        outputs = listed([repr(value.name) for value in model.graph.outputs])
+        outputs = some_of([repr(value.name) for value in model.graph.outputs])
         hint = suggestion(name, known) or f"; its outputs are {outputs}"
     return UsageError(f"the model has no value {name!r}{hint}")

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Refusal, UsageError, Value
-from passwright_standard._common.messages import listed
+from passwright import Context, Pass, Refusal, UsageError, Value, some_of
 from passwright_standard.interface import declared_shapes
 from passwright_standard.interface.dynamic.driver import free_axes
 from passwright_standard.interface.names import (
@@ -87,7 +86,7 @@ class PinShapes(
                 continue
             missing, hint = f"no input has a dimension named {name!r}", suggestion(name, known)
             if hint or not any(_may_have_been_pinned(value, size) for value in inputs):
-                others = listed(sorted(known)) or "only unnamed ones, for --input-shape"
+                others = some_of(sorted(known)) or "only unnamed ones, for --input-shape"
                 raise UsageError(missing + (hint or f"; they have {others}"))
             context.warn(f"{missing}; it seems to be pinned to {size} already")
         return {name: size for name, size in self.dims.items() if name in known}
@@ -150,7 +149,7 @@ def _free_fixed_sizes(
     try:
         free_axes(model, axes, vouched, "pin_shapes.vouch", context)
     except Refusal as refusal:
-        raise UsageError(f"{listed(changes)}, and cannot be changed: {refusal}") from None
+        raise UsageError(f"{some_of(changes)}, and cannot be changed: {refusal}") from None
 
 
 def _with_tied_sizes(named: dict[str, int], shapes: Shapes, shared: set[str]) -> dict[str, int]:

@@ -10,8 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
-from passwright import Context, Refusal, Trait, Value, describe, traits
-from passwright_standard._common.messages import listed
+from passwright import Context, Refusal, Trait, Value, describe, some_of, traits
 from passwright_standard.interface.dynamic.derived_numbers import (
     Doubt,
     numbers_like_sizes,
@@ -37,7 +36,7 @@ def refuse_unless_vouched(doubts: Iterable[Doubt], vouched: Collection[str], set
             left.setdefault(names[0], f"{describe(node)} {reason}")
     if left:
         first, *others = left
-        also = f" The same doubt concerns {listed([repr(n) for n in others])}." if others else ""
+        also = f" The same doubt concerns {some_of([repr(n) for n in others])}." if others else ""
         raise Refusal(
             f"{left[first]}. If it is right at any size, say so with --set {setting}={first}.{also}"
         )

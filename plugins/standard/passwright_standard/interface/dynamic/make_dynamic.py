@@ -5,8 +5,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Refusal, UsageError, Value, shape
-from passwright_standard._common.messages import listed
+from passwright import Context, Pass, Refusal, UsageError, Value, shape, some_of
 from passwright_standard.interface import declared_shapes
 from passwright_standard.interface.dynamic.doubts import refuse_unless_vouched
 from passwright_standard.interface.dynamic.driver import free_axes
@@ -51,7 +50,7 @@ class MakeDynamic(
             else:
                 count += _restate_outputs(graph, context)
         except Refusal as refusal:
-            places = listed([f"{value.name}:{axis}" for value, axis in axes])
+            places = some_of([f"{value.name}:{axis}" for value, axis in axes])
             raise UsageError(f"cannot make {places} dynamic: {refusal}") from None
         return count + len(fixed)
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from passwright import Context, Pass, Trait, UsageError, Value, describe, traits
-from passwright_standard._common.messages import listed
+from passwright import Context, Pass, Trait, UsageError, Value, describe, some_of, traits
 
 _TO_THE_END = 2**63 - 1
 
@@ -33,7 +32,7 @@ class KeepLastPosition(
         names = list(dict.fromkeys(self.outputs)) or list(by_name)[:1]
         for name in names:
             if name not in by_name:
-                known = listed([repr(each) for each in by_name])
+                known = some_of([repr(each) for each in by_name])
                 raise UsageError(f"the model has no output {name!r}; it has {known}")
         axes = {by_name[name]: self._axis_of(by_name[name], context) for name in names}
         longer = [value for value in axes if not _is_cut(value, axes[value], context)]

@@ -18,7 +18,7 @@ from passwright import (
     need,
     traits,
 )
-from passwright_standard._common.runtime_limits import is_dequantized
+from passwright_standard._common.recognized_forms import is_dequantized
 from passwright_standard.layout.axes import operand, standard_name
 from passwright_standard.layout.move_slices.rows import RowWise, row_wise
 from passwright_standard.layout.move_slices.selections import Selection, selections, sliced
