@@ -21,6 +21,7 @@ NEED_CONDITIONS.add(("fuse_pad_into_pool", "counted"))  # in standard/test_porta
 FOR_RUNTIMES = {("legalize", rule.name) for rule in RUNTIME_DECOMPOSITIONS}
 # These replace what a real provider gets wrong, and fire in the tests of qnn/ and webgpu/.
 FOR_PROVIDERS = {
+    ("webgpu.halve_attention", "between_casts"),
     ("qnn.group_lookups", "lookup_in_a_group"),
     *(("legalize", rule.name) for rule in (*qnn.DECOMPOSITIONS, *webgpu.DECOMPOSITIONS)),
 }

@@ -114,7 +114,8 @@ def test_a_transformer_runs_fused_and_leaves_only_indices_to_the_cpu(driver):
 
 
 def test_with_float16_the_fused_operators_are_float16(driver):
-    source, feed = transformer(), tokens(2, 40, padding=9)
+    source, feed = transformer(), tokens(3, 40, padding=9)
+    feed["mask"][0] = 0
     result = optimized(source, float16=True)
     types = {each.name: each.data_type for each in result.graph.initializer}
     fused = [node for node in result.graph.node if node.domain]

@@ -3,6 +3,7 @@
 import passwright
 from passwright_webgpu import faults, kernels, replacements
 from passwright_webgpu.biases import SeparateBiases
+from passwright_webgpu.half_attention import HalveAttention
 from passwright_webgpu.runtime import WebGpu
 
 PASSWRIGHT_API = 1
@@ -12,7 +13,7 @@ TARGET = passwright.Target(
     "webgpu",
     "What ONNX Runtime runs on a GPU through WebGPU, natively and in browsers",
     includes=["ort"],
-    add=["ort.fuse_skip_layer_normalization", "webgpu.separate_biases"],
+    add=["ort.fuse_skip_layer_normalization", "webgpu.separate_biases", "webgpu.halve_attention"],
     # They write Sum and FusedMatMul, which have no kernel, and GroupQueryAttention, which is wrong.
     skip=[
         "sum_residuals",
@@ -32,6 +33,7 @@ TARGET = passwright.Target(
 @passwright.hookimpl
 def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     registry.add(SeparateBiases)
+    registry.add(HalveAttention)
 
 
 @passwright.hookimpl
