@@ -141,6 +141,7 @@ class Settings(
         is_timed = self.timed and not (
             qdq and (context.target.is_onnxruntime or context.target.is_device)
         )
+        is_timed &= not (context.target.is_onnxruntime and context.target.runtimes)  # so may a GPU
         scheme = Scheme(self.bits, qdq, is_signed, self.feedback)
         return Goal(scheme, budget, self.metric, Keeper(self.keep_float, context), is_timed)
 

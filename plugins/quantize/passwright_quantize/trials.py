@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from passwright import Context
 from passwright_quantize.forms.rewriting import Rounder, rewrite
 from passwright_quantize.knapsack import Choice, Knapsack, Option
-from passwright_quantize.measuring.accuracy import Gauge, Reading, bound
+from passwright_quantize.measuring.accuracy import Gauge, Reader, Reading, bound
 from passwright_quantize.measuring.statistics import Statistics
 
 LEAST_PRICE = 0.04  # using up the whole budget must save this share of the time
@@ -39,6 +40,11 @@ class Trials:
     statistics: Statistics
     places: Sequence[int]
     folds: Sequence[Sequence[int]]
+
+    def _reader(self, model: ir.Model) -> contextlib.AbstractContextManager[Reader]:
+        """A target's provider of onnxruntime may be absent here, or a slow simulation."""
+        target = self.context.target
+        return self.gauge.reader(model, reference=target.is_onnxruntime and bool(target.runtimes))
 
     def model(self, choice: Choice, statistics: Statistics | None = None) -> ir.Model:
         recipes = {layer: recipe for family, recipe in choice.items() for layer in family.layers}
@@ -72,7 +78,7 @@ class Trials:
             else:
                 self.context.progress(f"trying plan {number}")
                 tried += 1
-                with self.gauge.reader(self.model(option.choice)) as read:
+                with self._reader(self.model(option.choice)) as read:
                     seen = [read(place) for place in self.places]
                 error = optimism * bound(seen)
                 fitting += [(option, seen)] * (error <= budget)
@@ -87,7 +93,7 @@ class Trials:
         readings = []
         for number, places in enumerate(self.folds or [self.places]):
             statistics = self.statistics.without(number) if self.folds else self.statistics
-            with self.gauge.reader(self.model(choice, statistics)) as read:
+            with self._reader(self.model(choice, statistics)) as read:
                 for place in places:
                     readings.append(read(place, fully=True))
                     self.context.progress(f"validating: {len(readings)} of {len(self.places)}")

@@ -21,7 +21,8 @@ from passwright import (
 _HIDDEN = -3e4  # it hides any score, and their sum still fits into float16
 _ABSORBING = -1e8  # in float32, a score that is added to less than this is lost
 _ATTENTION = """com.microsoft.MultiHeadAttention(
-    Cast(q, to=FLOAT), Cast(k, to=FLOAT), Cast(v, to=FLOAT), bias, None, Expand(mask, sizes), **attrs
+    Cast(q, to=FLOAT), Cast(k, to=FLOAT), Cast(v, to=FLOAT), Cast(bias, to=FLOAT) | bias,
+    None, Expand(mask, sizes), **attrs
 )"""
 
 
