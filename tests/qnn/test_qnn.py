@@ -152,3 +152,37 @@ def test_sixteen_bit_weights_with_a_dead_channel():
     assert operators(result).count("Conv") == 2  # one for each byte of the weights
     found, placement = error_on_device("qnn", source, result, feed)
     assert found < 0.003 and not placement.on_cpu
+
+
+GROUPED = [
+    *("Conv(x, w, b)", "Conv<group = 4>(x, depthwise, b)", "ConvTranspose(x, w, b)"),
+    *("MatMul(x, m)", "Gemm(rows, m, row)", "Gemm<transB = 1>(rows, m, row)"),
+    *("LayerNormalization(x, row, row)", "InstanceNormalization(x, b, b)", "PRelu(x, row)"),
+    *("AveragePool<kernel_shape = [3, 2]>(x)", "MaxPool<kernel_shape = [2, 2]>(x)"),
+    *("Gather<axis = 1>(x, axes)", "ReduceMean(x, axes)", "ReduceMax(x, axes)", "Pad(x, pads)"),
+    *("Add(x, row)", "Mul(row, x)", "Sub(row, x)", "Max(x, row)", "Concat<axis = 0>(x, x)"),
+    *(f"{name}(x)" for name in ("Gelu", "HardSwish", "Sigmoid", "Tanh", "Softmax", "LeakyRelu")),
+]
+
+
+@pytest.mark.parametrize(("max_error", "codes"), [(0.3, np.uint8), (0.004, np.uint16)])
+def test_groups_of_both_widths_are_whole_and_right_in_the_simulator(max_error, codes):
+    nodes = "  ".join(f"y{index} = {node}" for index, node in enumerate(GROUPED))
+    outputs = ", ".join(f"y{index}" for index in range(len(GROUPED)))
+    source = named(proto(
+        f"g (float[2,4,7,6] x, float[9,6] rows) => ({outputs}) {{ {nodes} }}",
+        21, w=normal(4, 4, 3, 3), depthwise=normal(4, 1, 3, 3), b=normal(4), m=normal(6, 6),
+        row=normal(6), axes=np.int64([1, 3]), pads=np.int64([0, 0, 1, 1] * 2),
+    ))  # fmt: skip
+    source = onnx.shape_inference.infer_shapes(source)
+    feeds = [{"x": normal(2, 4, 7, 6, seed=n), "rows": normal(9, 6, seed=n)} for n in range(7)]
+    settings = {"quantize.settings.max_error": max_error}
+    result = optimized(source, "int8,qnn", samples=feeds[1:], settings=settings)
+    graph = ir.from_proto(result).graph
+    for node in graph:
+        if "uantizeLinear" not in node.op_type:
+            assert {each.op_type for each in node.predecessors()} == {"DequantizeLinear"}
+            assert {each.op_type for each in node.successors()} == {"QuantizeLinear"}
+    zeros = [n.inputs[2].const_value.numpy().dtype for n in graph if n.op_type == "QuantizeLinear"]
+    found, placement = error_on_device("qnn", source, result, feeds[1])
+    assert np.dtype(codes) in zeros and found < min(max_error, 0.1) and not placement.on_cpu

@@ -70,8 +70,10 @@ def support_of(target: Target) -> Support | None:
 
 def _may_be_quantized(node: ir.Node) -> None:
     """Until the lowering ends, a node in floats is legal if it would be so in a Q/DQ group."""
-    has_bias = Trait.LAYER in traits(node) and any(node.inputs[2:])
-    need(not has_bias or const(node.inputs[2]), f"{node.op_type}'s bias is not constant")
+    if Trait.LAYER in traits(node) and (bias := (*node.inputs, None, None)[2]):
+        source = bias.producer()
+        is_quantized = source is not None and Trait.DEQUANTIZES in traits(source)
+        need(is_quantized or const(bias), f"{node.op_type}'s bias is not constant")
 
 
 def _need_layout_change(target: Target, node: ir.Node) -> None:

@@ -20,7 +20,7 @@ _UNQUANTIZED = """
     | Identity | Cast
     | And | Or | Xor | Not | Equal | Greater | GreaterOrEqual | Less | LessOrEqual | IsNaN
     | BatchNormalization | RMSNormalization | LRN | LSTM | GRU | GridSample | CumSum | TopK
-    | ArgMax | ArgMin | ReduceL2 | OneHot
+    | RotaryEmbedding | ArgMax | ArgMin | ReduceL2 | OneHot
     | GatherElements | GatherND | ScatterElements | ScatterND
     | QuantizeLinear | DequantizeLinear | DynamicQuantizeLinear | MatMulInteger
 """
@@ -73,11 +73,17 @@ def plain_max_pool(node: Node) -> None:
 
 def plain_gemm(node: Node) -> None:
     if any(node.inputs[2:]):
-        bias = const(operand(node, 2))
-        need(
-            bias and bias.size == max(bias.shape[-1:], default=1), "Gemm's bias is no constant row"
-        )
+        bias, source = const(operand(node, 2)), operand(node, 2).producer()
+        if source is not None and source.op_type == "DequantizeLinear":
+            bias = const(source.inputs[0])
+        is_row = bias and bias.size == max(bias.shape[-1:], default=1)
+        need(is_row, "Gemm's bias is not a constant row")
     need(attr(node, "alpha") == attr(node, "beta") == 1, "the NPU's Gemm has no alpha or beta")
+
+
+def at_most_four_axes_with_weights(node: Node) -> None:
+    ranks = rank(operand(node)), rank(operand(node, 1))
+    need(ranks != (5, 2), "the NPU multiplies at most 4 axes by a matrix")
 
 
 def on_last_axis(node: Node) -> None:
@@ -139,6 +145,7 @@ CONDITIONS = {
     "Gather | Concat": not_of_bytes,
     "ConvTranspose | AveragePool": not_dilated,
     "MaxPool": plain_max_pool,
+    "MatMul": at_most_four_axes_with_weights,
     "Gemm": plain_gemm,
     "LayerNormalization | RMSNormalization": on_last_axis,
     "Pad": plain_pad,
