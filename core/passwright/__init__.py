@@ -86,6 +86,7 @@ from passwright._shapes.facts import Fact
 from passwright._support.errors import ModelError, Refusal, UsageError, some_of, suggest
 from passwright._targets.combination import CombinedTarget
 from passwright._targets.target import Target
+from passwright._tools.timing import paired_times
 from passwright._verify.deviation import Deviation
 from passwright._verify.error_measure import ErrorMeasure
 from passwright._verify.folders import Folder, Generated, Generation
@@ -185,6 +186,7 @@ __all__ = [
     "optimize",
     "optimize_file",
     "optimize_ir",
+    "paired_times",
     "rank",
     "remove_unused_functions",
     "remove_unused_nodes",

@@ -42,13 +42,15 @@ def under_both_names(feed: Feed, first: ir.Model, second: ir.Model) -> Feed:
     return {**{new: feed[old] for old, new in pairs if old in feed}, **feed}
 
 
-def paired_times(first: Session, second: Session, feed: Feed, seconds: float) -> dict[str, Any]:
+def paired_times(
+    first: Session, second: Session, feed: Feed, seconds: float, least_rounds: int = _LEAST_ROUNDS
+) -> dict[str, Any]:
     """Each round runs A, B, B, A. The interval holds the true median ratio with 95% confidence."""
     for session in (first, second) * _WARM_UP:
         session.time(feed)
     rounds: list[tuple[float, float]] = []
     deadline = time.perf_counter() + seconds
-    while len(rounds) < _LEAST_ROUNDS or (
+    while len(rounds) < least_rounds or (
         time.perf_counter() < deadline and len(rounds) < _MOST_ROUNDS
     ):
         a, b, again_b, again_a = (each.time(feed) for each in (first, second, second, first))

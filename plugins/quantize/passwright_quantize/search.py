@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from passwright import Context, RuntimeFailure, UsageError
+from passwright import Context, RuntimeFailure, UsageError, paired_times
 from passwright_quantize import channels, plans, samples
 from passwright_quantize.families import Family, find_families
 from passwright_quantize.forms.rewriting import Rounder
@@ -247,8 +247,7 @@ class _Search:
         self._context.progress("timing the result")
         with contextlib.ExitStack() as stack:
             old, new = (stack.enter_context(self._context.load(each, threads=1)) for each in models)
-            feed = self._gauge.typical_feed
-            return sorted(new.time(feed) / old.time(feed) for _ in range(7))[3]
+            return float(paired_times(old, new, self._gauge.typical_feed, 0.5, 2)["ratio"])
 
     def _pays(self, choice: Choice, time_ratio: float) -> bool:
         """Whether it is clearly faster than float, or clearly smaller and no slower."""

@@ -178,7 +178,8 @@ class TextGauge(Gauge):
 
     def __init__(self, context: Context, decoding: Decoding, max_kl: float) -> None:
         self._context, self._decoding = context, decoding
-        self.budget = math.sqrt(decoding.share * max_kl)
+        # Shares go by size, but an encoder may be small and still take most of the time.
+        self.budget = math.sqrt((1 + decoding.share) / 2 * max_kl)
         if decoding.texts < samples.FEWEST:
             raise UsageError(
                 f"quantizing needs at least {samples.FEWEST} prompts or samples, better 16, "
