@@ -5,10 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
-from tokenizers import Tokenizer
 
 import passwright
-from generative.tiny import greedy, write_decoder
+from generative.tiny import SPECIAL, greedy, write_decoder
 from support import session
 
 
@@ -27,10 +26,10 @@ def with_pass(run):
 
 
 def continued(source, prompt, count):
-    tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
-    tokens = tokenizer.encode(prompt).ids
-    return tokenizer.decode(
-        greedy(session(source / "model.onnx").run, tokens, count)[len(tokens) :]
+    tokens = [len(SPECIAL) + byte for byte in prompt.encode()]
+    new = greedy(session(source / "model.onnx").run, tokens, count)[len(tokens) :]
+    return bytes(each - len(SPECIAL) for each in new if each >= len(SPECIAL)).decode(
+        errors="replace"
     )
 
 

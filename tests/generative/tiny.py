@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import onnx
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from standard.transformers.blocks import HIDDEN, Block
 from support import normal, proto
@@ -20,12 +19,22 @@ NAMES = {"mask": "attention_mask"} | {
 
 def write_tokenizer(folder):
     """A token for each byte."""
-    words = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    tokenizer = Tokenizer(models.BPE({word: index for index, word in enumerate(words)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(SPECIAL)
-    tokenizer.save(str(folder / "tokenizer.json"))
+    # The format writes a byte that is not printable as a letter from U+0100 on.
+    hidden = [byte for byte in range(256) if byte <= 32 or 127 <= byte <= 160 or byte == 173]
+    letters = [chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)]
+    vocabulary = {word: index for index, word in enumerate([*SPECIAL, *letters])}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": vocabulary[w], "content": w, "special": True, **flags} for w in SPECIAL
+        ],
+        "pre_tokenizer": bytewise,
+        "decoder": bytewise,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     config = dict(zip(["pad_token", "bos_token", "eos_token"], SPECIAL))
     config["tokenizer_class"] = "GPT2Tokenizer"
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
