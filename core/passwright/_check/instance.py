@@ -15,6 +15,8 @@ from passwright._tensors.lazy import Array
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
+_PLAIN_TYPES = (ir.AttributeType.STRING, ir.AttributeType.INT)
+
 
 class Unbuildable(Exception):
     """These choices give no model."""
@@ -39,6 +41,18 @@ class Instance:
     model: ir.Model
     inputs: list[Input]
     thresholds: list[float]  # its small constants, at which inputs are worth trying
+
+    def features(self) -> set[object]:
+        """Each node's attributes and type, paired with whether it has a negative constant."""
+        found: set[object] = set()
+        for node in self.model.graph:
+            given = [value for value in node.inputs if value]
+            plain = [(a.name, a.value) for a in node.attributes.values() if a.type in _PLAIN_TYPES]
+            constants = (value.const_value for value in given if value.const_value is not None)
+            has_negative = any((each.numpy() < 0).any() for each in constants)
+            forms = [*plain, *node.attributes, *(value.dtype for value in given[:1])]
+            found |= {(node.op_type, form, has_negative) for form in forms}
+        return found
 
     def feed(self, regime: str, seed: int, resized: Mapping[int, int] = {}) -> Feed:
         """`resized` maps the size for which a dynamic axis was generated to another."""

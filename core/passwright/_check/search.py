@@ -68,7 +68,7 @@ class Search:
             if (found := self._fire(draws)) is None:
                 continue
             instance, firing = found
-            is_new = self._note(firing)
+            is_new = self._note(instance, firing)
             if firing.result is None and firing.error is None:
                 self._refusals[firing.has_matched, firing.refusal] += 1
                 self._keep(draws, len(firing.lines) + firing.has_matched, is_new)
@@ -105,9 +105,12 @@ class Search:
         with np.errstate(all="ignore"):
             return instance, fire(self._subject, instance.model, self._operators)
 
-    def _note(self, firing: Firing) -> bool:
-        """Whether the rule did anything that it has not done before."""
-        news = {*firing.lines, re.sub(r"[-\d.]+|'.*'", "", firing.refusal)} - self._seen
+    def _note(self, instance: Instance, firing: Firing) -> bool:
+        """Whether the rule did anything that it has not done before, or fired on a new form."""
+        news: set[object] = {*firing.lines, re.sub(r"[-\d.]+|'.*'", "", firing.refusal)}
+        if firing.result is not None:
+            news |= instance.features()
+        news -= self._seen
         self._seen |= news
         return bool(news)
 

@@ -102,7 +102,7 @@ def _resize(site: Site) -> None:
     ]
     axes = site.attr("axes", [None] * 3 + [list(range(2, rank))])
     scales, sizes = [1, 1, *factors][2 if axes else 0 :], x.shape[2 if axes else 0 :]
-    site.attr("mode", (None, "nearest", "linear", "linear", "cubic"))
+    site.attr("mode", [None, "nearest", "linear", "linear"] + ["cubic"] * (site.op.opset > 10))
     if site.name == "Upsample" or site.op.opset == 10:
         site.setting(1, scales, np.float32)
         return
