@@ -262,6 +262,22 @@ def test_integer_outputs_and_subgraphs(tmp_path):
     assert labels == 0 and 0 < y < 0.05
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ArgMax<axis=1, keepdims=0>(h)",
+        """c = Cast<to=9>(n)  y = If(c) <then_branch = t () => (int64[N] a) { a = ArgMax<axis=1, keepdims=0>(h) },
+            else_branch = e () => (int64[N] b) { b = ArgMin<axis=1, keepdims=0>(h) }>""",
+    ],
+)
+def test_labels_are_judged_by_their_scores(tmp_path, body):
+    text = f"g (float[N,64] x, int64 n) => (int64[N] y) {{ h = MatMul(x, w)  {body} }}"
+    samples = [feed | {"n": np.array(1)} for feed in feeds(32, 64)]
+    _, report = quantized(proto(text, w=matrix(64, 64)), samples, tmp_path)
+    assert 0.002 < report.details["quantization"]["error"] < 0.02
+    assert "on 288 predictions" in str(report.notes)
+
+
 def test_labels_count_against_the_budget(tmp_path):
     """All classes score nearly alike, so any rounding changes the winner."""
     model = proto(

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import onnx_ir as ir
 
 from passwright._analysis import failing_branches
+from passwright._analysis.custom_ops import Operator
 from passwright._analysis.state import State, state_of
 from passwright._analysis.unspecified import UNSPECIFIED
 from passwright._inputs.feeds import FeedMaker
@@ -151,6 +152,11 @@ class Context:
         """Whether a pack that is turned on declares the operator of a node or a function."""
         name = item.op_type if isinstance(item, ir.Node) else item.name
         return bool(self._workspace.operators.versions(item.domain, name))
+
+    @property
+    def operators(self) -> list[Operator]:
+        """Those that the packs which are turned on declare."""
+        return list(self._workspace.operators)
 
     def is_exposed(self, value: ir.Value) -> bool:
         """Whether a value is an output of its graph, or is to be kept under its name."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -26,6 +26,8 @@ class Selection:
     scores: dict[str, ir.Value]  # by what they are called in messages
     axis: int | None  # along which they compete, if only their order matters
     sizes: tuple[int | None, ...] | None  # of the indices, as far as they are fixed
+    spellings: frozenset[int | None]  # of the axis: as written, and both ways if the rank is known
+    settings: Sequence[Any]  # its other inputs, or None for one that is not constant
     key: Hashable  # the same for its counterpart in another model
 
     @property
@@ -33,11 +35,17 @@ class Selection:
         return self.node.outputs[-1]
 
     def matches(self, other: Selection) -> bool:
-        if self.sizes is None or other.sizes is None:
-            return self.key == other.key
-        return (self.key, len(self.sizes)) == (other.key, len(other.sizes)) and all(
-            None in pair or pair[0] == pair[1] for pair in zip(self.sizes, other.sizes)
+        is_alike = self.key == other.key and bool(self.spellings & other.spellings)
+        return (
+            is_alike and _agree(self.sizes, other.sizes) and _agree(self.settings, other.settings)
         )
+
+
+def _agree(first: Sequence[Any] | None, second: Sequence[Any] | None) -> bool:
+    """Wherever both are known: one model may have folded what the other computes."""
+    if first is None or second is None:
+        return True
+    return len(first) == len(second) and all(None in p or p[0] == p[1] for p in zip(first, second))
 
 
 def find_selections(workspace: Workspace) -> list[Selection]:
@@ -70,19 +78,21 @@ def _selection(workspace: Workspace, form: CanonicalOp) -> Selection | None:
     ]
     later, outputs = _downstream(node, workspace.model.graph)
     axis = form.attr("axis") if form.op in _RANKING else None
+    spellings = {axis}
     if axis is not None:
         # A router picks a few experts or codes for later layers. Its flips are real errors.
         count = (settings[0] or [_MOST_ROUTES + 1])[0] if form.op == "TopK" else 1
         if count <= _MOST_ROUTES and any(each.op_type in _LAYERS for each in later):
             return None
         if (shape := workspace.shapes[scores["scores"]].shape) is not None:
-            axis = axis % len(shape) - len(shape)
+            spellings |= {axis % len(shape), axis % len(shape) - len(shape)}
     shape = workspace.shapes[node.outputs[-1]].shape
     sizes = None if shape is None else tuple(n if isinstance(n, int) else None for n in shape)
-    attrs = sorted((form.defaults | form.given | {"axis": axis}).items())
+    attrs = sorted((form.defaults | form.given | {"axis": None}).items())
     if form.op == "NonMaxSuppression":  # float16 rounds its thresholds
         settings = [each and f"{each[0]:.2g}" for each in settings]
-    return Selection(node, scores, axis, sizes, (form.op, repr(attrs), repr(settings), outputs))
+    key = form.op, repr(attrs), outputs
+    return Selection(node, scores, axis, sizes, frozenset(spellings), settings, key)
 
 
 def _scores(workspace: Workspace, form: CanonicalOp) -> dict[str, ir.Value]:

@@ -120,6 +120,12 @@ def test_a_changed_selection_is_not_excused():
     assert worst(body, second=body.replace("bar", "overlap"), factor=1, **NMS_WEIGHTS) == np.inf
 
 
+def test_a_selection_is_paired_though_one_model_computes_its_settings():
+    body = f"{NMS}  y = Identity(found)"
+    computing = "limit = Abs(bar)  " + body.replace("bar", "limit")
+    assert worst(computing, second=body, factor=1.2, **NMS_WEIGHTS) == pytest.approx(0.2, rel=1e-3)
+
+
 def test_what_is_gathered_behind_a_selection_still_counts():
     body = "v, i = TopK(x, k)  y = GatherElements<axis=1>(s, i)"
     assert worst(body, k=np.array([3])) == pytest.approx(0.1, rel=1e-3)

@@ -114,7 +114,8 @@ class OutputGauge(Gauge):
     ) -> None:
         """An output that comes straight from one of the `products` holds class scores."""
         self._context, self.budget, self._metric = context, max_error, metric
-        self._measure, self._scores = ErrorMeasure(model), _class_scores(model, set(products))
+        self._measure = ErrorMeasure(model, context.operators)
+        self._scores = _class_scores(model, set(products))
         self._names = [value.name or "" for value in model.graph.outputs]
         self._expected: dict[int, Outputs] = {}
         # Another runtime's own errors count against the budget too.
