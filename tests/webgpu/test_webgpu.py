@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import browser
@@ -62,6 +63,13 @@ WRONG_IN_JAVASCRIPT = {
     ),
 }
 
+WIDE_BLOCKS = case(
+    "y = com.microsoft.MatMulNBits<K = 64, N = 8, bits = 4, block_size = 64>(x, w, s)",
+    {"x": normal(2, 64)},
+    w=np.random.default_rng(0).integers(0, 256, (8, 1, 32), np.uint8),
+    s=normal(8),
+)
+
 
 def optimized(source, target="webgpu", **options):
     return passwright.optimize(source, target=target, **options)
@@ -103,6 +111,17 @@ def test_attention_that_cannot_be_made_right_is_refused():
         optimized(source)
 
 
+def test_blocks_that_a_browser_gets_wrong_are_refused():
+    with pytest.raises(UsageError, match="only 4 bits, in blocks of 32"):
+        optimized(WIDE_BLOCKS[0])
+
+
+def test_a_node_that_has_no_kernel_and_no_decomposition_is_left_to_the_cpu():
+    source, _ = case("y = LRN<size = 3>(x)", {"x": normal(1, 4, 3, 3)})
+    report = passwright.build_pipeline(target="webgpu").run(ir.from_proto(source))
+    assert "so it runs on the CPU" in report.warnings[0]
+
+
 def test_a_transformer_runs_fused_and_leaves_only_indices_to_the_cpu(driver):
     source, feed = transformer(), tokens(2, 40, padding=9)
     result = optimized(source, verify=True)
@@ -134,6 +153,10 @@ def test_four_bit_products_stay_on_the_gpu(driver):
     found, placement = error_on_device("webgpu", result, result, feed)
     assert "MatMulNBits" in placement.on_device and "MatMulNBits" not in placement.on_cpu
     assert found < 0.02
+    blocks = {
+        a.i for n in result.graph.node for a in n.attribute if a.name in ("bits", "block_size")
+    }
+    assert blocks == {4, 32}
 
 
 def test_results_are_right_in_a_browser(tmp_path):
@@ -146,7 +169,7 @@ def test_results_are_right_in_a_browser(tmp_path):
         jobs.append((build, path, feed))
         expected.append(run(source, **feed))
 
-    for source, feed in WRONG_IN_JAVASCRIPT.values():
+    for source, feed in (WIDE_BLOCKS, *WRONG_IN_JAVASCRIPT.values()):
         add("javascript", source, source, feed)
     for source, feed in WRONG_IN_JAVASCRIPT.values():
         add("javascript", source, optimized(source), feed)
@@ -154,5 +177,5 @@ def test_results_are_right_in_a_browser(tmp_path):
         add(build, transformer(), optimized(transformer()), tokens(2, 40, padding=9))
     results = browser.run_in_browser(browser.install_onnxruntime_web(tmp_path), jobs)
     are_right = [not isinstance(r, str) and error(e, r) < 1e-4 for e, r in zip(expected, results)]
-    faults = len(WRONG_IN_JAVASCRIPT)
+    faults = 1 + len(WRONG_IN_JAVASCRIPT)
     assert are_right == [False] * faults + [True] * (len(jobs) - faults), results

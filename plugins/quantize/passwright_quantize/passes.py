@@ -59,6 +59,7 @@ class Settings(
     qdq: Annotated[bool, "write only standard operators, with Q/DQ"] = False
     timed: Annotated[bool, "time recipes on this machine, and do not estimate them"] = True
     feedback: Annotated[bool, "let int4 round with error feedback"] = True
+    all_blocks: Annotated[bool, "let int4 use blocks of 8 bits, and of over 32 weights"] = True
     metric: Annotated[Metric | None, "the error of one sample, from float and new outputs"] = None
     plan: Annotated[str | Path | None, "the JSON report of an earlier run, to replay"] = None
 
@@ -142,7 +143,7 @@ class Settings(
             qdq and (context.target.is_onnxruntime or context.target.is_device)
         )
         is_timed &= not (context.target.is_onnxruntime and context.target.runtimes)  # so may a GPU
-        scheme = Scheme(self.bits, qdq, is_signed, self.feedback)
+        scheme = Scheme(self.bits, qdq, is_signed, self.feedback, self.all_blocks)
         return Goal(scheme, budget, self.metric, Keeper(self.keep_float, context), is_timed)
 
 

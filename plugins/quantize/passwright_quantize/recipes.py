@@ -76,6 +76,7 @@ class Scheme:
     qdq: bool = False  # standard operators only
     signed: bool = False  # the type of the activations between Q and DQ
     feedback: bool = True
+    all_blocks: bool = True  # also those of 8 bits, and of more than 32 weights
 
     def recipes(self, layer: Layer) -> list[Recipe]:
         if isinstance(layer, Convolution):
@@ -86,6 +87,8 @@ class Scheme:
             fitting = [
                 r for r in _BLOCKWISE if r.block == WEIGHT_BLOCK or not layer.depth % r.block
             ]
+            plain = [r for r in fitting if (r.block_bits, r.block) == (4, WEIGHT_BLOCK)]
+            fitting = fitting if self.all_blocks else plain
             return [recipe for recipe in fitting if self.feedback or not recipe.feedback]
         can_rotate = layer.rank is not None and layer.depth % ROTATION_BLOCK == 0
         return _STATIC if self.qdq else [r for r in _DYNAMIC if can_rotate or not r.rotated]

@@ -21,7 +21,10 @@ TARGET = passwright.Target(
         "ort.fuse_cached_attention",
         "ort.update_cache_in_place",
     ],
-    # settings={"check_legality.strict": False},  # a node without a kernel runs on the CPU
+    settings={
+        "check_legality.strict": False,  # a node without a kernel runs on the CPU
+        "quantize.settings.all_blocks": False,
+    },
     runtime="webgpu",
     avoids=kernels.AVOIDS,
     conditions=kernels.CONDITIONS,

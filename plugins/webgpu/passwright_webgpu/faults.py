@@ -95,10 +95,16 @@ def only_for_decoding(node: Node) -> None:
     need(_is_short(node), _FLASH)
 
 
+def plain_blocks(node: Node) -> None:
+    is_plain = attr(node, "bits") in (None, 2, 4) and attr(node, "block_size") <= 32
+    need(is_plain, "onnxruntime-web's JavaScript MatMulNBits takes only 4 bits, in blocks of 32")
+
+
 FAULTS = {
     "Conv": channels_in_fours,
     "Resize": no_antialias,
     "ReduceLogSumExp": overflows,
     "com.microsoft::Attention | com.microsoft::MultiHeadAttention": plain_attention,
     "com.microsoft::GroupQueryAttention": only_for_decoding,
+    "com.microsoft::MatMulNBits": plain_blocks,
 }
