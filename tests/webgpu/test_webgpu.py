@@ -117,7 +117,8 @@ def test_blocks_that_a_browser_gets_wrong_are_refused():
 
 
 def test_a_node_that_has_no_kernel_and_no_decomposition_is_left_to_the_cpu():
-    source, _ = case("y = LRN<size = 3>(x)", {"x": normal(1, 4, 3, 3)})
+    text = "g (float[S,1,3] x) => (float[S,1,1,3] y) { y = RNN<hidden_size = 3>(x, w, w) }"
+    source = proto(text, w=normal(1, 3, 3))
     report = passwright.build_pipeline(target="webgpu").run(ir.from_proto(source))
     assert "so it runs on the CPU" in report.warnings[0]
 
