@@ -152,7 +152,9 @@ def parse(text: str, catalog: Catalog) -> Plan:
         warnings=tuple(_version_warnings(contents, catalog)),
     )
     for stage, entries in contents.stages.items():
-        plan.stages[stage] = [_pass_of(entry, catalog) for entry in entries]
+        gone = [name for name in sorted(catalog.retired) if name in map(_name_of, entries)]
+        plan.warnings += tuple(f"{name} is left out: {catalog.hints[name]}" for name in gone)
+        plan.stages[stage] = [_pass_of(e, catalog) for e in entries if _name_of(e) not in gone]
     declared = {n: a for p in plan for n, a in info_of(p).declared.graph_attributes.items()}
     plan.graph_attrs = {
         name: attributes.restore(declared[name], "graph_attrs", value)
@@ -193,6 +195,10 @@ def _check_stages(stages: Mapping[str, Any]) -> None:
             raise UsageError(f"there is no stage {name!r}{suggest(name, STAGES)}")
         if not isinstance(entries, list):
             raise UsageError(f'stage {name!r} must be a list, as in {name} = ["NAME"]')
+
+
+def _name_of(entry: str | dict[str, Any]) -> Any:
+    return entry if isinstance(entry, str) else entry.get("pass")
 
 
 def _pass_of(entry: str | dict[str, Any], catalog: Catalog) -> Pass:

@@ -61,6 +61,7 @@ class Catalog:
         self.targets: dict[str, TargetEntry] = {}
         self.runtimes: dict[str, Runtime] = {}
         self.hints: dict[str, str] = {}
+        self.retired: set[str] = set()  # passes that stored pipelines may still name
         self.packs: list[Pack] = []
         self.merged_into: Catalog | None = None
 
@@ -100,6 +101,7 @@ class Catalog:
         self.targets |= other.targets
         self.runtimes |= other.runtimes
         self.hints = other.hints | self.hints
+        self.retired |= other.retired
         other.merged_into = self
 
     def find(self, name: str) -> PassInfo | None:

@@ -73,6 +73,11 @@ class PassRegistry:
         """Say what to do, for a name that people may try but that is no pass or target."""
         self._catalog.hints[name] = message
 
+    def retire(self, name: str, message: str) -> None:
+        """For a pass that is gone. A pipeline file that names it runs without it, and says why."""
+        self.add_hint(name, message)
+        self._catalog.retired.add(name)
+
     def get(self, name: str, /, **attrs: Any) -> Pass:
         """A fresh pass, with these attributes set."""
         return self._catalog.info(name).new(attrs)

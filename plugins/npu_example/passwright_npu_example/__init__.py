@@ -21,6 +21,8 @@ def passwright_register_passes(registry: passwright.PassRegistry) -> None:
     registry.add(MeasureWeights)
     report = registry.add(report_memory, stage="finish", kind="immutable")
     report.require_graph_attr(WEIGHT_BYTES, list[int], "The size of each fused layer's weights")
+    for name in ("npu.find_unsupported", "npu.report_fallback"):
+        registry.retire(name, "the target itself names the nodes that it cannot run")
 
 
 @passwright.hookimpl

@@ -230,3 +230,12 @@ def test_a_pipeline_file_of_format_1_still_opens(tmp_path):
         Pipeline.from_toml("format = 3")
     with pytest.raises(UsageError, match="a number, without quotes"):
         Pipeline.from_toml('format = "2"')
+
+
+def test_a_stored_pipeline_runs_without_the_passes_that_a_pack_has_retired():
+    pipeline = passwright.build_pipeline(pipeline=FORMATS / "retired-passes.toml")
+    assert "npu.fuse_conv_activation" in pipeline
+    warnings = pipeline.run(model(CHAIN)).warnings
+    assert any(each.startswith("npu.find_unsupported is left out") for each in warnings)
+    with pytest.raises(UsageError, match="the target itself names"):
+        passwright.build_pipeline(add="npu.find_unsupported")
