@@ -92,6 +92,6 @@ def score(folders):
     logits, _ = read(decoders, tokens, CONTEXTS[0], SCORED)
     first = log_softmax(logits[0])
     for row, log in zip(rows, map(log_softmax, logits)):
-        row["kl"] = float((np.exp(first) * (first - log)).sum(-1).mean())
+        row["kl"] = max(0.0, float((np.exp(first) * (first - log)).sum(-1).mean()))
         row["top1"] = float((log.argmax(-1) == first.argmax(-1)).mean())
     return rows
