@@ -86,6 +86,8 @@ def _runs(values: list[Value], context: Context) -> Iterator[list[Any]]:
 def _summary(op: Builder, value: Value) -> Value:
     """The largest size and the largest fraction, and if it matters the smallest size but 0."""
     sizes = op.Abs(op.Concat(op.Reshape(value, [-1]), np.zeros(1, np.float32), axis=0))
+    if op.has("Where"):  # float16 holds the infinities of a mask as well
+        sizes = op.Where(op.Less(sizes, np.inf), sizes, 0.0)
     found = [op.ReduceMax(sizes), op.ReduceMax(op.Sub(sizes, op.Floor(sizes)))]
     # Small elements beside ordinary ones do no harm, unless something divides by them.
     if any(
