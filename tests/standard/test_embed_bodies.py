@@ -120,7 +120,7 @@ def test_a_node_whose_body_needs_its_callers_types_is_inlined_or_left_alone(embe
     result, _ = embed(body, functions=layer, verify=False)
     assert_same([2 * X @ W.T @ W.T @ W.T], run(result, x=X))
     result, warnings = embed(body, "--skip", "inline_functions", functions=layer, verify=False)
-    assert "no body was embedded for Project 'q'" in warnings[0]
+    assert "no body was embedded for acme::Project 'q'" in warnings[0]
     assert all(function.overload for function in result.functions if function.name == "Project")
 
 

@@ -264,7 +264,7 @@ def moved_outside(path, data):
 
 BAD_FILES = {
     "no such file": lambda path: None,
-    "is a directory": lambda path: path.mkdir(),
+    "the folder has no .onnx files": lambda path: path.mkdir(),
     "not a regular file": lambda path: getattr(os, "mkfifo", lambda _: pytest.skip("no pipes"))(
         path
     ),

@@ -136,18 +136,12 @@ run()
 
 
 def stopped(path, number, renames):
-    argv = [
-        sys.executable,
-        "-c",
-        STOPPED,
-        "optimize",
-        path,
-        "-o",
-        path,
-        str(int(number)),
-        str(renames),
-    ]
-    return subprocess.run(argv, check=False).returncode
+    def heed_hangups():  # the tests themselves may run under nohup
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    words = ["optimize", path, "-o", path, str(int(number)), str(renames)]
+    argv = [sys.executable, "-c", STOPPED, *words]
+    return subprocess.run(argv, check=False, preexec_fn=heed_hangups).returncode
 
 
 @pytest.mark.parametrize("renames", [0, 1, 2])
