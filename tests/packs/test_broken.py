@@ -155,9 +155,9 @@ def test_malformed_entry_points_harm_only_their_own_package(packs):
     assert packs["good"]["passes"] == ["good.fine"]
 
 
-def test_the_table_has_a_line_for_each_pack(site, packs):
+def test_the_table_has_a_line_for_each_pack(site):
     lines = site.passwright("packs").stdout.splitlines()
-    assert len(lines) == len(packs) + 1
+    assert len(lines) == len(json.loads(site.passwright("packs", "--json").stdout)) + 1
     assert any(line.startswith("exits ") and "broken: SystemExit" in line for line in lines)
 
 

@@ -103,6 +103,7 @@ def test_an_installed_pack_is_listed(alpha):
         "status": "loaded",
         "reason": None,
         "passes": ["alpha.squash", "alpha.stamp"],
+        "needs": [],
         "targets": ["alpha", "contested"],
         "operators": ["com.alpha::Squash"],
         "runtimes": [],
@@ -125,9 +126,10 @@ def test_an_install_does_not_change_what_the_default_pipeline_writes(alpha, npu,
         model,
     )
     without, _ = optimized(Site(), model, disable="npu,ort")
-    with_packs, said = optimized(alpha + npu, model)
-    assert with_packs.SerializeToString() == without.SerializeToString()
-    assert said == "pack_alpha imported\n"
+    for flags, imports in (((), ""), (("--target", "default"), "pack_alpha imported\n")):
+        with_packs, said = optimized(alpha + npu, model, *flags)
+        assert with_packs.SerializeToString() == without.SerializeToString()
+        assert said == imports
     turned_on, _ = optimized(alpha, model, "--target", "contested")
     assert len(turned_on.graph.node) == len(without.graph.node) - 1
 

@@ -26,7 +26,7 @@ def test_the_new_pack_installs_and_is_listed(site):
 
 
 def test_it_passes_its_own_tests_unedited(site, project):
-    assert "8 passed" in site.python("-m", "pytest", "-q", project, cwd=project.parent).stdout
+    assert "9 passed" in site.python("-m", "pytest", "-q", project, cwd=project.parent).stdout
 
 
 def test_its_tests_catch_a_wrong_body(site, project, tmp_path):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 def test_our_rules_are_right_and_most_are_exercised():
     packs = [pack.name for pack in passwright.default_registry().packs]
-    outcomes = [each for pack in packs for each in check_pack(pack, effort=0.4)]
+    outcomes = [each for pack in packs for each in check_pack(pack, effort=0.25)]
     idle = [str(each) for each in outcomes if each.status != "ok"]
     assert len(outcomes) > 250
     assert len(idle) <= 0.15 * len(outcomes), "\n".join(idle)

@@ -158,8 +158,8 @@ def test_every_entry_has_a_case(runtime):
 def test_the_runtime_still_has_each_fault(runtime):
     names = REPLACED[runtime] + REFUSED[runtime]
     gone = {*names} - {fault.name for fault in faults(runtime, names)}
-    if runtime == "mnn":  # it leaves that result unwritten, and old memory may hold a right one
-        gone.discard("1-D Resize")
+    if runtime == "mnn":  # it misuses memory for these, which may happen to give a right result
+        gone -= {"1-D Resize", 'LSTM with direction = "forward"'}
     assert not gone, "this release gets these right, so their entries can go"
 
 

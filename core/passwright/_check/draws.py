@@ -46,5 +46,9 @@ class Draws:
         """The keys of the choices that are not at their simplest."""
         return (key for key, option in list(self._used.items()) if option)
 
-    def with_simplest(self, key: Hashable) -> Draws:
-        return Draws(None, {**self._numbers, key: 0})
+    def with_option(self, key: Hashable, option: int) -> Draws:
+        return Draws(None, {**self._numbers, key: option})
+
+    def only(self, key: Hashable) -> Draws:
+        """With all other choices at their simplest."""
+        return Draws(None, {key: self._numbers[key]})

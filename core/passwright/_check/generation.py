@@ -43,6 +43,7 @@ _TYPES = [
     "bool",
 ]
 SIZES = (2, 3, 1, 4, 2, 5, 3, 8, 6, 4)
+EQUAL_SIZES = "equal sizes"  # the key of a choice; they hide a wrong order of axes from the engine
 _SPECIAL = (1, 0, 2, -1, 0.5, 1, 0, 3, -2, 0.25, 6, 1e-5, -0.3)
 _EXTREMES = (math.inf, -math.inf, float(np.finfo(np.float32).min))
 _MOST_ELEMENTS = 20_000
@@ -127,9 +128,12 @@ class Draft:
             value.shape = ir.Shape([f"N{n}" if f else n for n, f in zip(shape, is_free)])
 
     def shape(self, key: Hashable, rank: int) -> Shape:
-        """Equal sizes are common, since they hide a wrong order of axes from the engine."""
         is_cube = self.draws.pick((key, "cube"), (False, False, True))
-        return tuple(self.draws.pick((key, 0 if is_cube else axis), SIZES) for axis in range(rank))
+        return tuple(self.size((key, 0 if is_cube else axis)) for axis in range(rank))
+
+    def size(self, key: Hashable) -> int:
+        is_equal = self.draws.pick(EQUAL_SIZES, (False, True, False, False, False))
+        return SIZES[0] if is_equal else self.draws.pick(key, SIZES)
 
     def build(self, pattern: Pattern, want: Want, key: Hashable) -> Tensor | None:
         match pattern:
@@ -165,12 +169,11 @@ class Draft:
             want = want._replace(shape=(), data=None)
         if kind in (Const, int, float, list):
             return self.constant(self._filled(want, key))
-        is_mostly_constant = want.is_weight or want.data is not None
-        sources = (
-            ("constant", "constant", "constant", "input")
-            if is_mostly_constant
-            else ("input",) * 5 + ("constant",)
-        )
+        sources = ["input"] * 5 + ["constant"]
+        if want.data is not None:
+            sources = ["constant"] * 3 + ["input"]
+        elif want.is_weight:
+            sources = ["input"] + ["constant"] * 3
         source = pick((key, "source"), (*sources, "node"))
         if source == "node" and (made := self._from_node(want, key)):
             return made

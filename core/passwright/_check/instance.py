@@ -43,15 +43,15 @@ class Instance:
     thresholds: list[float]  # its small constants, at which inputs are worth trying
 
     def features(self) -> set[object]:
-        """Each node's attributes and type, paired with whether it has a negative constant."""
+        """Each node's attributes and type, paired with the range of its constants."""
         found: set[object] = set()
         for node in self.model.graph:
             given = [value for value in node.inputs if value]
             plain = [(a.name, a.value) for a in node.attributes.values() if a.type in _PLAIN_TYPES]
-            constants = (value.const_value for value in given if value.const_value is not None)
-            has_negative = any((each.numpy() < 0).any() for each in constants)
+            constants = [v.const_value.numpy() for v in given if v.const_value is not None]
+            kind = any((c < 0).any() for c in constants), any((c > 1).any() for c in constants)
             forms = [*plain, *node.attributes, *(value.dtype for value in given[:1])]
-            found |= {(node.op_type, form, has_negative) for form in forms}
+            found |= {(node.op_type, form, kind) for form in forms}
         return found
 
     def feed(self, regime: str, seed: int, resized: Mapping[int, int] = {}) -> Feed:
@@ -79,7 +79,7 @@ class Instance:
             return (abs(normal).round(2) + 1) * (-1 if regime == "negative" else 1)
         if regime == "wide":
             reach = 120 if dtype.itemsize > 2 else 10  # narrow types would overflow
-            return np.clip(normal * rng.choice([0.01, 0.1, 0.7], shape), -1, 1) * reach
+            return np.clip(normal * rng.choice([0.01, 0.1, 0.7, 3], shape), -1, 1) * reach
         return np.round(normal * (1.5 if dtype.kind == "f" else 6), 2)
 
 

@@ -18,7 +18,7 @@ from passwright._analysis.custom_ops import Operator
 from passwright._check.comparing import Comparison, Inconclusive, Mismatch, declare_outputs
 from passwright._check.draws import Draws
 from passwright._check.firing import Firing, fire
-from passwright._check.generation import Generator
+from passwright._check.generation import EQUAL_SIZES, Generator
 from passwright._check.instance import Instance, Unbuildable
 from passwright._check.recipes.table import make_node
 from passwright._check.subjects import Subject
@@ -68,12 +68,15 @@ class Search:
             if (found := self._fire(draws)) is None:
                 continue
             instance, firing = found
+            is_suspect = firing.refusal.startswith("the shape would change")
+            if is_suspect and (found := self._fire(equal := draws.with_option(EQUAL_SIZES, 1))):
+                draws, (instance, firing) = equal, found
             is_new = self._note(instance, firing)
             if firing.result is None and firing.error is None:
                 self._refusals[firing.has_matched, firing.refusal] += 1
                 self._keep(draws, len(firing.lines) + firing.has_matched, is_new)
             # The runs are spread over the whole search, but nothing new is left out.
-            elif is_new or runs <= comparisons * (attempt + 10) / attempts:
+            elif is_new or is_suspect or runs <= comparisons * (attempt + 10) / attempts:
                 runs += 1
                 try:
                     if mismatch := self._mismatch(instance, firing):
@@ -99,7 +102,9 @@ class Search:
                 instance = self._generator.instance(draws)
         except Unbuildable:
             return None
-        if draws.taken in self._seen:
+        # A model of constants alone tries few numbers, so it is only for rules that need one.
+        is_dull = not instance.inputs and any(each.inputs for each in self.passed)
+        if is_dull or draws.taken in self._seen:
             return None
         self._seen.add(draws.taken)
         with np.errstate(all="ignore"):
@@ -132,17 +137,24 @@ class Search:
 
     def _shrunk(self, draws: Draws, found: Counterexample) -> Counterexample:
         """Each choice in turn is made as simple as it can be, if the fault stays."""
+        for key in draws.simpler():
+            if alone := self._counterexample(draws.only(key)):
+                return alone
         steps, has_shrunk = 0, True
         while has_shrunk and steps < _SHRINKING_STEPS:
             has_shrunk = False
             for key in draws.simpler():
                 steps += 1
-                tried = self._fire(simpler := draws.with_simplest(key))
-                if tried is None or (tried[1].result is None and tried[1].error is None):
-                    continue
-                try:
-                    if mismatch := self._mismatch(*tried):
-                        draws, found, has_shrunk = simpler, Counterexample(tried[0], mismatch), True
-                except Inconclusive:
-                    continue
+                if smaller := self._counterexample(simpler := draws.with_option(key, 0)):
+                    draws, found, has_shrunk = simpler, smaller, True
         return found
+
+    def _counterexample(self, draws: Draws) -> Counterexample | None:
+        tried = self._fire(draws)
+        if tried is None or (tried[1].result is None and tried[1].error is None):
+            return None
+        try:
+            mismatch = self._mismatch(*tried)
+        except Inconclusive:
+            return None
+        return Counterexample(tried[0], mismatch) if mismatch else None

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from passwright._analysis.custom_ops import Operator
-from passwright._check.generation import SIZES, Draft, Want, flattened
+from passwright._check.generation import Draft, Want, flattened
 from passwright._check.instance import Shape, Tensor, Unbuildable
 from passwright._rewrite.patterns import ANY, Call, Either, Literal, Named, Pattern, Variable
 from passwright._shapes.facts import numbers
@@ -64,7 +64,7 @@ class Site:
         return self.pick(key, (False, False, True))
 
     def size(self, key: Hashable) -> int:
-        return self.pick(key, SIZES)
+        return self._draft.size((self._owner, key))
 
     def new_shape(self, key: Hashable, rank: int) -> Shape:
         return self._draft.shape((self._call, key), rank)

@@ -80,9 +80,19 @@ def completed(plan: Plan, target: CombinedTarget) -> Plan:
 
 
 def _in_fixed_order(catalog: Catalog, names: Iterable[str]) -> tuple[Target, ...]:
-    """By name, but a vendor's passes get the first choice, before those of the standard pack."""
+    """Plain lists of passes keep the user's order, and targets for a place follow by name.
+
+    A vendor's passes get the first choice, before those of the standard pack.
+    """
     entries = {entry.target.name: entry for entry in map(catalog.target, names)}
-    order = sorted(entries, key=lambda name: (entries[name].pack == catalog.standard_pack, name))
+
+    def rank(name: str) -> tuple[bool, str]:
+        target, pack = entries[name]
+        is_for_runtime = target.runtime is not None or target.portability is not None
+        is_plain = not (is_for_runtime or target.is_device or target.includes)
+        return pack == catalog.standard_pack, "" if is_plain else name
+
+    order = sorted(entries, key=rank)
     return tuple(entries[name].target for name in order)
 
 

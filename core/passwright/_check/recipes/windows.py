@@ -93,6 +93,11 @@ def _whole_image(site: Site) -> None:
             site.attr(name, (None, 0.5, 2.0))
 
 
+def _mean_variance(site: Site) -> None:
+    site.operand(0, site.of_rank(4, 4), operand_type(site))
+    site.attr("axes", (None, [2, 3], [1], [-1]))
+
+
 def _resize(site: Site) -> None:
     x = site.operand(0, site.of_rank(3, 4))
     rank = len(x.shape)
@@ -145,6 +150,7 @@ RECIPES = {
     "Conv ConvTranspose": _convolution,
     "MaxPool AveragePool LpPool": _pool,
     "GlobalAveragePool GlobalMaxPool GlobalLpPool LRN": _whole_image,
+    "MeanVarianceNormalization": _mean_variance,
     "Resize Upsample": _resize,
     "GridSample": _grid_sample,
     "DFT STFT": _fourier,

@@ -37,9 +37,10 @@ def may_be_tied(weights: Const) -> bool:
     graph = weights.value.graph
     tables = graph.initializers.values() if graph is not None and weights.ndim == 2 else ()
     return any(
-        _is_embedding(table) and (found := const(table)) and _start_alike(found, weights)
+        (found := const(table)) and _start_alike(found, weights) and _is_embedding(table)
         for table in tables
         if table.const_value is not None and table.const_value.shape == weights.shape[::-1]
+        if table is not weights.value
     )
 
 
