@@ -88,8 +88,8 @@ def _in_fixed_order(catalog: Catalog, names: Iterable[str]) -> tuple[Target, ...
 
     def rank(name: str) -> tuple[bool, str]:
         target, pack = entries[name]
-        is_for_runtime = target.runtime is not None or target.portability is not None
-        is_plain = not (is_for_runtime or target.is_device or target.includes)
+        passes = target.add, target.skip, target.settings
+        is_plain = target == Target(name, target.doc, *passes, flags=target.flags)
         return pack == catalog.standard_pack, "" if is_plain else name
 
     order = sorted(entries, key=rank)
