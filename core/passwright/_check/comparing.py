@@ -17,6 +17,7 @@ from passwright._analysis.custom_ops import Operator
 from passwright._check.instance import Instance
 from passwright._io import protos
 from passwright._io.checking import problem_with
+from passwright._ir.traits import Trait, known_traits
 from passwright._runtime.backend import Backend
 from passwright._runtime.runnable import runnable
 from passwright._runtime.runtime import Feed, RuntimeFailure, Unavailable, Unsupported
@@ -102,11 +103,12 @@ class Comparison:
             for size, dim in zip(shape, value.shape or ())
             if not isinstance(dim, int)
         }
-        if free:
-            yield instance.feed("ordinary", 3, {n: n + 1 for n in free}), False
-        # The body of a pack's operator may broadcast a size of 1 that the operator does not allow.
+        # The body of a pack's operator may broadcast sizes that the operator does not allow.
         if free and _is_standard(instance.model):
-            yield instance.feed("ordinary", 4, dict.fromkeys(free, 1)), False
+            yield instance.feed("ordinary", 3, {n: n + 1 for n in free}), False
+            # ONNX does not say what a pool makes of an image that is smaller than its window.
+            if not any(Trait.POOL in known_traits(node.op_type) for node in instance.model.graph):
+                yield instance.feed("ordinary", 4, dict.fromkeys(free, 1)), False
 
     def _problem(self, first: Run, second: Run, feed: Feed, is_exact: bool) -> str | None:
         expected = first(feed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -70,7 +71,8 @@ def outcomes_of(
             # The standard pack's optional passes are not meant to run all at once.
             is_alone = pack.name == catalog.standard_pack
             together = [subject.owner] if is_alone else list(owners.values())
-            cycle = subject.owner and _cycle(subject, together, search.passed, catalog)
+            tried = search.passed[: math.ceil(_TRIED_TOGETHER * effort)]
+            cycle = subject.owner and _cycle(subject, together, tried, catalog)
             count = len(search.passed)
             yield cycle or RuleOutcome(subject.name, "ok", f"{count} model{'s' * (count > 1)}")
 
@@ -82,7 +84,7 @@ def _cycle(
     names = [name for each in passes for name in (*info_of(each).declared.needs, each.name)]
     settings = {f"{p.name}.{key}": v for p in passes for key, v in attribute_values(p).items()}
     base = DEFAULT if DEFAULT in catalog.targets else None
-    for instance in instances[:_TRIED_TOGETHER]:
+    for instance in instances:
         try:
             plan = choose(Plan(catalog), Choices(base, add=names, settings=settings))
             Runner(plan, instance.model.clone(), Journal(), Evaluator()).run()
