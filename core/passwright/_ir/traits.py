@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 
+import onnx
+
 
 class Trait(enum.Flag):
     """A property of an operator. A pack gives its own with `@operator(..., traits=...)`."""
@@ -104,4 +106,5 @@ def known_traits(operator: str) -> Trait:
 
 def operators_with(trait: Trait) -> tuple[str, ...]:
     """The standard operators that have `trait`, or any of several joined by `|`, by name."""
-    return tuple(sorted(op for op, found in _TRAITS.items() if found & trait and "::" not in op))
+    known = (op for op in _TRAITS if onnx.defs.has(op))  # an older onnx lacks some
+    return tuple(sorted(op for op in known if _TRAITS[op] & trait))

@@ -86,14 +86,14 @@ def instance_normalization(
     return op.Add(op.Mul(y, _per_channel(op, scale, x)), _per_channel(op, bias, x))
 
 
-@rule("MeanVarianceNormalization(x, axes=axes, epsilon=epsilon)")
-def mean_variance(op: Builder, x: Value, axes: list[int], epsilon: float | None) -> Value:
+@rule("MeanVarianceNormalization(x, axes=axes, **newer)")  # older releases of onnx lack epsilon
+def mean_variance(op: Builder, x: Value, axes: list[int], newer: dict[str, float]) -> Value:
     """MeanVarianceNormalization(x) → (x - mean) / (deviation + epsilon)"""
 
     def compute(x: Value) -> Value:
         centred = op.Sub(x, op.ReduceMean(x, axes or None))
         deviation = op.Sqrt(op.ReduceMean(op.Mul(centred, centred), axes or None))
-        return op.Div(centred, op.Add(deviation, 1e-9 if epsilon is None else epsilon))
+        return op.Div(centred, op.Add(deviation, newer.get("epsilon", 1e-9)))
 
     return in_float32(op, x, compute)
 

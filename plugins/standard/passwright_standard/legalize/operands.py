@@ -33,7 +33,7 @@ def need_floats(x: Value, operator: str) -> None:
     need(known and known.is_floating_point(), f"{operator}'s input is not known to hold floats")
 
 
-def float_limits(like: Value) -> np.finfo[Any]:
+def float_limits(like: Value) -> "np.finfo[Any]":  # numpy 1 cannot evaluate that
     need(dtype(like).kind == "f", "the type is not float16, float32 or float64")
     return np.finfo(dtype(like))
 
