@@ -108,7 +108,7 @@ def cells(row, forms):
 def sections(lines):
     rows = [row for row in lines if "generates" in row]
     decoders = {"MiB": "{mib:.0f}", "tokens a second, at 32": "{speed32:.0f}"}
-    decoders |= {"at 1,024": "{speed1024:.0f}", "KL": "{kl:.3f}", "same top token": "{top1:.0%}"}
+    decoders |= {"at 1,024": "{speed1024:.0f}", "KL": "{kl:z.3f}", "same top token": "{top1:.0%}"}
     others = {"MiB": "{mib:.0f}", "time": "{time:.2f}", "same text": "{same} of {of}"}
     for forms in decoders, others:
         forms["to make it"] = "{cost}"
