@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from passwright import Builder, Context, Pass, UsageError, Value, attr, dtype, inputs, need, suggest
 from passwright_standard.cleanup.inlining import inline_all
-from passwright_standard.float16.precision import Precision
+from passwright_standard.float16.precision import TypeChoice
 from passwright_standard.float16.retyping import Retyping
 from passwright_standard.opset.ir_version import require_ir_version
 
@@ -42,7 +42,7 @@ class ConvertToFloat16(
                     f"cannot convert to float16: no Cast can be added at opset {op.opset}"
                 )
         count = _reveal_types(model, context)
-        precision = Precision(model, context, self.keep_float32, keeps_outputs=self.keep_io_types)
+        precision = TypeChoice(model, context, self.keep_float32, keeps_outputs=self.keep_io_types)
         editor = Retyping(precision, context)
         editor.convert(model.graph, half_interface=not self.keep_io_types)
         if editor.casts:

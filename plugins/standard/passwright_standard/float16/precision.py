@@ -35,7 +35,7 @@ class Slots(NamedTuple):
     outputs: frozenset[int]
 
 
-class Precision:
+class TypeChoice:
     """The choice for each node of the main graph and its subgraphs.
 
     `halved` has the nodes that compute in float16. `rounded` has the weights, by node and position,

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from passwright import Builder, Context, Value, const
 from passwright_standard.float16.magnitudes import HALF, SINGLE, WEIGHT_SIZE, is_lowest
-from passwright_standard.float16.precision import Precision
+from passwright_standard.float16.precision import TypeChoice
 
 _READ_ANY_TYPE = ("Cast", "Shape", "Size")
 
@@ -21,7 +21,7 @@ def _half_constant(value: Value, op: Builder) -> Value:
 class Retyping:
     """Each value is cast at most once in each direction."""
 
-    def __init__(self, precision: Precision, context: Context) -> None:
+    def __init__(self, precision: TypeChoice, context: Context) -> None:
         self._precision, self._context = precision, context
         self._halves: set[Value] = set()  # that were float32
         self._copies: dict[tuple[Value, ir.DataType], Value] = {}

@@ -13,7 +13,7 @@ from passwright_standard._common.messages import named, with_reasons
 from passwright_standard.opset import kernels, preparation, schemas
 from passwright_standard.opset.attention import NO_MASKED_ROWS
 from passwright_standard.opset.ir_version import set_lowest_ir_version
-from passwright_standard.opset.plan import Plan, standard_nodes
+from passwright_standard.opset.plan import OpsetPlan, standard_nodes
 from passwright_standard.opset.source import Convert, SourceNode
 
 _MAX_SIMPLIFICATIONS = 3  # simplifying may fuse again what was decomposed
@@ -63,7 +63,7 @@ class ConvertOpset(
         needs_kernels = self.needs_kernels and _runs_in_onnxruntime(context)
         if needs_kernels and not kernels.is_loaded(self.version):
             raise UsageError(f"cannot convert to opset {self.version}: {kernels.too_new()}")
-        plan = Plan(context, self.version, needs_kernels)
+        plan = OpsetPlan(context, self.version, needs_kernels)
         if plan.refused or self._avoided(plan, context):
             with _on_a_copy(model, context):
                 plan = self._prepare(model, context, needs_kernels)
@@ -72,7 +72,7 @@ class ConvertOpset(
             context.assume(NO_MASKED_ROWS)
         return 1 + len(plan.rebuilt)
 
-    def _avoided(self, plan: Plan, context: Context) -> list[ir.Node]:
+    def _avoided(self, plan: OpsetPlan, context: Context) -> list[ir.Node]:
         """The illegal nodes that cannot wait for `legalize`."""
         lacks_parts = self.version < _HAS_ALL_PARTS and not context.target.is_device
         nodes = [node for node, _ in standard_nodes(context)] if lacks_parts else plan.refused
@@ -84,12 +84,12 @@ class ConvertOpset(
         is_there = schemas.exists(node.op_type, version) and kernels.can_run(node, version, context)
         return not is_there and not traits(node) & (Trait.QUANTIZES | Trait.DEQUANTIZES)
 
-    def _prepare(self, model: ir.Model, context: Context, needs_kernels: bool) -> Plan:
+    def _prepare(self, model: ir.Model, context: Context, needs_kernels: bool) -> OpsetPlan:
         """Decompose, inline and simplify until every node can be converted."""
         simplifications, refusal = 0, None
         while True:
             context.refresh()
-            plan = Plan(context, self.version, needs_kernels)
+            plan = OpsetPlan(context, self.version, needs_kernels)
             lacking = [node for node in plan.refused if self._is_lacking(node, context)]
             if preparation.decompose(self._avoided(plan, context), plan, context, avoiding=True):
                 continue
@@ -107,7 +107,7 @@ class ConvertOpset(
                 raise refusal or current
             simplifications += 1
 
-    def _apply(self, model: ir.Model, context: Context, plan: Plan) -> None:
+    def _apply(self, model: ir.Model, context: Context, plan: OpsetPlan) -> None:
         for graph in context.roots():
             if graph is model.graph or "" in graph.opset_imports:
                 graph.opset_imports[""] = self.version
@@ -126,7 +126,7 @@ class ConvertOpset(
                 raise RuntimeError(f"{named([old.node])} converts in a dry run, but not for real")
         context.refresh()
 
-    def _refusal(self, plan: Plan) -> UsageError:
+    def _refusal(self, plan: OpsetPlan) -> UsageError:
         reasons = {
             node: f"{reason} ({plan.obstacles[node]})" if node in plan.obstacles else reason
             for node, reason in plan.refused.items()

@@ -12,7 +12,7 @@ from passwright_standard.opset.table import conversion_between
 Rebuilt = tuple[SourceNode, Convert]
 
 
-class Plan:
+class OpsetPlan:
     """Nodes whose operator is the same in both opsets are in none of its lists.
 
     With `needs_kernels`, a node is also refused if onnxruntime could not run what becomes of it.

@@ -7,11 +7,13 @@ import onnx_ir as ir
 
 from passwright import Builder, Context, need
 from passwright_standard.opset import bodies, schemas, withdrawn
-from passwright_standard.opset.plan import Plan, standard_nodes
+from passwright_standard.opset.plan import OpsetPlan, standard_nodes
 from passwright_standard.opset.source import SourceNode
 
 
-def decompose(nodes: Iterable[ir.Node], plan: Plan, context: Context, *, avoiding: bool) -> int:
+def decompose(
+    nodes: Iterable[ir.Node], plan: OpsetPlan, context: Context, *, avoiding: bool
+) -> int:
     """Replace nodes by parts that can be converted, and if `avoiding` are legal too."""
     count, opsets = 0, dict(standard_nodes(context))
 
