@@ -7,6 +7,7 @@ are wanted of it, asks for its operands, and fits its attributes to those that i
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -252,11 +253,7 @@ def flattened(options: Sequence[Pattern]) -> list[Pattern]:
     ]
 
 
-_OPEN_CALLS: dict[Hashable, Call] = {}
-
-
+@functools.cache
 def _open_call(operator: str, key: Hashable) -> Call:
-    """The same object each time, since choices have it in their keys."""
-    return _OPEN_CALLS.setdefault(
-        (operator, key), Call((operator,), (Variable(ANY, many=True),), {}, ANY)
-    )
+    """The same object for each `key`, since choices have it in their own keys."""
+    return Call((operator,), (Variable(ANY, many=True),), {}, ANY)

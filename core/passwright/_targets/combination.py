@@ -23,7 +23,7 @@ def _no_target(name: str) -> Target:
 
 
 class CombinedTarget:
-    """What the result is for. The order in which the targets were named makes no difference."""
+    """What the result is for. Only the order of `members` depends on that of the targets."""
 
     def __init__(
         self,

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import msgspec
+import onnx_ir as ir
 
 from passwright import UsageError
+from passwright_generative.conventions import LOGITS, outputs_of
 
 GENAI_CONFIG = "genai_config.json"
 _TOKENIZER = "tokenizer.json"
@@ -80,6 +82,10 @@ class Configuration:
         if (plain := self.get("no_timestamps_token_id")) and plain not in forced.values():
             forced[max(forced) + 1] = plain
         return forced
+
+    def vocabulary_size(self, decoder: ir.Model) -> int | None:
+        *_, declared = outputs_of(decoder)[LOGITS].shape or [None]
+        return declared if isinstance(declared, int) else self.get("vocab_size")
 
     @property
     def has_tokenizer(self) -> bool:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from passwright import Divergence, RuntimeFailure, Session, UsageError
+from passwright import Divergence, Feed, RuntimeFailure, Session, UsageError
 from passwright_generative import prompts
 from passwright_generative.conventions import USE_CACHE, Loop, inputs_of
 from passwright_generative.loop import LoadedLoop, kl_divergence
 from passwright_generative.originals import Originals
 from passwright_generative.results import Results
-from passwright_generative.stepping import Feed, Loaded, empty_cache, only_inputs, token_feed
+from passwright_generative.stepping import Loaded, empty_cache, only_inputs, token_feed
 
 _SAMPLED_TEXTS = 4
 _STEPS_OF_MERGED, _STEPS_OF_LATER = 2, 16  # single steps among the feeds of a text

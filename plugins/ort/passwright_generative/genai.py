@@ -33,8 +33,7 @@ def genai_config(name: str, model: ir.Model, config: Configuration) -> dict[str,
     inputs, caches = inputs_of(model), caches_of(model)
     shapes = {(inputs[past].shape or ())[1::2] for past in caches}
     heads, head_size = next(iter(shapes), (None, None))
-    *_, words = outputs_of(model)[names.LOGITS].shape or [None]
-    words = words if isinstance(words, int) else config.get("vocab_size")
+    words = config.vocabulary_size(model)
     known = [each for each in (names.TOKENS, names.MASK, names.POSITIONS) if each in inputs]
     if others := inputs.keys() - {*known, *caches}:
         return f"it cannot feed {min(others)!r}"

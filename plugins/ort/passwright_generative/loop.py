@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from passwright import Feed
 from passwright_generative.configuration import Configuration
 from passwright_generative.conventions import Loop
-from passwright_generative.stepping import Array, Feed, Loaded, Run, encode
+from passwright_generative.stepping import Array, Loaded, Run, encode
 
 
 @dataclasses.dataclass(frozen=True)

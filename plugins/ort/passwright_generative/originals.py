@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from passwright import Folder, UsageError
+from passwright import Feed, Folder, UsageError
 from passwright_generative import prompts
 from passwright_generative.configuration import Configuration
 from passwright_generative.conventions import Loop
 from passwright_generative.loop import LoadedLoop, Text, log_softmax
-from passwright_generative.stepping import Array, Feed, Loaded, takes
+from passwright_generative.stepping import Array, Loaded, takes
 
 _TEXTS, _LENGTH = 24, 128  # of a decoder
 _SCORED_FROM = 4  # tokens; the user's prompts are text to score too

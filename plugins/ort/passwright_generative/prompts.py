@@ -8,10 +8,9 @@ from typing import TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Folder, UsageError
+from passwright import Feed, Folder, UsageError
 from passwright_generative.configuration import Configuration
-from passwright_generative.conventions import LOGITS, MASK, TOKENS, inputs_of, outputs_of
-from passwright_generative.stepping import Feed
+from passwright_generative.conventions import MASK, TOKENS, inputs_of
 
 MOST_PROMPTS = 32
 LONGEST_PROMPT = 512  # tokens
@@ -95,8 +94,7 @@ def made_up_encoder_inputs(
 def _made_up(config: Configuration, decoder: ir.Model, limit: int) -> list[list[int]]:
     if config.has_tokenizer:
         return [_tokens(config, text, limit) for text in _OPENINGS]
-    *_, words = outputs_of(decoder)[LOGITS].shape or [None]
-    words = words if isinstance(words, int) else config.get("vocab_size") or 2
+    words = config.vocabulary_size(decoder) or 2
     tokens = np.random.default_rng(0).integers(words, size=(len(_OPENINGS), _RANDOM_LENGTH))
     return list(tokens.tolist())
 

@@ -11,12 +11,11 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from passwright import Session, UsageError
+from passwright import Feed, Session, UsageError
 from passwright_generative import conventions as names
 from passwright_generative.conventions import caches_of, grows, inputs_of
 
 Array: TypeAlias = npt.NDArray[Any]
-Feed: TypeAlias = Mapping[str, Any]
 
 
 @dataclasses.dataclass

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import pickle
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from passwright import Context, UsageError
-
-Feed: TypeAlias = Mapping[str, Any]
+from passwright import Context, Feed, UsageError
 
 FEWEST = 4
 _FOLDS = 3

@@ -18,12 +18,12 @@ from passwright import (
     Decoding,
     Deviation,
     ErrorMeasure,
+    Feed,
     RuntimeFailure,
     Session,
     UsageError,
 )
 from passwright_quantize import samples
-from passwright_quantize.samples import Feed
 
 Outputs: TypeAlias = Mapping[str, Any]
 Metric: TypeAlias = Callable[[Outputs, Outputs], float]

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from passwright import Context
+from passwright import Context, Feed
 from passwright_quantize import samples
 from passwright_quantize.forms import qdq
 from passwright_quantize.layers import Array, Convolution, Layer, Product, Table
@@ -42,7 +42,7 @@ class Usage:
                 shapes[value] = op.Shape(value)
         sizes = {place: samples.size_of(gauge.feeds(place)[0]) + 1 for place in gauge.places}
         places = sorted(sizes, key=lambda place: -sizes[place])
-        tried: list[tuple[int | None, samples.Feed]] = [(None, gauge.typical_feed)]
+        tried: list[tuple[int | None, Feed]] = [(None, gauge.typical_feed)]
         feeds = itertools.chain(tried, ((p, feed) for p in places for feed in gauge.feeds(p)))
         for_places, for_runs = itertools.tee(feeds)
         results = context.evaluate([*shapes.values()], (feed for _, feed in for_runs), edit.model)
