@@ -33,6 +33,7 @@ def run() -> NoReturn:
         gc.disable()  # importing makes no garbage, yet would set off many collections
         import_onnx_ir()
         from passwright._cli.main import main
+        from passwright._plugins.loader import has_loaded_other_packs
 
         # A model is many small objects that all stay alive, so frequent collections are futile.
         gc.freeze()
@@ -40,6 +41,9 @@ def run() -> NoReturn:
         gc.enable()
         status = main()
         sys.stdout.flush()
+        # Freeing the model takes a twentieth of a run, but other packs may have files to close.
+        if not has_loaded_other_packs():
+            gc.freeze()
     except _Terminated as signalled:
         [status] = signalled.args
     except KeyboardInterrupt:

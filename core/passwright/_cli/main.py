@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib.metadata
 import io
 import sys
 from collections.abc import Iterator, Sequence
-
-import importlib_metadata
 
 from passwright._cli import grammar
 from passwright._cli.commands import COMMANDS
@@ -52,7 +51,7 @@ def _loaded(files: Sequence[str]) -> Iterator[Catalog]:
 def _run(parser: argparse.ArgumentParser, words: Sequence[str]) -> int:
     args = parser.parse_args(words)
     if args.version:
-        say(f"passwright {importlib_metadata.version('passwright')}")
+        say(f"passwright {importlib.metadata.version('passwright')}")
         return DONE
     if args.command is None:
         parser.print_help(sys.stderr)

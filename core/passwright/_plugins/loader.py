@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import os
 from collections.abc import Iterable, Iterator
-
-import importlib_metadata
 
 from passwright._plugins import hooks
 from passwright._plugins.admission import admit, needs_of, reason_for
@@ -15,7 +14,7 @@ from passwright._plugins.registry import PassRegistry, catalog_of, registry_of
 from passwright._rewrite.rules import parsed_on_first_use
 from passwright._support.errors import one_line
 
-Found = tuple[Pack, importlib_metadata.EntryPoint | None]
+Found = tuple[Pack, importlib.metadata.EntryPoint | None]
 
 DISABLE_VARIABLE = "PASSWRIGHT_DISABLE"
 
@@ -37,6 +36,10 @@ def standard_registry() -> PassRegistry:
     with parsed_on_first_use():
         _load_all(registry, (e for e in _installed() if e[0].distribution == hooks.PROJECT))
     return registry
+
+
+def has_loaded_other_packs() -> bool:
+    return default_registry.cache_info().currsize > 0
 
 
 def _load_all(registry: PassRegistry, found: Iterable[Found]) -> None:
@@ -72,7 +75,7 @@ def _installed() -> list[Found]:
 def _discover() -> Iterator[Found]:
     """Each distribution is read by itself, since one with bad metadata would end a whole scan."""
     seen = set()
-    for distribution in importlib_metadata.distributions():
+    for distribution in importlib.metadata.distributions():
         try:
             text = distribution.read_text("entry_points.txt") or ""
             if f"[{hooks.PROJECT}]" not in text:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
 from collections.abc import Mapping
 from typing import Any
 
-import importlib_metadata
 import onnx
 import onnx_ir as ir
 
@@ -14,7 +14,7 @@ from passwright._io.loading import as_model
 from passwright._support.errors import UsageError, brief
 
 Model = onnx.ModelProto | str | os.PathLike[str]
-VERSION = importlib_metadata.version("passwright")
+VERSION = importlib.metadata.version("passwright")
 
 
 def opened(function: str, model: Model) -> ir.Model:
