@@ -29,7 +29,8 @@ class LegalityWatch:
         rewrites, illegal = len(workspace.journal.rewrites), self._illegal()
         legal = {name for node in walk.nodes(workspace.model) for name in _results(node)}
         legal -= {name for node in illegal for name in _results(node)}
-        on_cpu = {value.name for node in illegal for value in self._tensors(node)}
+        tensors = workspace.legality.tensors
+        on_cpu = {value.name for node in illegal for value in tensors(node)}
         workspace.judged = judged = set[ir.Node]()
         try:
             yield
@@ -94,13 +95,10 @@ class LegalityWatch:
         converts = self._workspace.traits(node) & (Trait.QUANTIZES | Trait.DEQUANTIZES)
         return self._converts_on_cpu and bool(converts)
 
-    def _tensors(self, node: ir.Node) -> list[ir.Value]:
-        const = self._workspace.editor.const
-        return [value for value in (*node.inputs, *node.outputs) if value and not const(value)]
-
     def _connected(self, names: Collection[str | None], nodes: Collection[ir.Node]) -> set[ir.Node]:
         """Those of `nodes` that touch a value of these names, or another such node."""
-        pending = [n for n in nodes if any(value.name in names for value in self._tensors(n))]
+        tensors = self._workspace.legality.tensors
+        pending = [n for n in nodes if any(value.name in names for value in tensors(n))]
         found, candidates = set(pending), set(nodes)
         while pending:
             node = pending.pop()

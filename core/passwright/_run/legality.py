@@ -109,7 +109,7 @@ class Legality:
             except (Refusal, Undecided) as refusal:
                 objection = objection if support.runs_itself(operator) else str(refusal)
                 continue
-            tensors = [value for each in members for value in self._tensors(each)]
+            tensors = [value for each in members for value in self.tensors(each)]
             if misfit := _first_refusal([support.tensors] if support.tensors else [], tensors):
                 raise Refusal(misfit)
             return members
@@ -152,9 +152,10 @@ class Legality:
         checks = [each.tensors for each in self._supports if each.tensors]
         if not checks or self._is_exempt(node):
             return None
-        return _first_refusal(checks, self._tensors(node))
+        return _first_refusal(checks, self.tensors(node))
 
-    def _tensors(self, node: ir.Node) -> list[ir.Value]:
+    def tensors(self, node: ir.Node) -> list[ir.Value]:
+        """What the node takes and gives as the model runs."""
         inputs = [value for value in node.inputs if value and not self._editor.const(value)]
         return [*inputs, *(value for value in node.outputs if value.name != "")]
 

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import enum
 import itertools
+from collections.abc import Sequence
 
 import onnx_ir as ir
+
+from passwright._rewrite.body_inference import open_workspace
+from passwright._shapes.dims import Dim, estimate
 
 
 def interface_change(first: ir.Model, second: ir.Model, *, any_float: bool = False) -> str | None:
@@ -45,9 +49,7 @@ def interface_edit(first: ir.Model, second: ir.Model) -> InterfaceEdit:
         return [(value.name, value.type) for value in (*_fed(model), *model.graph.outputs)]
 
     if interface_change(first, second) is None:
-        outputs = zip(first.graph.outputs, second.graph.outputs)
-        is_cut = not all(_takes(new.shape, old.shape) for old, new in outputs)
-        return InterfaceEdit.OTHER if is_cut else InterfaceEdit.NONE
+        return InterfaceEdit.OTHER if _has_cut_an_output(first, second) else InterfaceEdit.NONE
     if interface_change(first, second, any_float=True) is None:
         return InterfaceEdit.FLOAT_TYPES
     if typed_names(first) == typed_names(second):
@@ -57,6 +59,22 @@ def interface_edit(first: ir.Model, second: ir.Model) -> InterfaceEdit:
         if all(_takes(new.shape, old.shape) for old, new in pairs):
             return InterfaceEdit.WIDER_SHAPES
     return InterfaceEdit.OTHER
+
+
+def _has_cut_an_output(first: ir.Model, second: ir.Model) -> bool:
+    """By the declared shapes, or by the inferred ones, since the former may be absent or stale."""
+    before, after = open_workspace(first).shapes, open_workspace(second).shapes
+    return any(
+        not _takes(new.shape, old.shape)
+        or _is_shorter(after[new].shape or (), before[old].shape or ())
+        for old, new in zip(first.graph.outputs, second.graph.outputs)
+    )
+
+
+def _is_shorter(new: Sequence[Dim], old: Sequence[Dim]) -> bool:
+    is_freed = any(isinstance(a, int) and not isinstance(b, int) for a, b in zip(old, new))
+    growth = [estimate(b) - estimate(a) for a, b in zip(old, new)]
+    return not is_freed and any(growth) and max(growth) <= 0
 
 
 def _fed(model: ir.Model) -> list[ir.Value]:

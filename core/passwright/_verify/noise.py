@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from passwright._ir import walk
 from passwright._ir.traits import Trait
 from passwright._rewrite.body_inference import open_workspace
+from passwright._rewrite.builder import Builder
 from passwright._rewrite.editing import Edit
 from passwright._runtime.backend import Backend
 from passwright._runtime.runtime import Feed, RuntimeFailure
@@ -22,6 +25,7 @@ _LAST_BITS = {
     ir.DataType.FLOAT16: 2.0**-10,
 }
 _FACTORS = 5  # for each type; the nodes take them in turn
+_FOURIER = ("DFT", "STFT")
 
 
 class NoisyModel:
@@ -54,15 +58,23 @@ class NoisyModel:
         self._factors: dict[tuple[ir.DataType, int], ir.Value] = {}
         edit = Edit(workspace)
         for index, (value, dtype) in enumerate(values):
-            if (key := (dtype, index % _FACTORS)) not in self._factors:
-                self._factors[key] = edit.add_input("noise", dtype, [])
+            factor = self._factor(edit, dtype, index)
             readers = value.uses()  # an output keeps its own value
             with edit.after(value) as op:
-                noisy = op.Mul(value, self._factors[key])
+                noisy = op.Mul(value, factor)
             for reader, place in readers:
                 reader.replace_input_with(place, noisy)
+        for spectrum in (n.outputs[0] for n in nodes if walk.operator_name(n) in _FOURIER):
+            if (dtype := edit.fact(spectrum).dtype) in _LAST_BITS:
+                factor = self._factor(edit, dtype, 0)
+                edit.replace(spectrum, functools.partial(_blurred, spectrum, factor))
         # The runtime's own fusions round differently too.
         self._session = Session(model, backend, optimize=True)
+
+    def _factor(self, edit: Edit, dtype: ir.DataType, index: int) -> ir.Value:
+        if (key := (dtype, index % _FACTORS)) not in self._factors:
+            self._factors[key] = edit.add_input("noise", dtype, [])
+        return self._factors[key]
 
     def outputs(self, feed: Feed) -> list[dict[str, Any]]:
         """The outputs under several draws of the factors. The first has them all 1."""
@@ -85,3 +97,9 @@ class NoisyModel:
 
     def close(self) -> None:
         self._session.close()
+
+
+def _blurred(spectrum: ir.Value, factor: ir.Value, op: Builder) -> Any:
+    """A fast Fourier transform is off by a last bit of its peak, even where the result is 0."""
+    peak = op.ReduceMax(op.Abs(spectrum))
+    return op.Add(spectrum, op.Mul(peak, op.Sub(factor, 1)))

@@ -232,3 +232,18 @@ def test_float16_really_rounds_and_uses_samples():
 def test_an_exact_sigmoid_is_not_blamed_for_the_runtimes_approximate_one():
     model = proto("g (float[N,8] x) => (float[N,8] y) { y = Sigmoid(x) }")
     assert "Sigmoid" not in operators(passwright.optimize(model, avoid="Sigmoid", verify=True))
+
+
+@pytest.mark.parametrize(("length", "parts"), [(2, 2), (12, 1), (25, 1)])
+def test_an_exact_zero_is_not_blamed_for_the_runtimes_fast_fourier_transform(length, parts):
+    model = proto(
+        f"g (float[N,{length},{parts}] x) => (float[N,{length},2] y) {{ y = DFT(x) }}", 17
+    )
+    assert "DFT" not in operators(passwright.optimize(model, avoid="DFT", verify=True))
+
+
+def test_a_slightly_wrong_fourier_transform_is_found():
+    head = "g (float[N,12,1] x) => (float[N,12,2] y) <float k = {0.001}>"
+    right = proto(f"{head} {{ y = DFT(x) }}", 17)
+    wrong = proto(f"{head} {{ t = DFT(x)  y = Add(t, k) }}", 17)
+    assert passwright.verify(right, wrong).verdict == "different"

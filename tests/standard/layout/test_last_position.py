@@ -86,3 +86,10 @@ def test_a_head_that_the_cut_cannot_pass_is_named(tmp_path):
         tmp_path / "in.onnx", tmp_path / "out.onnx", add="keep_last_position"
     )
     assert "the cut cannot pass com.microsoft::DynamicQuantizeMatMul" in report.notes[0]
+
+
+@pytest.mark.parametrize("declared", ["float[B,S,4]", "float[]", "float[B,1,4]"])
+def test_the_cut_verifies_whatever_shape_the_output_declares(declared):
+    model = proto(f"g (float[B,S,4] x) => ({declared} y) {{ t = Tanh(x)  y = Softmax(t) }}")
+    result = passwright.optimize(model, add="keep_last_position", verify=True)
+    assert run(result, x=normal(2, 5, 4))[0].shape == (2, 1, 4)
