@@ -17,6 +17,7 @@ RUNTIME_DECOMPOSITIONS = [
     *explicit_forms.DECOMPOSITIONS,
     *integer_layers.DECOMPOSITIONS,
     lookups.wrapped_indices,
+    lookups.slice_with_steps,
     *recurrence.DECOMPOSITIONS,
     *resizing.OTHER_RESIZES,
     *resizing.DECOMPOSITIONS,

@@ -14,7 +14,10 @@ CASES = [case for folder in FOLDERS for case in golden_cases(folder)]
 # Only a target's conditions call for these, so they fire in the tests of standard/legalize/.
 NEED_CONDITIONS = {
     ("legalize", name)
-    for name in ("convolution_1d", "pool_1d", "explicit_broadcast", "fewer_axes", *WIDE_WINDOWS)
+    for name in (
+        *("convolution_1d", "pool_1d", "explicit_broadcast", "fewer_axes", "between_reshapes"),
+        *WIDE_WINDOWS,
+    )
 }
 NEED_CONDITIONS.add(("fuse_pad_into_pool", "counted"))  # in standard/test_portability.py
 # These serve the runtimes' targets, and fire in the tests of runtimes/.

@@ -16,6 +16,7 @@ from support import normal, operators, proto
 pytestmark = pytest.mark.slow
 
 IMAGE = {"x": normal(2, 4, 7, 6)}
+VOLUME = {"x": normal(2, 3, 2, 4, 6)}
 LARGE = {"x": IMAGE["x"] * 100}
 
 
@@ -54,6 +55,17 @@ WRONG = {
     "nearest": resize('nearest_mode = "floor"', 2, 2),
     "fractions": resize('mode = "linear"', 1.7, 0.7),
     "3-D": resize('mode = "linear"', 2, 2, 2, feed={"x": normal(1, 2, 4, 4, 4)}),
+    "a Gather of five axes": case(
+        "i = Cast<to = 6>(x)  g = Gather<axis = 2>(i, places)  t = Cast<to = 1>(g)  y = ReduceSum<keepdims = 0>(t, a)",
+        LARGE, places=np.int64([[6, 4, 2], [1, 3, 5]]), a=np.int64([1]),
+    ),
+    "a Where of five axes": case(
+        "n = Neg(x)  y = Where(mask, x, n)", VOLUME, mask=np.arange(6).reshape(1, 1, 1, 1, 6) % 2 == 0
+    ),
+    "a sum of integers of five axes": case(
+        "i = Cast<to = 7>(x)  s = ReduceSum(i, a)  y = Cast<to = 1>(s)",
+        {"x": np.round(VOLUME["x"] * 9)}, a=np.int64([0]),
+    ),
     "RMS": case(
         "p = Pow(x, two)  m = ReduceMean(p, last)  a = Add(m, tiny)  s = Sqrt(a)  d = Div(x, s)  y = Mul(d, w)",
         {"x": IMAGE["x"] * 300},
@@ -61,6 +73,7 @@ WRONG = {
     ),
 }  # fmt: skip
 LEFT_TO_THE_CPU = {
+    "five axes": case("t = Tanh(x)  m = Max(t, x)  h = HardSwish(m)  y = Exp(h)", VOLUME),
     "Erf": case("y = Erf(x)"),
     "Gemm with alpha": case("y = Gemm<alpha = 0.5>(x, w)", {"x": normal(3, 8)}, w=normal(8, 4)),
     "LayerNormalization of two axes": case("y = LayerNormalization<axis = 2>(x, w)", w=normal(7, 6)),
@@ -85,6 +98,33 @@ def test_what_the_npu_gets_wrong_or_lacks_is_replaced(name):
         assert name in ("GroupNormalization", *LEFT_TO_THE_CPU)
     after, placement = error_on_device("qnn", source, optimized(source), feed)
     assert after < 0.01 and not placement.on_cpu
+
+
+@pytest.mark.parametrize(
+    ("source", "feed"),
+    [
+        case("m = Less(x, zero)  y = Cast<to = 1>(m)", VOLUME, zero=np.float32(0)),
+        case("y = Sign(x)", VOLUME),
+        case(
+            "m = Mul(x, c)  f = Reshape(m, flat)  t = Tanh(f)  y = Reshape(t, sizes)",
+            VOLUME,
+            c=np.float32(3),
+            flat=np.int64([48, 6]),
+            sizes=np.int64(VOLUME["x"].shape),
+        ),
+        case("i = ArgMax<axis = 2>(x)  y = Cast<to = 1>(i)", VOLUME),
+        case(
+            "i = Cast<to = 7>(x)  t = Slice(i, s, e, a, k)  y = Cast<to = 1>(t)",
+            {"x": np.round(normal(2, 4, 6) * 9)},
+            **{name: np.int64([n]) for name, n in {"s": 3, "e": 99, "a": 2, "k": 2}.items()},
+        ),
+    ],
+)
+def test_what_the_npu_takes_and_cannot_load_is_replaced(source, feed):
+    with pytest.raises(RuntimeFailure):
+        error_on_device("qnn", source, source, feed)
+    found, placement = error_on_device("qnn", source, optimized(source), feed)
+    assert found < 0.01 and not placement.on_cpu
 
 
 def test_a_fault_that_nothing_replaces_is_refused():

@@ -25,6 +25,11 @@ REVERSE = [f'{op} with direction = "reverse"' for op in ("LSTM", "GRU", "RNN")]
 ANTIALIAS = 'Resize to sizes with mode = "linear", antialias = 1'
 ARITHMETIC = "Add | Sub | Mul | Div | Mod"  # for which one case stands
 OVERFLOWS = ["Softplus of large numbers", "LogSoftmax of large numbers"]
+SLICES = [
+    f"Slice that {does}, of the width {width}"
+    for does in ("reverses", "starts too early")
+    for width in "6W"
+]
 
 # The probe's cases that a runtime gets wrong, and that its target replaces.
 REPLACED = {
@@ -49,7 +54,7 @@ REPLACED = {
         *("CumSum of a mask", "square of integers", "Pow(x, k) of integers", "Pad that wraps"),
         *(*OVERFLOWS, "ReduceLogSumExp of large numbers", "ReverseSequence"),
         *("GatherND with computed indices", "ScatterND with a negative index", "Gemm of float16"),
-        "GatherND with negative indices",
+        *("GatherND with negative indices", "Pad of a mask"),
         "linear Resize by fractions with align_corners and floor",
     ],
     "mnn": [
@@ -87,7 +92,7 @@ REPLACED = {
         ),
         *("ArgMax of the last index", "ArgMin of the last index", "Scan", "DFT"),
         *("ConstantOfShape of int16", "Expand of int16"),
-        *("Pad that crops an image", "Pad that wraps"),
+        *("Pad that crops an image", "Pad that wraps", *SLICES),
         *(ANTIALIAS, "Resize with exclude_outside", "Resize of the batch", "1-D Resize"),
         'GridSample with mode = "bicubic"',
         'GridSample with padding_mode = "reflection", align_corners = 1',

@@ -128,6 +128,11 @@ def _resizes() -> Cases:
 
 
 def _indexing() -> Cases:
+    for name, start, end, step in ("reverses", -1, -99, -1), ("starts too early", -99, 99, 1):
+        cut = ints("s", start), ints("e", end), ints("a", 3), ints("t", step)
+        for width in ("6", "W"):
+            model = graph(f"float[2,4,7,{width}] x", floats(4), "Slice(x, s, e, a, t)", *cut)
+            yield f"Slice that {name}, of the width {width}", model
     nodes = "t = Sign(r)  i = Cast<to = 7>(t)  y = GatherND(x, i)"
     yield "GatherND with computed indices", graph(f"{_CUBE}, float[6,2] r", floats(2), nodes)
     node, places = "ScatterND(x, i, u)", "int64[1,1] i = {-1}"
@@ -168,6 +173,8 @@ def _integers() -> Cases:
     yield name, graph(_CUBE, floats(3), nodes, "float s = {0.0213}", "int8 z = {-9}")
     nodes = "i = Cast<to = 7>(x)  t = CumSum(i, a)  y = Cast<to = 1>(t)"
     yield "CumSum of a mask", graph("bool[2,6] x", floats(2), nodes, "int64 a = {1}")
+    nodes = "i = Cast<to = 7>(x)  t = Pad(i, p)  y = Cast<to = 1>(t)"
+    yield "Pad of a mask", graph("bool[2,6] x", floats(2), nodes, ints("p", 0, 1, 0, 2))
     nodes = "q = Gather(w, i)  y = Cast<to = 1>(q)"
     yield "Cast from int8", graph("int64[2,3] i", floats(3), nodes, codes("int8", "w", 16, 4))
     nodes = "q, s, z = DynamicQuantizeLinear(x)  y = Cast<to = 1>(q)"

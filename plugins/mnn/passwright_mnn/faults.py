@@ -42,6 +42,12 @@ def _sizes(x: Value) -> tuple[Dim, ...]:
     return fact(x).shape or ()
 
 
+def _numbers(x: Value | None) -> list[int]:
+    """The elements of a constant, and none for any other value."""
+    known = x and const(x)
+    return known.numpy().reshape(-1).tolist() if known else []
+
+
 def _holds_floats(x: Value) -> bool:
     return bool((known := fact(x).dtype) and known.is_floating_point())
 
@@ -176,6 +182,16 @@ def plain_pad(node: Node) -> None:
     need(not crops, "MNN gives garbage for a Pad that crops")
 
 
+def plain_slice(node: Node) -> None:
+    x, starts, _, axes, steps = (*inputs(node), None, None)[:5]
+    sizes = _sizes(x) if x else ()
+    is_reversed = min(_numbers(steps), default=1) < 0
+    need(not is_reversed or len(sizes) < 4, "MNN crashes on a Slice that reverses an image")
+    for along, start in zip(_numbers(axes) or range(len(sizes)), _numbers(starts)):
+        is_inside = start >= -1 or (sizes and at_least(sizes[along], -start))
+        need(is_inside, "MNN reads out of bounds if a Slice starts before the first element")
+
+
 def equal_or_stated_parts(node: Node) -> None:
     need(0 not in [n for y in node.outputs for n in fact(y).shape or ()], "MNN has no empty parts")
     if attr(node, "num_outputs"):
@@ -212,6 +228,7 @@ CONDITIONS = {
     "LogSoftmax": stated_axis,
     "ReduceL1 | ReduceL2 | ReduceSumSquare | ReduceLogSum | ReduceLogSumExp": axes_as_attribute,
     "Pad": plain_pad,
+    "Slice": plain_slice,
     "Split": equal_or_stated_parts,
     "GatherElements | ScatterElements | GatherND | ScatterND": plain_indices,
 }

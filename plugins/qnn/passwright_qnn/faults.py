@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 from onnx_ir import Node
 
-from passwright import Value, attr, const, fact, inputs, need, rank, shape, static_size
+from passwright import Value, attr, const, dtype, fact, inputs, need, rank, shape, static_size
 from passwright_qnn.operators import is_image_resize, operand
 
 LOWEST_POWER = -87  # its Exp is the smallest normal float32, and 0 in float16
+_OF_ANY_TYPE = """
+    Abs | Add | Clip | Div | Max | Min | Mod | Mul | Relu | Sub | Cast | And | Or | Xor | Not
+    | Equal | Greater | GreaterOrEqual | Less | LessOrEqual | IsNaN | ArgMax | ArgMin | CumSum
+    | ReduceMax | ReduceMin | ReduceSum | Concat | Expand | Pad | Slice | Split | Tile | Transpose
+"""
 
 
 def gate_first(node: Node) -> None:
@@ -113,7 +118,33 @@ def plain_resize(node: Node) -> None:
         need(coordinates != known[-1] or 1 not in new[2:], "the NPU lacks this interpolation")
 
 
+def at_most_four_axes(node: Node) -> None:
+    most = max(rank(x) for x in (*node.inputs, *node.outputs) if x)
+    need(most < 5, f"with five axes, the NPU's {node.op_type} is wrong or does not load")
+
+
+def five_axes_only_of_floats(node: Node) -> None:
+    if any(dtype(x).kind != "f" for x in (operand(node), node.outputs[0])):
+        at_most_four_axes(node)
+
+
+def scales_four_axes(node: Node) -> None:
+    """Five axes that are scaled by one number do not load if a Reshape follows."""
+    if any(math.prod(shape(operand(node, place))) == 1 for place in (0, 1)):
+        at_most_four_axes(node)
+
+
+def steps_only_over_floats(node: Node) -> None:
+    steps = const((*inputs(node), None, None)[4])
+    skips = steps is not None and steps.numpy().max() > 1
+    need(not skips or dtype(operand(node)).kind == "f", "the NPU's Slice of integers has no steps")
+
+
 FAULTS = {
+    "Slice": steps_only_over_floats,
+    "Gather | GatherElements | Pow | Sign | Tan | Where": at_most_four_axes,
+    "Mul | Div": scales_four_axes,
+    _OF_ANY_TYPE: five_axes_only_of_floats,
     "Mul": gate_first,
     "Softplus | Mish | LogSoftmax | ReduceLogSumExp": overflows,
     "Exp": bounded_below,

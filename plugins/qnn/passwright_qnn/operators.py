@@ -24,6 +24,10 @@ _UNQUANTIZED = """
     | GatherElements | GatherND | ScatterElements | ScatterND
     | QuantizeLinear | DequantizeLinear | DynamicQuantizeLinear | MatMulInteger
 """
+_OF_FOUR_AXES = """
+    Atan | Ceil | Cos | CumSum | Elu | Floor | HardSigmoid | HardSwish | Log | Max | Min | Neg
+    | Round | Selu | Sin | Sqrt | Tanh | LayerNormalization | LpNormalization | ReduceL2
+"""
 RUNS: list[str | QDQ] = [
     _IN_BOTH,
     _LAYERS,
@@ -137,7 +141,13 @@ def in_dynamic_product(node: Node) -> None:
     need(is_whole, f"the NPU has {node.op_type} only in a dynamically quantized product")
 
 
+def of_four_axes(node: Node) -> None:
+    most = max(rank(operand(node)), rank(node.outputs[0]))
+    need(most < 5, f"the NPU's {node.op_type} takes at most 4 axes")
+
+
 CONDITIONS = {
+    _OF_FOUR_AXES: of_four_axes,
     "Neg | Sign | Pow": of_floats,
     "Cast": between_numbers,
     "Resize": of_an_image,

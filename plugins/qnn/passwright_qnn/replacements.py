@@ -50,8 +50,8 @@ def _counted(axis: Axis, with_pads: bool) -> np.typing.NDArray[np.int64]:
 
 @rule("Exp(x)")
 def bounded_exp(op: Builder, x: Value) -> Value:
-    """Exp(x) → Exp(Max(x, -87))"""
-    return op.Exp(op.Max(x, LOWEST_POWER))
+    """Exp(x) → Exp(Clip(x, -87))"""
+    return op.Exp(op.Clip(x, LOWEST_POWER))
 
 
 @rule("y = Resize(x, *_, **_)")

@@ -71,15 +71,14 @@ def corners_by_sizes(node: Node) -> None:
 
 
 def not_of_sizes(node: Node) -> None:
-    is_cast = any(source.op_type == "Cast" for source in node.predecessors())
-    is_long = fact(node.outputs[0]).dtype == DataType.INT64
-    need(
-        not (is_cast and is_long), "tract takes a Cast to int64 for a size, and has no CumSum of it"
-    )
+    x, *_ = filter(None, inputs(node))
+    is_cast = (source := x.producer()) is not None and source.op_type == "Cast"
+    is_size = is_cast and fact(x).dtype == DataType.INT64
+    need(not is_size, f"tract takes a Cast to int64 for a size, and has no {node.op_type} of it")
 
 
 CONDITIONS = {
-    "CumSum": not_of_sizes,
+    "CumSum | Pad": not_of_sizes,
     "ConvTranspose": stated_pads,
     "LSTM | GRU | RNN": not_in_reverse,
     "DequantizeLinear": constant_scale,

@@ -5,7 +5,7 @@ import pytest
 
 from legalizing import legalized, legalizer
 from passwright import inputs, need, rank, shape
-from support import model, normal, operators
+from support import model, normal, operators, proto
 
 
 def is_on_images(node):
@@ -93,3 +93,19 @@ def test_integer_sums_are_not_left_to_half_precision(dtypes, stays):
     source = model("g (uint8[2,9] a, uint8[9,2] b) => (int32[2,2] y) { y = MatMulInteger(a, b) }")
     legalizer(avoids={"MatMulInteger": "it lacks it"}, dtypes=dtypes).run(source)
     assert ("MatMulInteger" in operators(source)) == stays
+
+
+def works_on_few_axes(node):
+    need(max(rank(x) for x in (*node.inputs, *node.outputs)) <= 4, "it has more than 4 axes")
+
+
+@pytest.mark.parametrize(
+    "node",
+    ["Tanh(x)", "Mul(x, x)", "Concat<axis = 1>(x, x)", "ReduceSum(x, axes)", "Transpose(x)"],
+)
+def test_one_node_of_many_axes_runs_between_reshapes(node):
+    name = node.partition("(")[0].partition("<")[0]
+    text = f"g (float[2,3,2,4,5] x) => (float[?,?,?,?,?] y) {{ y = {node} }}"
+    source = proto(text, axes=np.int64([1, 2]))
+    result = legalized(source, conditions={name: works_on_few_axes})
+    assert set(operators(result)) == {"Reshape", name}

@@ -21,7 +21,8 @@ from passwright import (
     static_size,
 )
 from passwright_standard._common.sizes import size_of
-from passwright_standard.legalize.operands import cast, reshaped, static_shape
+from passwright_standard._common.slices import slice_cuts
+from passwright_standard.legalize.operands import cast, joined, reshaped, static_shape
 from passwright_standard.opset import layout
 from passwright_standard.opset.source import SourceNode
 
@@ -102,6 +103,19 @@ def pad_of_all_axes(op: Builder, node: ir.Node, axes: Value) -> Value:
     """Pad(x, pads, axes) → Pad(x, pads for every axis)"""
     _need_operator(op, node.op_type)
     return layout.pad(op, SourceNode.matched(node, op.opset))
+
+
+@rule("node = Slice(x, *_)")
+def starts_from_front(op: Builder, node: ir.Node, x: Value) -> Value:
+    """Slice(x, a negative start) → Slice(x, Max(size + start, 0))"""
+    _need_operator(op, "Slice")
+    axes, starts, ends, steps = map(list, zip(*slice_cuts(node)))
+    need(min(starts) < 0, "Slice counts no start from the back")
+    places = [
+        op.Max(op.Add(size_of(op, x, along), start), 0) if start < 0 else op.constant([start])
+        for along, start in zip(axes, starts)
+    ]
+    return op.Slice(x, joined(op, places, 0), ends, axes, steps)
 
 
 @rule("node = ScatterND(x, indices, updates, **_)")
@@ -188,6 +202,7 @@ DECOMPOSITIONS = [
     stated_pool,
     padded_average,
     pad_of_all_axes,
+    starts_from_front,
     scatter_grid,
     one_way_product,
     one_hot,

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from passwright import Builder, Value, attr, axis, dtype, need, rank, rule, shape, static_size
 from passwright_standard._common.sizes import size_of
+from passwright_standard._common.slices import slice_cuts
 from passwright_standard.legalize.indexing import picked
 from passwright_standard.legalize.operands import (
     cast,
@@ -77,4 +78,22 @@ def triangle(op: Builder, x: Value, diagonal: Value | None, is_upper: int) -> Va
     return op.Where(outside, 0, x)
 
 
-DECOMPOSITIONS = [wrapped_indices, gather_elements, equal_sequences, reverse_sequence, triangle]
+@rule("node = Slice(x, *_)")
+def slice_with_steps(op: Builder, node: ir.Node, x: Value) -> Value:
+    """Slice(x) with steps → on each axis, Gather(x, that Slice of its positions)"""
+    cuts = slice_cuts(node)
+    need(any(cut.step != 1 for cut in cuts), "Slice has no steps")
+    for along, start, end, step in cuts:
+        places = op.Range(0, op.Squeeze(size_of(op, x, along), [0]), 1)
+        x = op.Gather(x, op.Slice(places, [start], [end], [0], [step]), axis=along)
+    return x
+
+
+DECOMPOSITIONS = [
+    wrapped_indices,
+    gather_elements,
+    equal_sequences,
+    reverse_sequence,
+    triangle,
+    slice_with_steps,
+]

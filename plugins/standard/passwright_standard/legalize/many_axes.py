@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -79,11 +79,14 @@ def permuted(op: Builder, x: Value, sizes: Sequence[Dim], order: Sequence[int]) 
 
 
 class _Rebuilder:
-    """Gives values with the elements of others, in the same order, but with at most four axes."""
+    """Gives values with the elements of others, in the same order, but with at most four axes.
 
-    def __init__(self, op: Builder) -> None:
+    The values `given` stay as they are, and are only reshaped.
+    """
+
+    def __init__(self, op: Builder, given: Iterable[Value] = ()) -> None:
         self._op = op
-        self._built: dict[Value, Value] = {}
+        self._built = {value: value for value in given}
         self._visits = 0
 
     def elements(self, x: Value) -> Value:
@@ -107,10 +110,10 @@ class _Rebuilder:
             if Trait.RESHAPES in kind:
                 return [self.elements(x)]
             if Trait.UNARY in kind:
-                return [self._op.remake(node, self.elements(x), *inputs(node)[1:])]
+                return [self._op.remake(node, self._flat(x), *inputs(node)[1:])]
             if Trait.ELEMENTWISE in kind or name == "MatMul":
                 return [self._broadcast(node, operands)]
-            if Trait.ALONG_AXIS in kind:
+            if Trait.ALONG_AXIS in kind or name in ("ArgMax", "ArgMin"):
                 return self._along_axis(node, x, others)
             if Trait.REDUCES in kind:
                 return [self._reduced(node, x, others)]
@@ -123,6 +126,10 @@ class _Rebuilder:
             if name in movers:
                 return [movers[name](node, x)]
         raise Refusal(f"the axes of {node.op_type} cannot be merged")
+
+    def _flat(self, x: Value) -> Value:
+        found = self.elements(x)
+        return found if rank(found) <= _MAX_RANK else self._as(x, [math.prod(shape(x))])
 
     def _as(self, x: Value, sizes: Sequence[Dim]) -> Value:
         need(len(sizes) <= _MAX_RANK, f"more than {_MAX_RANK} axes remain after merging")
@@ -199,4 +206,17 @@ def fewer_axes(op: Builder, x: Value, y: Value) -> Value:
     return reshaped(op, _Rebuilder(op).results(node)[0], shape(y))
 
 
-DECOMPOSITIONS = [fewer_axes]
+_BY_TRAIT = any_with(Trait.ELEMENTWISE | Trait.UNARY | Trait.ALONG_AXIS | Trait.REDUCES)
+
+
+@rule(f"node = ({_BY_TRAIT} | ArgMax | ArgMin | Expand | Gather | Slice | Transpose)(*_, **_)")
+def between_reshapes(op: Builder, node: ir.Node) -> list[Value]:
+    """one node on more than four axes → Reshape(the node with neighbouring axes merged)"""
+    operands = [value for value in inputs(node) if value is not None]
+    most = max(map(rank, [*operands, *node.outputs]))
+    need(most > _MAX_RANK, f"{node.op_type} has few axes already")
+    results = _Rebuilder(op, operands).results(node)
+    return [reshaped(op, new, shape(old)) for old, new in zip(node.outputs, results)]
+
+
+DECOMPOSITIONS = [fewer_axes, between_reshapes]
