@@ -21,6 +21,13 @@ from tables import table
 from tools import command, run
 
 TIMEOUT = 1800  # seconds for one model in the simulator
+COLUMNS = {
+    ("qnn", "cpu"): "NPU: nodes on the CPU",
+    ("qnn", "error"): "NPU: error",
+    ("webgpu", "device"): "WebGPU: nodes on the GPU",
+    ("webgpu", "copies"): "WebGPU: copies",
+    ("webgpu", "error"): "WebGPU: error",
+}
 UNSEEN = 4  # test samples for a quantized model, since the simulator is slow
 
 
@@ -89,8 +96,7 @@ def pinned_copy(source, result, shapes):
 
 def score(args, home, is_original):
     source, flags = home / "model.onnx", args.flags.split() or ["--target", args.device]
-    feeds = sorted(home.glob("feed-*.npz"))
-    feeds = feeds[:1] if args.device == "qnn" else [min(feeds, key=lambda p: p.stat().st_size)]
+    feeds = [min(home.glob("feed-*.npz"), key=lambda path: path.stat().st_size)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if args.samples:  # only those of one shape
@@ -119,6 +125,26 @@ def score(args, home, is_original):
     return json.loads(rows[-1]) if rows else {"fault": "fails"}
 
 
+def change(row, key):
+    """The original's figure, and then the result's."""
+    form = "{:.1%}" if key == "error" else "{}"
+    sides = [row["original"], row["result"]] if row else []
+    cells = [form.format(side[key]) if key in side else side.get("fault", "") for side in sides]
+    return " → ".join(filter(None, cells)) or "-"
+
+
+def sections(lines):
+    models = {}
+    for row in (each for each in lines if "provider" in each):
+        title = row["model"] + (f", `{row['flags']}`" if row["flags"] else "")
+        models.setdefault(title, {})[row["provider"]] = row
+    rows = [
+        [title, *(change(found.get(provider), key) for provider, key in COLUMNS)]
+        for title, found in models.items()
+    ]
+    return {"providers": table(["model", *COLUMNS.values()], rows)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
@@ -127,23 +153,13 @@ def main():
     parser.add_argument("--only-place", default="", help="models to compile, but not to run")
     parser.add_argument("--flags", default="", help="for passwright; default: --target DEVICE")
     parser.add_argument("--samples", type=Path, help="calibrate and judge on these")
-    parser.add_argument("--json", type=Path, help="write the rows there too")
+    parser.add_argument("--jsonl", type=argparse.FileType("a"), default=sys.stdout)
     args = parser.parse_args()
-    homes = sorted(path.parent for path in args.corpus.glob("*/feed-0.npz"))
-    found = {
-        home.name: {"original": score(args, home, True), "result": score(args, home, False)}
-        for home in homes
-        if not args.models or home.name in args.models.split(",")
-    }
-    keys = ["device", "cpu", *(["copies"] if args.device == "webgpu" else []), "error"]
-
-    def cell(sides, key):
-        return " → ".join(str(side.get(key, side.get("fault", "-"))) for side in sides.values())
-
-    rows = [[name, *(cell(sides, key) for key in keys)] for name, sides in found.items()]
-    print(table(["model", *keys], rows))
-    if args.json:
-        args.json.write_text(json.dumps(found, indent=1))
+    for home in sorted(path.parent for path in args.corpus.glob("*/feed-0.npz")):
+        if not args.models or home.name in args.models.split(","):
+            row = {"provider": args.device, "model": home.name, "flags": args.flags}
+            row |= {"original": score(args, home, True), "result": score(args, home, False)}
+            print(json.dumps(row), file=args.jsonl, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Write a run's figures into the docs and the README: publish.py RESULTS.jsonl."""
+"""Write a run's figures into the docs and the README: publish.py RESULTS.jsonl...."""
 
 import importlib.metadata
 import os
@@ -12,6 +12,8 @@ from statistics import geometric_mean
 import device
 import generation
 import mutation
+import npu_and_webgpu
+import padding
 import quantization
 import rule_mutation
 from chart import chart
@@ -22,6 +24,16 @@ import runtimes
 
 ROOT = Path(__file__).parents[2]
 TARGETS = {"passwright-opset23": "with `--opset 23`", "passwright-ort": "with `--target ort`"}
+BENCHMARKS = [
+    device,
+    generation,
+    mutation,
+    npu_and_webgpu,
+    padding,
+    quantization,
+    rule_mutation,
+    runtimes,
+]
 VERSIONED = "onnx onnxruntime onnxscript onnxslim onnxsim onnxoptimizer openvino mnn tract"
 
 
@@ -75,11 +87,10 @@ def large(results):
 
 
 def machine(results):
-    [cpu] = set(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()))
     packages = [*VERSIONED.split(), "opencv-python-headless"]
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     return textwrap.fill(
-        f"The run had {os.cpu_count()} cores of this CPU: {cpu}. "
+        f"The run had {os.cpu_count()} cores of this CPU: {quantization.cpu_name()}. "
         f"It used Linux, Python {platform.python_version()}, {versions}.",
         width=100,
         break_on_hyphens=False,
@@ -118,10 +129,10 @@ def fill(page, sections):
 
 
 if __name__ == "__main__":
-    results = Results(Path(sys.argv[1]))
+    results = Results(map(Path, sys.argv[1:]))
     ours = summary, by_model, faults, growth, large, machine, headline
     texts = {each.__name__: each(results) for each in ours}
-    for module in (device, generation, mutation, quantization, rule_mutation, runtimes):
+    for module in BENCHMARKS:
         texts |= module.sections(results.lines)
     for name in ("README.md", "docs/benchmarks.md"):
         fill(ROOT / name, texts)

@@ -1,4 +1,4 @@
-"""Run quantizers side by side: quantization.py CORPUS SAMPLES --jsonl FILE.
+"""Run int8 quantizers side by side: quantization.py CORPUS SAMPLES --jsonl FILE.
 
 They see SAMPLES/NAME/calibration, and are judged on SAMPLES/NAME/test, which samples.py writes.
 """
@@ -14,23 +14,21 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import decoder
 import detector
 import numpy as np
 from judge import session
 from quantization_figures import plot, sections
-from quantizers import INT4_RIVALS, INT8_RIVALS, command
+from quantizers import RIVALS, command
 
 from tools import run
 
 __all__ = ["plot", "sections"]
 
-INT8 = [
+ENTRANTS = [
     ("passwright", 0.05),
     ("passwright", 0.02),
-    *((name, 0.05 if name == "onnxsim-auto" else None) for name in INT8_RIVALS),
+    *((name, 0.05 if name == "onnxsim-auto" else None) for name in RIVALS),
 ]
-INT4 = [("passwright", 0.2), ("passwright", 0.1), *((name, None) for name in INT4_RIVALS)]
 TIMEOUT = 240
 
 
@@ -73,14 +71,14 @@ def model_bytes(path):
     return sum(file.stat().st_size for file in (path, Path(f"{path}.data")) if file.exists())
 
 
-def quantize(source, samples, bits, entrant, folder):
+def quantize(source, samples, entrant, folder):
     """Write FOLDER/model.onnx, and return the start of its row."""
     quantizer, budget = entrant
     # Some tools write beside their input, and some refuse weights that are linked.
     (copy := folder / "in" / source.name).parent.mkdir(parents=True)
     for file in source.parent.glob(f"{source.name}*"):
         shutil.copy(file, copy.parent)
-    argv = command(quantizer, bits, copy, folder / "model.onnx", samples / "calibration", budget)
+    argv = command(quantizer, copy, folder / "model.onnx", samples / "calibration", budget)
     before = sum(os.times()[2:4])
     error, seconds, peak = run(argv, TIMEOUT)
     row = {"quantizer": quantizer, "budget": budget, "peak_mib": peak}
@@ -93,12 +91,12 @@ def quantize(source, samples, bits, entrant, folder):
     )
 
 
-def quantize_all(source, samples, bits, entrants, home):
+def quantize_all(source, samples, entrants, home):
     """The rivals run two at a time. Passwright times its recipes, so it has the machine to itself."""
 
     def start(entrant):
         folder = home / str(entrants.index(entrant))
-        return quantize(source, samples, bits, entrant, folder), folder / "model.onnx"
+        return quantize(source, samples, entrant, folder), folder / "model.onnx"
 
     ours = [start(each) for each in entrants if each[0] == "passwright"]
     rivals = [each for each in entrants if each[0] != "passwright"]
@@ -106,15 +104,10 @@ def quantize_all(source, samples, bits, entrants, home):
         return ours + list(pool.map(start, rivals[::-1]))[::-1]
 
 
-def score(source, samples, bits, results):
+def score(source, samples, results):
     feeds = [dict(np.load(path)) for path in sorted(samples.glob("test/*.npz"))]
     original = session(source, optimize=True)
     expected = [original.run(None, feed) for feed in feeds]
-    if bits == 4:
-        texts = np.load(samples / "texts.npy")
-        tokens, step = decoder.decode(original, texts)
-        row = {"quantizer": "float", "bytes": model_bytes(source), "error": 0, "top1": 1}
-        yield row | {"tokens_a_second": round(1 / step, 1)}
     for row, result in results:
         if "fault" in row:
             yield row
@@ -132,10 +125,6 @@ def score(source, samples, bits, results):
         row["latency"] = latency_ratio((original, candidate), feeds[0])
         row["bytes"] = model_bytes(result)
         row["size"] = round(row["bytes"] / model_bytes(source), 3)
-        if bits == 4:
-            chosen, step = decoder.decode(candidate, texts)
-            row["top1"] = round(np.mean(chosen == tokens), 4)
-            row["tokens_a_second"] = round(1 / step, 1)
         yield row
 
 
@@ -147,19 +136,17 @@ def main():
     parser.add_argument("--quantizers", default="", help="comma-separated; default: all")
     parser.add_argument("--jsonl", type=Path, help="append every row")
     args = parser.parse_args()
+    entrants = [e for e in ENTRANTS if not args.quantizers or e[0] in args.quantizers.split(",")]
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     for samples in sorted(path.parent for path in args.samples.glob("*/test")):
         if args.models and samples.name not in args.models.split(","):
             continue
-        bits, entrants = (4, INT4) if samples.name == decoder.NAME else (8, INT8)
         home = samples if (samples / "model.onnx").exists() else args.corpus / samples.name
-        if args.quantizers:
-            entrants = [each for each in entrants if each[0] in args.quantizers.split(",")]
         with tempfile.TemporaryDirectory() as folder:
-            results = quantize_all(home / "model.onnx", samples, bits, entrants, Path(folder))
-            rows = list(score(home / "model.onnx", samples, bits, results))
+            results = quantize_all(home / "model.onnx", samples, entrants, Path(folder))
+            rows = list(score(home / "model.onnx", samples, results))
         for row in rows:
-            row = {"quantization": f"int{bits}", "model": samples.name, **row}
+            row = {"quantization": "int8", "model": samples.name, **row}
             print(*(f"{k}={v}" for k, v in row.items() if v is not None), flush=True)
             if args.jsonl:
                 with args.jsonl.open("a") as file:

@@ -12,8 +12,8 @@ WIDTH, HEIGHT = 253, 215  # of a panel
 LEAST_ERROR, MOST_ERROR, LEAST_TIME, MOST_TIME = 0.005, 2.0, 0.2, 5.0
 
 
-def rows_of(lines, target, *, of_detector=False):
-    rows = [row for row in lines if row.get("quantization") == target]
+def rows_of(lines, *, of_detector=False):
+    rows = [row for row in lines if "quantization" in row]
     return [row for row in rows if (row["model"] == detector.NAME) == of_detector]
 
 
@@ -46,32 +46,19 @@ def comparison(rows):
 
 
 def details(rows):
+    """Each cell has a figure for each of Passwright's budgets."""
     forms = {
-        "error": "{error:.1%}",
         "top-1 agreement": "{top1:.0%}",
-        "time": "{latency:.2f}",
         "size": "{size:.2f}",
         "CPU seconds": "{cpu_seconds:.0f}",
         "peak MiB": "{peak_mib}",
     }
+    ours = grouped((row for row in rows if row["quantizer"] == "passwright"), lambda r: r["model"])
     lines = [
-        [row["model"], f"{row['budget']:.0%}", *(cell(row, form) for form in forms.values())]
-        for row in rows
-        if row["quantizer"] == "passwright"
+        [model, *(" / ".join(cell(row, form) for row in own) for form in forms.values())]
+        for model, own in ours.items()
     ]
-    return table(["model", "budget", *forms], lines)
-
-
-def decoding(rows):
-    forms = {
-        "MB": "{megabytes:.0f}",
-        "tokens a second": "{tokens_a_second:.0f}",
-        "error": "{error:.1%}",
-        "top-1 agreement": "{top1:.1%}",
-    }
-    sized = [row | {"megabytes": row.get("bytes", 0) / 1e6} for row in rows]
-    lines = [[title(row), *(cell(row, form) for form in forms.values())] for row in sized]
-    return table(["quantizer", *forms], lines)
+    return table(["model", *forms], lines)
 
 
 def detecting(rows):
@@ -86,13 +73,11 @@ def detecting(rows):
 
 
 def sections(lines):
-    int8, int4 = rows_of(lines, "int8"), rows_of(lines, "int4")
+    rows = rows_of(lines)
     return {
-        "quantization-cpu": ", ".join(dict.fromkeys(row["cpu"] for row in [*int8, *int4])),
-        "quantization-int8": comparison(int8),
-        "quantization-details": details(int8),
-        "quantization-detector": detecting(rows_of(lines, "int8", of_detector=True)),
-        "quantization-int4": decoding(int4),
+        "quantization-int8": comparison(rows),
+        "quantization-details": details(rows),
+        "quantization-detector": detecting(rows_of(lines, of_detector=True)),
     }
 
 
@@ -135,10 +120,10 @@ def panel(index, model, rows, colours):
 
 def plot(lines):
     """A panel of error against time for each model, and a legend."""
-    rows = rows_of(lines, "int8")
+    rows = rows_of(lines)
     models, colours = grouped(rows, lambda r: r["model"]), dict(zip(grouped(rows, title), COLOURS))
     left, top = corner(len(models))
-    height, cpu = top + HEIGHT, sections(lines)["quantization-cpu"]
+    height, cpu = top + HEIGHT, rows[0]["cpu"]
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}" font-family="sans-serif" font-size="12">',
         f'<rect width="760" height="{height}" fill="white"/>',

@@ -33,33 +33,18 @@ for tensor in [t for t in model.graph.initializer if t.name not in used]:  # the
     model.graph.initializer.remove(tensor)
 onnx.save(model, result)
 """
-# It takes only weights that are stored as they are multiplied, so Transposes are folded first.
-_ORT_4_BITS = """
-import onnx_ir as ir, onnxscript.optimizer
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-model = ir.load(source)
-onnxscript.optimizer.optimize(model, input_size_limit=1 << 30, output_size_limit=1 << 30)
-ir.save(model, source := result + ".pre", external_data="weights.pre")
-tool = MatMulNBitsQuantizer(
-    onnx.load(source), block_size=32, is_symmetric=True, accuracy_level=4,
-    op_types_to_quantize=("MatMul", "Gather"), quant_axes=(("MatMul", 0), ("Gather", 1)),
-)
-tool.process()
-tool.model.save_model_to_file(result)
-"""
-INT8_RIVALS = {
+RIVALS = {
     "ort-dynamic": _ORT + "q.quantize_dynamic(source, result)",
     "ort-dynamic-tuned": _ORT + "q.quantize_dynamic(source, result, ['MatMul'], True, True)",
     "ort-static": _STATIC + ")",
     "ort-static-tuned": _STATIC + ", reduce_range=True, activation_type=q.QuantType.QUInt8)",
     "onnxsim-auto": _ONNXSIM,
 }
-INT4_RIVALS = {"ort-4-bits": _ORT_4_BITS}
 
 
-def command(quantizer, bits, source, result, samples, budget):
+def command(quantizer, source, result, samples, budget):
     source, result, samples, budget = words = [str(w) for w in (source, result, samples, budget)]
     if quantizer != "passwright":
-        return [sys.executable, "-c", _START + (INT8_RIVALS | INT4_RIVALS)[quantizer], *words]
-    options = ["--target", f"int{bits}", "--samples", samples, "--max-error", budget]
+        return [sys.executable, "-c", _START + RIVALS[quantizer], *words]
+    options = ["--target", "int8", "--samples", samples, "--max-error", budget]
     return [os.environ.get("PASSWRIGHT", "passwright"), "optimize", source, "-o", result, *options]

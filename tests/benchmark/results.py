@@ -8,8 +8,8 @@ RIVALS = PEERS[:3]  # onnxoptimizer does far less, so its run time is no fair ma
 
 
 class Results:
-    def __init__(self, path):
-        self.lines = [json.loads(line) for line in path.read_text().splitlines()]
+    def __init__(self, paths):
+        self.lines = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
         scores = [row for row in self.lines if "tool" in row and "runtime" not in row]
         self.rows = {(row["model"], row["tool"]): row for row in scores}
         self.models = sorted({model for model, _ in self.rows})

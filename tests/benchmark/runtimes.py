@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from judge import folder_bytes, session
+from judge import READINGS, SUSPECT, folder_bytes, session
 from loaders import LOADERS
 from tables import table
 
@@ -63,10 +63,15 @@ class Loaded:
 
 def least_seconds(models):
     """The fastest run of each model. They take turns, so that all meet the same conditions."""
-    rounds, deadline = [], time.perf_counter() + 0.4 * len(models)
-    while len(rounds) < 5 or time.perf_counter() < deadline:
-        rounds.append([model.seconds() for model in models])
-    return [min(times) for times in zip(*rounds)]
+    rounds = []
+    for _ in range(READINGS):
+        count, deadline = len(rounds) + 5, time.perf_counter() + 0.4 * len(models)
+        while len(rounds) < count or time.perf_counter() < deadline:
+            rounds.append([model.seconds() for model in models])
+        least = [min(times) for times in zip(*rounds)]
+        if max(least) <= SUSPECT * least[0]:
+            break
+    return least
 
 
 def write_answers(home, folder):
@@ -116,9 +121,9 @@ def score_model(home, runtimes, tools, latency):
 
 
 def sections(lines):
-    """The Markdown tables, from all the parsed rows of a run."""
+    """The Markdown table, from all the parsed rows of a run."""
     rows = [row for row in lines if "runtime" in row]
-    return {"runtimes": _summary(rows), "runtimes-by-model": _by_model(rows)}
+    return {"runtimes": _summary(rows)}
 
 
 def _summary(rows):
@@ -132,22 +137,6 @@ def _summary(rows):
         title = "Passwright, with the runtime's target" if tool == OWN else tool
         body.append([title, f"{len(right)} of {len(own)}", len(works - right), *times])
     return table(["tool", "right", "broken", "time, geometric mean", "time, worst"], body)
-
-
-def _by_model(rows):
-    """Passwright's result: its time over the original's, or else the verdicts on both."""
-    before = {_pair(row): row["verdict"] for row in rows if row["tool"] == "original"}
-    after = {_pair(row): row for row in rows if row["tool"] == OWN}
-
-    def cell(pair):
-        if "latency" in after[pair]:
-            return f"{after[pair]['latency']:.2f}"
-        return " → ".join(dict.fromkeys([before[pair], after[pair]["verdict"]]))
-
-    runtimes = list(dict.fromkeys(runtime for _, runtime in after))
-    models = sorted({model for model, _ in after})
-    body = [[model, *(cell((model, runtime)) for runtime in runtimes)] for model in models]
-    return table(["model", *runtimes], body)
 
 
 def _pair(row):

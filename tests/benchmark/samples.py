@@ -1,8 +1,7 @@
 """Write realistic inputs: samples.py SAMPLES [NAME...] makes SAMPLES/NAME/{calibration,test}/NN.npz.
 
 It needs pillow, and scikit-image and scikit-learn for their photos. The two parts share no photo
-and no text. The decoder with a cache and the detector are not in the corpus, so each is exported
-beside its samples.
+and no text. The detector is not in the corpus, so it is exported beside its samples.
 """
 
 import importlib.util
@@ -10,13 +9,11 @@ import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import decoder
 import detector
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 COUNT = 16
-STEPS = 48  # of the decoder, since each holds only one token
 SPLITS = ("calibration", "test")
 PHOTOS = [  # Even places calibrate, odd places test.
     "skimage/data/astronaut.png",
@@ -116,36 +113,12 @@ MODELS = {
 }
 
 
-def write(home, make, count=COUNT):
+def write(home, make):
     for split, label in enumerate(SPLITS):
         (home / label).mkdir(parents=True, exist_ok=True)
-        for index in range(count):
+        for index in range(COUNT):
             feed = make(split, index, np.random.default_rng([split, index]))
             np.savez(home / label / f"{index:02}.npz", **feed)
-
-
-def write_decoder(home):
-    """Each sample is one step, with the cache of the text before it. `texts.npy` is for decoding."""
-    from huggingface_hub import hf_hub_download
-    from judge import session
-    from tokenizers import Tokenizer
-
-    home.mkdir(parents=True, exist_ok=True)
-    if not (home / "texts.npy").exists():
-        decoder.export(home / "model.onnx")
-    model = session(home / "model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(decoder.REPO, "tokenizer.json"))
-
-    def tokens(split, rng, count):
-        return tokenizer.encode(passage(split, rng, count)).ids[:count]
-
-    def step(split, index, rng):
-        *prompt, last = tokens(split, rng, int(rng.integers(8, 64)))
-        return decoder.feed([last], model.run(None, decoder.feed(prompt))[1:])
-
-    write(home, step, STEPS)
-    rng = np.random.default_rng(0)
-    np.save(home / "texts.npy", [tokens(1, rng, 72) for _ in range(8)])
 
 
 def write_detector(home):
@@ -155,10 +128,8 @@ def write_detector(home):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or [*MODELS, decoder.NAME, detector.NAME]:
-        if name == decoder.NAME:
-            write_decoder(Path(sys.argv[1]) / name)
-        elif name == detector.NAME:
+    for name in sys.argv[2:] or [*MODELS, detector.NAME]:
+        if name == detector.NAME:
             write_detector(Path(sys.argv[1]) / name)
         else:
             write(Path(sys.argv[1]) / name, MODELS[name])
