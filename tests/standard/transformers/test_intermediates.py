@@ -109,7 +109,7 @@ def test_other_dimensions_are_assumed_to_hold_something():
     assert "Equal" in operators(optimized(original, [{"x": normal(0)}], opset=23))
 
 
-def test_the_claim_in_the_docs_works():
+def test_the_example_in_the_docs_works():
     page = (ROOT / "docs/intermediate-operators.md").read_text(encoding="utf-8")
     example = {"__name__": __name__}
     exec(page.split("```python")[1].split("```")[0], example)
