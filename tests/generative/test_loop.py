@@ -10,6 +10,8 @@ import passwright
 from generative.tiny import SPECIAL, greedy, write_decoder
 from support import session
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def source(tmp_path):

@@ -11,7 +11,10 @@ from support import assert_same, normal, operators, proto, run, session
 
 pytest.importorskip("passwright_ort")
 RELEASE = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2])
-pytestmark = pytest.mark.skipif(RELEASE < (1, 32), reason="GroupQueryAttention lacks query_seqlens")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(RELEASE < (1, 32), reason="GroupQueryAttention lacks query_seqlens"),
+]
 
 IN_PLACE = "passwright.cache_in_place"
 ONE_TOKEN_IN_BATCHES = {"ort.fuse_cached_attention.any_batch": False}

@@ -6,6 +6,8 @@ import passwright
 from standard.transformers.blocks import MASKS, Block, optimized, padded
 from support import assert_same, normal, operators, proto, run
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("passwright_ort")
 
 RELEASE = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2])

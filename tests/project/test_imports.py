@@ -12,6 +12,8 @@ import passwright
 import passwright.testing
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 CORE = ROOT / "core" / "passwright"
 PACKS = sorted(ROOT.glob("plugins/*/passwright_*/**/*.py"))
 # The manual's table of layers is the one list of them.

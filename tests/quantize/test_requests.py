@@ -14,6 +14,8 @@ import passwright
 from quantize.networks import convnet, encoder, errors, feeds, mlp, quantized, recipes, tokens
 from support import normal, operators
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("passwright_quantize")
 
 IMAGE = 1, 8, 16, 16
@@ -86,7 +88,6 @@ def test_a_wrong_setting_is_refused(optimize, tmp_path, target, flags, message):
     assert message in optimize("--samples", samples, *flags, target=target)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "samples", "target", "settings"),
     [
@@ -239,7 +240,6 @@ def test_a_device_takes_the_quantized_convolutions(tmp_path):
     assert [node.op_type for node in nodes].count("Transpose") <= 2  # into the region, and out
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("model", "samples"), [(convnet, feeds(*IMAGE)), (encoder, tokens())])
 def test_openvino_runs_the_result(tmp_path, model, samples):
     pytest.importorskip("passwright_openvino")

@@ -164,7 +164,7 @@ def test_the_runtime_still_has_each_fault(runtime):
     names = REPLACED[runtime] + REFUSED[runtime]
     gone = {*names} - {fault.name for fault in faults(runtime, names)}
     if runtime == "mnn":  # it misuses memory for these, which may happen to give a right result
-        gone -= {"1-D Resize", 'LSTM with direction = "forward"'}
+        gone -= {"1-D Resize", 'LSTM with direction = "forward"', *SLICES}
     assert not gone, "this release gets these right, so their entries can go"
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from support import assert_same, command, normal, proto
 
+pytestmark = pytest.mark.slow
+
 PACK = """
 import passwright
 from passwright import Builder, Value

@@ -9,6 +9,8 @@ import passwright
 from legalizing import check_avoiding
 from support import assert_same, normal, operators, proto, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

@@ -7,6 +7,8 @@ from legalizing import WIDE_WINDOWS, check_avoiding, legalized, legalizer
 from passwright import attr, inputs, need, shape
 from support import model, normal, operators
 
+pytestmark = pytest.mark.slow
+
 
 def narrow(widest):
     def is_narrow(node):

@@ -10,6 +10,8 @@ from legalizing import check_avoiding, legalized
 from passwright import attr, need
 from support import assert_same, model, normal, operators, proto, run
 
+pytestmark = pytest.mark.slow
+
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
 ROUNDINGS = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 MODES = [f'mode = "nearest", nearest_mode = "{each}"' for each in ROUNDINGS]

@@ -14,6 +14,8 @@ from passwright_standard.legalize.masks import FINITE_SCORES
 from support import operators, proto, session
 from whole_range import check_elementwise, check_planted
 
+pytestmark = pytest.mark.slow
+
 FLOATS, INTEGERS = (
     ["float", "double", "float16"],
     ["int64", "int32", "int16", "int8", "uint8", "uint64"],
@@ -86,7 +88,6 @@ def test_an_elementwise_decomposition(text):
         check_elementwise(source, result)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("opset", [9, 11, 13])
 def test_the_elementwise_conversions(opset):
     count = 0
@@ -129,7 +130,6 @@ def test_each_golden_case(case):
     check_planted(source, result, only_finite=FINITE_SCORES in report.assumptions)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["avoid", 9, 13])
 def test_each_case_of_the_probe(how):
     count, faults = 0, []

@@ -8,6 +8,8 @@ from passwright import rule
 from standard.transformers.blocks import MASKS, Block, optimized
 from support import ROOT, assert_same, normal, operators, proto, run
 
+pytestmark = pytest.mark.slow
+
 RECOGNIZERS = [name for name in passwright.default_registry() if name.startswith("recognize_")]
 ASSUMING = {"add": "assume_nonempty", "settings": {"assume_nonempty.always": True}}
 BLOCKS = [
