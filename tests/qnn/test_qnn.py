@@ -141,6 +141,15 @@ def test_a_transformer_runs_wholly_on_the_npu():
     assert placement.dtype == "float16" and "simulated" in placement.device
 
 
+def test_a_fault_stops_neither_the_pinning_of_the_original_nor_an_explanation():
+    source = named(
+        proto("g (float[N,4] x) => (float[N,4] y) { t = Identity(x)  y = Softplus(t) }", 21)
+    )
+    assert "Softplus" not in operators(optimized(source, pin={"N": 2}, verify=True))
+    [finding] = passwright.explain(source, "eliminate_identity", target="qnn", pin={"N": 2})
+    assert finding.reason is None
+
+
 def test_dynamic_shapes_get_a_warning():
     report = passwright.build_pipeline(target="qnn").run(ir.from_proto(transformer()))
     assert report.warnings[0].startswith("the NPU takes only fixed shapes")

@@ -42,7 +42,9 @@ def execute_and_report(
     try:
         for instrument in watching:
             instrument.before_run(model)
-        Runner(plan, model, journal, evaluator, watching, check_each=check_each).run()
+        Runner(
+            plan, model, journal, evaluator, watching, check_each=check_each, refuses_faults=True
+        ).run()
         _check_avoided(plan, model)
     except BaseException as error:
         for instrument in watching:

@@ -55,12 +55,14 @@ class Runner:
         instruments: Sequence[Instrument] = (),
         *,
         check_each: bool = False,
+        refuses_faults: bool = False,
     ) -> None:
         self.evaluator, self.samples = evaluator, evaluator.samples
         self.target = plan.target(evaluator.backend)
         plan = completed(plan, self.target)
         self._plan, self._model, self._journal = plan, model, journal
         self._instruments, self._check_each = instruments, check_each
+        self._refuses_faults = refuses_faults  # a part of a run may end before they are replaced
         self._skipped: set[str] = set()  # by passes, as the run goes
         self._groups = self._grouped()
         self._workspace = open_workspace(model, plan.operators(), journal)
@@ -146,7 +148,8 @@ class Runner:
         self._workspace.supports = [
             dataclasses.replace(each, has_selected=True) for each in self._workspace.supports
         ]
-        self._watch.refuse_faults()
+        if self._refuses_faults:
+            self._watch.refuse_faults()
         self._workspace.forget_removed()  # `finish` must see just what a second run would
         for group in self._groups["finish"]:
             self._run_once(group)
