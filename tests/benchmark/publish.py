@@ -67,8 +67,12 @@ def by_model(results):
 
 
 def faults(results):
-    found = [(*key, row["fault"]) for key, row in results.rows.items() if row.get("fault")]
-    return "\n".join(f"- {model}, {tool}: {fault[:110]}" for model, tool, fault in found) or "None."
+    lines = [
+        f"- {model}, {TARGETS.get(tool, tool)}: {textwrap.shorten(row['fault'], 170)}"
+        for (model, tool), row in results.rows.items()
+        if row.get("fault")
+    ]
+    return "\n".join(lines) or "None."
 
 
 def growth(results):
