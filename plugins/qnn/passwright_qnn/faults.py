@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnx_ir import Node
 
 from passwright import Value, attr, const, dtype, fact, inputs, need, rank, shape, static_size
-from passwright_qnn.operators import is_image_resize, operand
+from passwright_qnn.operators import is_image_resize, most_axes, operand
 
 LOWEST_POWER = -87  # its Exp is the smallest normal float32, and 0 in float16
 _OF_ANY_TYPE = """
@@ -119,8 +119,7 @@ def plain_resize(node: Node) -> None:
 
 
 def at_most_four_axes(node: Node) -> None:
-    most = max(rank(x) for x in (*node.inputs, *node.outputs) if x)
-    need(most < 5, f"with five axes, the NPU's {node.op_type} is wrong or does not load")
+    need(most_axes(node) < 5, f"with five axes, the NPU's {node.op_type} is wrong or does not load")
 
 
 def five_axes_only_of_floats(node: Node) -> None:

@@ -141,9 +141,12 @@ def in_dynamic_product(node: Node) -> None:
     need(is_whole, f"the NPU has {node.op_type} only in a dynamically quantized product")
 
 
+def most_axes(node: Node) -> int:
+    return max(rank(x) for x in (*node.inputs, *node.outputs) if x)
+
+
 def of_four_axes(node: Node) -> None:
-    most = max(rank(operand(node)), rank(node.outputs[0]))
-    need(most < 5, f"the NPU's {node.op_type} takes at most 4 axes")
+    need(most_axes(node) < 5, f"the NPU's {node.op_type} takes at most 4 axes")
 
 
 CONDITIONS = {
